@@ -1,0 +1,53 @@
+"""Every error, divided by what the caller does next."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+class ChatproofError(ValueError):
+    """Base class of every error that chatproof raises on purpose."""
+
+
+class InputError(ChatproofError):
+    """A file, source or argument could not be examined: repair it."""
+
+
+class DriftError(ChatproofError):
+    """What shapes the prompt is not what was reviewed: review the change."""
+
+
+class RequestError(ChatproofError):
+    """A request is malformed, or the template refuses it: reject the request."""
+
+
+class ForgedTokens(RequestError):
+    """Request text spells control tokens. `found` holds (location, marker) pairs."""
+
+    def __init__(self, found: Iterable[tuple[str, str]]) -> None:
+        self.found = tuple(dict.fromkeys(found))
+        listed = some_of([f"{location}: {marker}" for location, marker in self.found], 50, "; ")
+        super().__init__(f"request text spells control tokens ({listed}); remove them from these fields")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.found,)
+
+
+class OriginError(ChatproofError):
+    """The guard cannot tell who wrote part of the prompt: use another template or tokenizer."""
+
+
+class UnprotectedDelimiters(UserWarning):
+    """The template's turn delimiters are plain text, which no guard on ids can protect."""
+
+
+def some_of(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    """A list for a message, kept short however long the input."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
+
+
+def missing_extra(extra: str, error: ImportError) -> InputError:
+    return InputError(
+        f"this needs the `{extra}` extra ({error.name} is not installed); "
+        f'in a chatproof checkout, run: pip install ".[{extra}]"'
+    )

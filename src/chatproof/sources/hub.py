@@ -1,0 +1,108 @@
+"""A Hub repository at one commit, through huggingface_hub's own authentication and cache."""
+
+import io
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import huggingface_hub as hub
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
+from chatproof import limits
+from chatproof.errors import ChatproofError, InputError
+from chatproof.files import check_size, read_bytes
+
+_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*?))?/?")
+_TIMEOUT = 30
+
+
+@contextmanager
+def _explained(label: str) -> Iterator[None]:
+    try:
+        yield
+    except ChatproofError:
+        raise
+    except Exception as error:  # The Hub client lets its HTTP library's errors through.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(
+            f"{label}: the Hub did not serve this ({cause}); check the name, the revision and the network, "
+            "and set HF_TOKEN for a private or gated model"
+        ) from None
+
+
+def open_address(address: str) -> tuple["HubRepository", str]:
+    """The repository, and the file or subfolder that the address names in it."""
+    match = _ADDRESS.fullmatch(address)
+    if not match:
+        raise InputError(f"{address}: not a Hub address; write hf://OWNER/REPO[@REVISION][/FILE]")
+    return HubRepository(match[1], match[2]), match[3] or ""
+
+
+class HubRepository:
+    def __init__(self, repo: str, revision: str | None) -> None:
+        self.repo, self.folder = repo, ""
+        api = hub.HfApi()
+        with _explained(f"hf://{repo}"):
+            # Every later read names this commit, so a push in between cannot mix two versions.
+            self.commit = str(api.model_info(repo, revision=revision, timeout=_TIMEOUT).sha)
+            entries = api.list_repo_tree(repo, revision=self.commit, recursive=True)
+            self._sizes: dict[str, int] = {e.path: e.size for e in entries if hasattr(e, "size")}
+
+    @property
+    def names(self) -> Collection[str]:
+        inside = (path.removeprefix(self.folder) for path in self._sizes if path.startswith(self.folder))
+        return {name for name in inside if name.count("/") <= 1}
+
+    def has_file(self, path: str) -> bool:
+        return path in self._sizes
+
+    def label(self, name: str = "") -> str:
+        return f"hf://{self.repo}@{self.commit}/{self.folder}{name}".removesuffix("/")
+
+    def _size(self, name: str) -> int:
+        if self.folder + name not in self._sizes:
+            raise InputError(f"{self.label(name)}: no such file at this commit; check its name")
+        return self._sizes[self.folder + name]
+
+    def read(self, name: str, limit: int) -> bytes:
+        check_size(self.label(name), self._size(name), limit)
+        with _explained(self.label(name)):
+            return read_bytes(hub.hf_hub_download(self.repo, self.folder + name, revision=self.commit), limit)
+
+    def open(self, name: str) -> tuple[BinaryIO, int]:
+        size = self._size(name)
+        url = hub.hf_hub_url(self.repo, self.folder + name, revision=self.commit)
+        return io.BufferedReader(_Ranges(url, size, self.label(name)), limits.MIB), size
+
+
+class _Ranges(io.RawIOBase):
+    """Reads forward by range requests, and never more than was asked for."""
+
+    def __init__(self, url: str, size: int, label: str) -> None:
+        self.url, self.size, self.label, self.position = url, size, label, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = min(len(buffer), self.size - self.position)
+        if wanted <= 0:
+            return 0
+        headers = {**build_hf_headers(), "Range": f"bytes={self.position}-{self.position + wanted - 1}"}
+        data = bytearray()
+        with (
+            _explained(self.label),
+            hub.get_session().stream("GET", self.url, headers=headers, timeout=_TIMEOUT) as response,
+        ):
+            hf_raise_for_status(response)
+            if response.status_code != 206 and self.position:
+                raise InputError(f"{self.label}: the server ignores range requests; download the file instead")
+            for chunk in response.iter_bytes():
+                data += chunk
+                if len(data) >= wanted:
+                    break
+        count = min(wanted, len(data))
+        buffer[:count] = data[:count]
+        self.position += count
+        return count
