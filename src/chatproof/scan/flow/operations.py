@@ -1,0 +1,409 @@
+"""Filters and methods. A method's name starts with a dot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from jinja2.defaults import DEFAULT_FILTERS
+from jinja2.nodes import Node
+
+from chatproof.markers import REASONING
+from chatproof.scan.flow import access
+from chatproof.scan.flow.arithmetic import concatenated, formatted
+from chatproof.scan.flow.context import Context
+from chatproof.scan.flow.decisions import apply_test, as_test, negate, triggers_on, words_in
+from chatproof.scan.flow.request import SPEECH, Kind
+from chatproof.scan.flow.values import (
+    EITHER,
+    FALSE,
+    MISSING,
+    NONE,
+    NOTHING,
+    OPAQUE,
+    REPEATS,
+    TEXT,
+    Box,
+    Cause,
+    Field,
+    Known,
+    Number,
+    Trigger,
+    Value,
+    flatten,
+    join,
+    join_all,
+    of,
+)
+from chatproof.template.fold import EXHAUSTING
+from chatproof.template.syntax import GENERATION
+
+MUTATORS = frozenset(
+    {"append", "extend", "insert", "update", "setdefault", "pop", "popitem", "remove", "clear", "sort", "reverse"}
+)
+_ALIASES = {"count": "length", "d": "default", "fromjson": "from_json"}
+
+
+@dataclass(slots=True)
+class Call:
+    context: Context
+    name: str
+    subject: Value
+    args: list[Value]
+    keywords: dict[str, Value]
+    node: Node
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [*self.args, *self.keywords.values()]
+
+    def argument(self, position: int, name: str, default: Value = NOTHING) -> Value:
+        return self.args[position] if position < len(self.args) else self.keywords.get(name, default)
+
+    def search(self, needle: Value) -> list[Trigger]:
+        """The triggers from looking for `needle` in the subject."""
+        atoms = flatten(self.subject, needle)[0]
+        words = words_in(flatten(needle)[0])
+        return triggers_on(self.context, atoms, self.node, self.name.lstrip("."), words)
+
+    def listing(self, items: Value, deps_from: Value = NOTHING) -> Value:
+        skipped = max([getattr(shape, "skipped", 0) for shape in self.subject.shapes], default=0)
+        box = self.context.box((self.node, self.name, skipped), items, skipped=skipped)
+        return of(box, self.subject.deps | deps_from.deps)
+
+    def items(self) -> Value:
+        context, subject, node = self.context, self.subject, self.node
+        return join(access.items_of(context, subject, node), access.characters_of(context, subject, node))
+
+
+def apply(call: Call) -> Value:
+    context, subject = call.context, call.subject
+    call.name = _ALIASES.get(call.name, call.name)
+    if call.name == GENERATION:
+        return subject
+    if call.name in (".format", ".format_map", "attr"):
+        found = subject if call.name != "attr" else call.argument(0, "name")
+        record = context.keys if call.name == "attr" else context.formats
+        record.update({(call.node, c): None for c in found.constants() if isinstance(c, str)})
+    if folded := context.folded(call.name, (subject, *call.args), call.node, call.keywords):
+        return folded
+    handler = _HANDLERS.get(call.name, _anything)
+    # Constants that are only some of the possibilities still fold on their own.
+    known = frozenset(shape for shape in subject.shapes if type(shape) is Known)
+    if known and known != subject.shapes and call.name != "default":
+        constants = Value(known, deps=subject.deps)
+        if folded := context.folded(call.name, (constants, *call.args), call.node, call.keywords):
+            rest = handler(replace(call, subject=Value(subject.shapes - known, subject.parts, subject.deps)))
+            return rest if folded.shapes == MISSING.shapes and call.name[0] == "." else join(folded, rest)
+    return handler(call)
+
+
+def _anything(call: Call) -> Value:
+    context, name = call.context, call.name
+    if name in ("center", ".center", ".ljust", ".rjust", ".zfill") and any(
+        type(width) is int and width >= EXHAUSTING for width in call.argument(0, "width").constants()
+    ):
+        context.exhausting[call.node] = "builds an enormous value"
+    exists = hasattr(str, name[1:]) if name[0] == "." else name in DEFAULT_FILTERS and name != "attr"
+    # Text that we cannot compute from the template's own literals could say anything.
+    hides_text = any(isinstance(word, str) for word in words_in(flatten(call.subject)[0]))
+    if not exists or (hides_text and call.subject.is_constant()):
+        context.gaps[call.node] = f"the {'method' if name[0] == '.' else 'filter'} {name.lstrip('.')!r}"
+    return access.opaque(context, name.lstrip("."), call.subject, call.inputs, call.node)
+
+
+def _is_plain(call: Call) -> bool:
+    """The arguments are constants or the caller's options, so they cannot carry a trigger."""
+    atoms, deps = flatten(*call.inputs)
+    return not deps and all(type(a) is Known or (type(a) is Field and a.kind is Kind.OPTION) for a in atoms)
+
+
+def _same(call: Call) -> Value:
+    subject = call.subject
+    if all(type(shape) is Field or shape is TEXT for shape in subject.shapes):
+        return subject
+    return concatenated(call.context, subject)
+
+
+def _printed(call: Call) -> Value:
+    if not _is_plain(call):
+        return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
+    atoms = flatten(*call.inputs)[0]
+    if any(type(word) is int and word >= EXHAUSTING for word in words_in(atoms)):
+        call.context.exhausting[call.node] = "builds an enormous value"
+    strings = frozenset(a for a in atoms if type(a) is Known and isinstance(a.value, str | list | tuple))
+    return concatenated(call.context, call.subject, Value(strings))
+
+
+def _strip(call: Call) -> Value:
+    characters = call.argument(0, "chars", NONE)
+    if _is_plain(call) and characters.is_constant() and not any(str(c or "").strip() for c in characters.constants()):
+        return _same(call)
+    return _cut(call)
+
+
+def _cut(call: Call) -> Value:
+    needle = call.argument(0, "chars")
+    result = access.edit_text(call.context, _same(call), call.search(needle), call.node, "cuts")
+    return result.depending_on(call.context.caused_by(needle.deps, call.node, "selects", flatten(result)[0]))
+
+
+def _change_case(call: Call) -> Value:
+    """Honest in a test or on a role. It is a trigger only if the changed words are printed."""
+    text = _same(call)
+    spoken = {a.kind for a in flatten(text)[0] if type(a) is Field and a.kind in SPEECH and not a.edit}
+    if not spoken:
+        return text
+    trigger = call.context.trigger(Cause.WORDING, call.node, call.name.lstrip("."), spoken)
+    return access.edited(call.context, text, call.context.influence(trigger, call.node, "rewrites"))
+
+
+def _replace(call: Call) -> Value:
+    context, old, new = call.context, call.argument(0, "old"), call.argument(1, "new")
+    count = call.argument(2, "count")
+    text = access.edit_text(
+        context, _same(call), call.search(join(old, count)), call.node, "rewrites", flatten(new)[0]
+    )
+    deps = old.deps | count.deps
+    text = text.depending_on(context.caused_by(deps, call.node, "selects", flatten(text, new)[0]))
+    return concatenated(context, text, new)
+
+
+def _split(call: Call) -> Value:
+    context, separator = call.context, call.argument(0, "sep")
+    edits = context.caused_by(context.decided_by(*call.search(separator)), call.node, "cuts")
+    markers = [word for word in separator.constants() if isinstance(word, str) and REASONING.search(word)]
+    closes = any(mark in word.upper() for word in markers for mark in ("/", "END", "FINAL", "CHANNEL|>"))
+    text = _same(call)
+
+    def piece(is_reasoning: bool) -> Value:
+        def kind_of(kind: Kind) -> Kind:
+            return Kind.REASONING if is_reasoning and kind is Kind.CONTENT else kind
+
+        return join_all([access.edited(context, text, edit, kind_of) for edit in edits] or [text])
+
+    head, tail = piece(closes), piece(bool(markers) and not closes)
+    entries = {0: head, 1: tail, -1: tail}
+    if call.name.endswith("partition"):
+        entries = {0: head, 1: concatenated(context, separator), 2: tail, -1: tail}
+    deps = edits | call.subject.deps | frozenset(flatten(*call.inputs)[1])
+    return of(context.box(call.node, entries=entries), deps)
+
+
+def _text_test(call: Call) -> Value:
+    context = call.context
+    deps = frozenset(flatten(call.subject, *call.inputs)[1])
+    subject = call.subject.only()
+    if type(subject) is Field and subject.kind is Kind.CHARACTER and call.name.endswith("with"):
+        if all(len(str(word)) > 1 for word in words_in(flatten(*call.inputs)[0])) and _is_plain(call):
+            return FALSE.depending_on(deps)
+    deps |= context.decided_by(*call.search(join_all(call.inputs)))
+    if call.name in (".find", ".rfind", ".index", ".rindex", ".count"):
+        if call.name.endswith("index"):
+            context.side_effects |= context.caused_by(deps, call.node, "raises")
+        return Value(frozenset((OPAQUE,)), deps=deps)
+    return EITHER.depending_on(deps)
+
+
+def _default(call: Call) -> Value:
+    context, subject = call.context, call.subject
+    fallback = call.argument(0, "default_value", context.known("", call.node))
+    test = apply_test(context, "defined", subject, [], call.node)
+    present = Value(subject.shapes - MISSING.shapes, subject.parts, subject.deps)
+    test = test.depending_on(call.argument(1, "boolean").deps)
+    return context.select(test, present, fallback, call.node)
+
+
+def _get(call: Call) -> Value:
+    found = access.item(call.context, call.subject, call.argument(0, "key"), call.node)
+    if len(call.args) < 2 and type(found.only()) is Field:
+        return found  # A field may be absent anyway.
+    present = Value(found.shapes - MISSING.shapes, found.parts, found.deps)
+    return call.context.select(found, present, call.argument(1, "default", NONE), call.node, "get")
+
+
+def _end(call: Call) -> Value:
+    position = call.context.known(0 if call.name == "first" else -1, call.node)
+    return access.item(call.context, call.subject, position, call.node)
+
+
+def _listed(call: Call) -> Value:
+    if call.name == "reverse" and any(access.is_text(call.context, shape) for shape in call.subject.shapes):
+        return access.edit_text(call.context, call.subject, call.search(NOTHING), call.node, "rewrites")
+    items = call.items()
+    return call.listing(items, items if any(access.is_text(call.context, s) for s in call.subject.shapes) else NOTHING)
+
+
+def _join(call: Call) -> Value:
+    context, separator = call.context, call.argument(0, "d")
+    if call.name == ".join":
+        call, separator = replace(call, subject=separator), call.subject
+    items = call.items()
+    if call.name == "join" and (path := call.argument(1, "attribute")) is not NOTHING:
+        items = _follow(call, items, path)
+    text = concatenated(context, items, separator, Value(NOTHING.shapes, frozenset((REPEATS,))))
+    deps = call.subject.deps | {dep for dep in items.deps if dep.trigger.cause is Cause.CHARACTERS}
+    return text.depending_on(call.subject.deps | context.caused_by(deps, call.node, "selects", text.parts))
+
+
+def _follow(call: Call, items: Value, path: Value) -> Value:
+    """The `attribute` argument of a filter: a dotted path of names and positions."""
+    context, only = call.context, path.only()
+    if type(only) is not Known or not isinstance(only.value, str):
+        return access.item(context, items, path, call.node)
+    for step in only.value.split("."):
+        key = context.known(int(step) if step.isdecimal() and len(step) < 9 else step, call.node)
+        items = access.item(context, items, key, call.node)
+    return items.depending_on(path.deps)
+
+
+def _named(call: Call, name: Value) -> str | None:
+    only = name.only()
+    if type(only) is Known and isinstance(only.value, str) and not name.deps:
+        return only.value
+    call.context.gaps[call.node] = "a filter or test whose name is computed"
+    return None
+
+
+def _map(call: Call) -> Value:
+    if "attribute" in call.keywords:
+        mapped = _follow(call, call.items(), call.keywords["attribute"])
+        return call.listing(join(mapped, call.keywords.get("default", NOTHING)))
+    if (name := _named(call, call.argument(0, ""))) is None:
+        return _anything(call)
+    each = Call(call.context, name, NOTHING, call.args[1:], call.keywords, call.node)
+    constant = call.subject.only()
+    if type(constant) is Known and isinstance(constant.value, list | tuple | str):
+        results = [apply(replace(each, subject=call.context.known(i, call.node))) for i in constant.value]
+        if all(type(result.only()) is Known and not result.deps for result in results):
+            listed = call.context.known([result.only().value for result in results], call.node)
+            return listed.depending_on(call.subject.deps)
+    return call.listing(apply(replace(each, subject=call.items())))
+
+
+def _select(call: Call) -> Value:
+    context, items, args = call.context, call.items(), call.args
+    tested = items
+    if call.name.endswith("attr") and args:
+        tested, args = _follow(call, items, args[0]), args[1:]
+    if not args:
+        test = as_test(context, tested, call.node)
+    elif name := _named(call, args[0]):
+        test = apply_test(context, name, tested, args[1:], call.node)
+    else:
+        return _anything(call)
+    test = negate(test) if call.name.startswith("reject") else test
+    caused = context.caused_by(test.deps, call.node, "selects", flatten(items)[0])
+    return call.listing(items).depending_on(caused)
+
+
+def _order(call: Call) -> Value:
+    """Sorting parameters or tools by name is formatting. Sorting by what people said is not."""
+    items = call.items()
+    path = call.keywords.get("attribute")
+    atoms = flatten(_follow(call, items, path) if path else items)[0]
+    kinds = {atom.kind for atom in atoms if type(atom) is Field}
+    mixed = bool(kinds) and any(type(atom) is Known and isinstance(atom.value, str) for atom in atoms)
+    if kinds & SPEECH or Kind.CLOCK in kinds or mixed or not _is_plain(call):
+        return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
+    if call.name not in ("min", "max"):
+        return call.listing(items, items)
+    deps = items.deps
+    if any(type(a) is Number and (a.measure or len(atoms) > 1) for a in atoms):
+        limits = [word for word in words_in(atoms) if not isinstance(word, str) and abs(word) > 1]
+        far = [a for a in atoms if type(a) is Number and (a.measure or limits or a.offset not in (-1, 0, 1))]
+        deps |= call.context.decided_by(*triggers_on(call.context, far, call.node, call.name, limits))
+    return items.depending_on(deps | call.context.caused_by(deps, call.node, "selects", items.shapes))
+
+
+def _pairs(call: Call) -> Value:
+    context, subject, node = call.context, call.subject, call.node
+    keys, values = access.keys_of(context, subject, node), access.values_of(context, subject, node)
+    if call.name in (".keys", ".values"):
+        return call.listing(keys if call.name == ".keys" else values)
+    if "value" in words_in(flatten(*call.inputs)[0]) or not _is_plain(call):
+        return access.opaque(context, call.name, subject, call.inputs, node)
+    return call.listing(of(context.box((node, "pair"), entries={0: keys, 1: values}, exact=True)))
+
+
+def _numeric(call: Call) -> Value:
+    if all(type(s) is Number or (type(s) is Field and s.kind is Kind.OPTION) for s in call.subject.shapes):
+        if _is_plain(call):
+            return call.subject
+    return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
+
+
+def _parse_json(call: Call) -> Value:
+    atoms, deps = flatten(call.subject)
+    if all(type(atom) is Field and atom.kind not in SPEECH for atom in atoms):
+        return call.subject
+    if call.subject.is_constant():
+        return _anything(call)
+    return Value(frozenset((OPAQUE,)), frozenset(atoms), frozenset(deps))
+
+
+def _random(call: Call) -> Value:
+    context, items = call.context, call.items()
+    deps = context.decided_by(context.trigger(Cause.RANDOM, call.node, "random"))
+    return items.depending_on(context.caused_by(deps, call.node, "selects", flatten(items)[0]))
+
+
+def _mutate(call: Call) -> Value:
+    """Transformers' sandbox refuses these, but llama.cpp runs them."""
+    context, node = call.context, call.node
+    added = join_all(call.inputs)
+    keys = call.argument(0, "") if call.name == ".setdefault" else NOTHING
+    if call.name == ".extend":
+        added = access.items_of(context, added, node)
+    elif call.name == ".update":
+        named = join_all(context.known(key, node) for key in call.keywords)
+        keys = join(access.keys_of(context, call.argument(0, ""), node), named)
+        added = join_all([access.values_of(context, call.argument(0, ""), node), *call.keywords.values()])
+    deps = context.controlled(node, "selects", flatten(added if added.shapes else call.subject)[0])
+    deps |= added.deps | call.subject.deps
+    if call.name in (".remove", ".sort", ".pop") and not _is_plain(call):
+        deps |= context.decided_by(*call.search(added))
+    for shape in call.subject.shapes:
+        if type(shape) is Box:
+            # A Box has no place for what its length depends on, so the influence counts as seen.
+            shape.rest = context.grown(shape.rest, added.depending_on(deps))
+            shape.keys = context.grown(shape.keys, keys)
+            shape.exact = False
+        elif type(shape) is not Known or hasattr(shape.value, call.name[1:]):
+            context.gaps[node] = f"{call.name[1:]}() on a value that it does not own"
+    context.side_effects |= deps
+    return join(NONE, access.values_of(context, call.subject, node)) if "pop" in call.name else NONE
+
+
+def _format(call: Call) -> Value:
+    return formatted(call.context, call.subject, call.inputs, call.node)
+
+
+def _table(*groups: tuple[str, Callable[[Call], Value]]) -> dict[str, Callable[[Call], Value]]:
+    return {name: handler for names, handler in groups for name in names.split()}
+
+
+_HANDLERS = _table(
+    ("safe string", _same),
+    ("tojson indent pprint", _printed),
+    ("trim .strip .lstrip .rstrip", _strip),
+    (".removeprefix .removesuffix", _cut),
+    ("lower upper title capitalize .lower .upper .title .capitalize .casefold", _change_case),
+    ("replace .replace", _replace),
+    (".split .rsplit .splitlines .partition .rpartition", _split),
+    (".startswith .endswith .find .rfind .index .rindex .count", _text_test),
+    ("length", lambda call: access.length_of(call.context, call.subject, call.node)),
+    ("default", _default),
+    (".get", _get),
+    ("first last", _end),
+    ("list reverse", _listed),
+    (".copy", lambda call: call.subject),
+    ("join .join", _join),
+    ("map", _map),
+    ("select reject selectattr rejectattr", _select),
+    ("sort unique min max", _order),
+    ("items dictsort .items .keys .values", _pairs),
+    ("int float", _numeric),
+    ("from_json", _parse_json),
+    ("random", _random),
+    ("format .format", _format),
+    (" ".join("." + name for name in MUTATORS), _mutate),
+)
