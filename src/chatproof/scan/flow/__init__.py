@@ -6,7 +6,7 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.interpreter import Interpreter
 from chatproof.scan.flow.state import Condition
-from chatproof.scan.flow.values import Field, Influence, Known, Number, Shape, Trigger
+from chatproof.scan.flow.values import Field, Influence, Known, Number, Scope, Shape, Trigger
 from chatproof.template.syntax import Parsed, Span
 
 
@@ -40,6 +40,8 @@ def analyse(parsed: Parsed) -> Flow:
     for atom in state.output.atoms:
         if type(atom) is Field and atom.edit:
             influences.add(atom.edit)
+        elif type(atom) is Scope:
+            context.gaps[parsed.tree] = "a namespace that is printed whole"
         elif type(atom) is Number and atom.measure:
             influences |= context.decided_by(atom.measure)
     effects: dict[Trigger, list[Influence]] = {}

@@ -43,6 +43,8 @@ from chatproof.scan.flow.values import (
 )
 
 _OPAQUE = frozenset((OPAQUE,))
+#: The operation of a loop that is meant for a list of parts, and would get characters from a string.
+EXPECTS_PARTS = "expects parts"
 
 
 def opaque(context: Context, operation: str, subject: Value, args: Iterable[Value], node: Node) -> Value:
@@ -72,7 +74,9 @@ def edited(
             for s in shapes
         )
 
-    return Value(mark(value.shapes), mark(value.parts), value.deps)
+    result = Value(mark(value.shapes), mark(value.parts), value.deps)
+    edit.when_false.update(s for s in result.shapes | result.parts if type(s) is Field and s.edit is edit)
+    return result
 
 
 def edit_text(
@@ -99,6 +103,9 @@ def _attribute(context: Context, value: Value, shape: Shape, key: str, node: Nod
         if hasattr(str, key) and key not in ("title", "format") and shape.kind in SPEECH:
             return opaque(context, key, of(shape), (), node)
         if shape.kind is Kind.CHARACTER:
+            for dep in value.deps:
+                if dep.trigger.cause is Cause.CHARACTERS:
+                    dep.trigger.operation = EXPECTS_PARTS
             return MISSING
         member = context.field(member_kind(shape.kind, key), shape.owner, roles=shape.roles)
         if shape.kind is Kind.PROPERTIES and not is_standard_key(shape.kind, [key]):
@@ -106,6 +113,7 @@ def _attribute(context: Context, value: Value, shape: Shape, key: str, node: Nod
             return member.depending_on(context.decided_by(trigger))
         return member
     if type(shape) is Scope:
+        context.reads[shape, key] = context.steps
         return shape.slots.get(key, MISSING)
     if type(shape) is Loop:
         return _loop_attribute(context, shape, key, node)
@@ -173,7 +181,7 @@ def items_of(context: Context, value: Value, node: Node) -> Value:
             found += [shape.keys] if shape.is_mapping else [*shape.entries.values(), shape.rest]
         elif type(shape) is Known and hasattr(shape.value, "__iter__"):
             context.spend(len(shape.value))
-            found += [context.known(item, shape.node or node) for item in shape.value]
+            found += [context.known(item, shape.node or node, shape.folded) for item in shape.value]
         elif shape is OPAQUE:
             found.append(_narrowed(value, shape))
     result = join_all(found)
@@ -203,7 +211,8 @@ def counted(value: Value) -> Kind:
     for many, one in ITEM_OF.items():
         if many in kinds or (one in kinds and one is not Kind.DATA):
             return many
-    return Kind.ITEMS
+    is_content = any(type(s) is Field and s.kind in STRINGS_OR_PARTS for s in value.shapes)
+    return Kind.PART if is_content or Kind.PART in kinds else Kind.ITEMS
 
 
 def length_of(context: Context, value: Value, node: Node) -> Value:
@@ -213,7 +222,7 @@ def length_of(context: Context, value: Value, node: Node) -> Value:
             atoms = value.parts if type(shape) is not Field else (shape,)
             kinds = {atom.kind for atom in atoms if type(atom) is Field and atom.kind not in STRUCTURE}
             cause = Cause.CLOCK if Kind.CLOCK in kinds else Cause.LENGTH if kinds else Cause.COUNT
-            if kinds and not kinds & SPEECH and Kind.SCHEMA_TYPE in kinds:
+            if not kinds & SPEECH and kinds & {Kind.SCHEMA, Kind.SCHEMA_TYPE}:
                 cause = Cause.SCHEMA
             found.append(context.number(Kind.ITEMS, 0, context.trigger(cause, node, "measures", kinds)))
         elif type(shape) is Box and shape.exact:
@@ -226,7 +235,9 @@ def length_of(context: Context, value: Value, node: Node) -> Value:
 
 def _position_triggers(context: Context, container: Value, position: Value, node: Node) -> list[Trigger]:
     """A position far from both ends exists only in a long list, so using it counts the list."""
-    found = []
+    found: list[Trigger] = []
+    if getattr(container.only(), "kind", None) is Kind.OPTION and position.is_constant():
+        return found
     for shape in position.shapes:
         if type(shape) is Known:
             if type(shape.value) is int and abs(shape.value) > NEAR:
@@ -304,7 +315,7 @@ def values_of(context: Context, value: Value, node: Node) -> Value:
             found += [*shape.entries.values(), shape.rest]
         elif type(shape) is Known and isinstance(shape.value, dict):
             context.spend(len(shape.value))
-            found += [context.known(entry, shape.node or node) for entry in shape.value.values()]
+            found += [context.known(entry, shape.node or node, shape.folded) for entry in shape.value.values()]
         elif shape is OPAQUE:
             found.append(_narrowed(value, shape))
     return join_all(found).depending_on(value.deps)
@@ -330,6 +341,15 @@ def sliced(context: Context, value: Value, bounds: list[Value], node: Node) -> V
     return result.depending_on(value.deps | context.caused_by(deps, node, "cuts", (), result.shapes))
 
 
+def _trims_brackets(atoms: set[Shape], bounds: list[Value]) -> bool:
+    """`(call | tojson)[:-1]` removes a brace that the serializer wrote, not a word."""
+    mappings = {*RECORDS, Kind.PROPERTIES, Kind.SCHEMA, Kind.DATA}
+    return all(type(atom) is Field and atom.kind in mappings for atom in atoms if type(atom) in (Field, Number)) and all(
+        bound.is_constant() and all(index in allowed for index in bound.constants())
+        for bound, allowed in zip(bounds, ((None, 0, 1), (None, -1), (None,)), strict=True)
+    )
+
+
 def _sliced(context: Context, value: Value, bounds: list[Value], node: Node) -> Value:
     shape = value.only()
     if type(shape) is Known:
@@ -338,8 +358,11 @@ def _sliced(context: Context, value: Value, bounds: list[Value], node: Node) -> 
         return folded or opaque(context, "slices", value, bounds, node)
     if is_text(context, shape) or shape is OPAQUE:
         atoms, deps = flatten(value, *bounds)
-        # A cut at a place found by searching is a test on the words searched for.
-        words = [word for dep in deps for word in dep.trigger.words]
+        if _trims_brackets(atoms, bounds):
+            return value
+        # A cut at a place found by searching, or just after a search, is a test on the words searched for.
+        deps |= {dep for _, _, test in context.conditions[-1:] for dep in test.deps}
+        words = [word for dep in deps if dep.trigger.cause is Cause.WORDING for word in dep.trigger.words]
         return edit_text(context, value, triggers_on(context, atoms, node, "slices", words), node, "cuts")
     if type(shape) is not Field and type(shape) is not Box:
         return opaque(context, "slices", value, bounds, node)
@@ -349,7 +372,7 @@ def _sliced(context: Context, value: Value, bounds: list[Value], node: Node) -> 
     if skipped > NEAR:
         triggers.append(context.trigger(Cause.COUNT, node, "slices", [counted(value)]))
     if type(shape) is Field:
-        result = context.field(shape.kind, shape.owner, skipped, shape.edit)
+        result = context.field(shape.kind, node if shape.kind in ITEM_OF else shape.owner, skipped, shape.edit)
     else:
         result = of(context.box((node, skipped), items_of(context, value, node), skipped=skipped))
     return result.depending_on(context.caused_by(context.decided_by(*triggers), node, "cuts", (), result.shapes))

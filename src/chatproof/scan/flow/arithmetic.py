@@ -11,6 +11,7 @@ from chatproof.scan.flow.decisions import NEAR, triggers_on
 from chatproof.scan.flow.request import ITEM_OF, Kind
 from chatproof.scan.flow.values import (
     OPAQUE,
+    REPEATS,
     TEXT,
     Box,
     Cause,
@@ -24,7 +25,7 @@ from chatproof.scan.flow.values import (
     of,
     text_of,
 )
-
+from chatproof.template.fold import LONGEST
 
 _COMPUTING_FORMAT = re.compile(r"%(?!(?:\(\w*\))?[sd%])|\{\w*[:.\[]")
 
@@ -50,6 +51,10 @@ def binary(context: Context, operator: str, left: Value, right: Value, node: Nod
         return concatenated(context, left, right)
     if operator == "%" and all(map(_is_string, left.shapes)):
         return formatted(context, left, [right], node)
+    if operator == "*" and all(map(_is_string, left.shapes)) and all(map(_is_plain_count, right.shapes)):
+        # Once for each item, as a loop would write it.
+        text = concatenated(context, left, Value(frozenset(), frozenset((REPEATS,))))
+        return text.depending_on(context.caused_by(right.deps, node, "selects", text.parts))
     shapes = left.shapes | right.shapes
     if any(_is_number(shape) for shape in shapes):
         if all(_is_number(s) or _is_absent_or_option(s) for s in shapes):
@@ -69,6 +74,14 @@ def binary(context: Context, operator: str, left: Value, right: Value, node: Nod
         if OPAQUE in shapes:
             results.append(Value(frozenset((OPAQUE,))))
     return join_all(results)
+
+
+def _is_plain_count(shape: Shape) -> bool:
+    if type(shape) is Number:
+        return not shape.measure and shape.offset is not None and shape.offset >= -1
+    if type(shape) is Known:
+        return isinstance(shape.value, int) and shape.value < LONGEST
+    return getattr(shape, "kind", None) is Kind.OPTION
 
 
 def _is_absent_or_option(shape: Shape) -> bool:

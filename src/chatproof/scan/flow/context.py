@@ -38,8 +38,13 @@ _BUDGET = 400_000
 _MOST_COMBINATIONS = 64
 # llama.cpp does these on bytes and ASCII, and prints only strings and integers as Python does.
 _ON_BYTES = {"length", "slice[]", "item", "lower", "upper", "trim", "list", ".lower", ".upper", ".strip"}
+_PICKS = {"item", ".get", "first", "last", "default"}
 _PRINTS = {"~", "string"}
 _SELECTS = {"*", "item", "slice[]", ".get", "format", ".format", "%", "default", "replace", ".replace"}
+
+
+#: The fact that holds the role of a message which the template built itself, from several others.
+REBUILT_TURN = ("role", "rebuilt")
 
 
 class OutOfBudget(Exception):
@@ -57,6 +62,11 @@ class Context:
         self.conditions: list[tuple[Node, bool, Value]] = []
         #: Influences that act without passing through the output, such as raising an error.
         self.side_effects: set[Influence] = set()
+        self.raised: list[Node] = []
+        #: The outermost macro call in progress. Lists that it builds are kept apart from other calls' lists.
+        self.call_site: Node | None = None
+        #: The step at which each attribute of a namespace was last read.
+        self.reads: dict[tuple[Shape, str], int] = {}
         self.gaps: dict[Node, str] = {}
         self.exhausting: dict[Node, str] = {}
         #: Attribute names, item keys and format strings, which may reach into Python.
@@ -102,9 +112,9 @@ class Context:
         return found
 
     def box(self, site: Hashable, rest: Value = NOTHING, **options: Any) -> Box:
-        box: Box | None = self._interned.get((Box, site))
+        box: Box | None = self._interned.get((Box, site, self.call_site))
         if box is None:
-            box = self._interned[Box, site] = Box(rest=rest, **options)
+            box = self._interned[Box, site, self.call_site] = Box(rest=rest, **options)
         else:
             for key, value in options.get("entries", {}).items():
                 box.entries[key] = self.grown(box.entries.get(key, NOTHING), value)
@@ -121,7 +131,7 @@ class Context:
 
     def roles_of(self, field: Field) -> frozenset[str]:
         roles: frozenset[str] = self.facts.get(("role", field.owner), ALL_ROLES)
-        return roles & field.roles
+        return roles & field.roles & self.facts.get(REBUILT_TURN, ALL_ROLES)
 
     def trigger(
         self, cause: Cause, node: Node, operation: str, fields: Iterable[Kind] = (), words: Iterable[Any] = ()
@@ -170,17 +180,24 @@ class Context:
         """`first if test else second`."""
         joined = join(first, second)
         self.spend((len(joined.shapes) + len(joined.parts) + len(joined.deps)) >> 5)
-        if not test.deps or (first is second and type(first.only()) is Known):
+        if not test.deps or _is_one_value(joined.only()):
             return joined
         left, right = flatten(first)[0], flatten(second)[0]
         caused = self.caused_by(test.deps, node, "selects", left - right, right - left, slot)
         return Value(joined.shapes, joined.parts, joined.deps | caused)
+
+    def fallback(self, value: Value, instead: Value, node: Node, side: bool = False) -> Value:
+        """`value`, or `instead` when the test on `value` comes out as `side`."""
+        atoms = flatten(instead)[0] if value.deps else set()
+        caused = self.caused_by(value.deps, node, "selects", atoms if side else (), () if side else atoms, "or")
+        return join(value, instead).depending_on(caused)
 
     def controlled(self, node: Node, action: str, atoms: Iterable[Shape] = ()) -> frozenset[Influence]:
         """Influences for something that happens only because the enclosing tests allow it."""
         return self.caused_by(deps_of(test for _, _, test in self.conditions), node, action, atoms)
 
     def fail(self, node: Node) -> None:
+        self.raised.append(node)
         self.side_effects |= self.controlled(node, "raises")
 
     def folded(
@@ -211,6 +228,8 @@ class Context:
     def _results(
         self, name: str, inputs: Sequence[Value], positional: int, keywords: list[str], node: Node
     ) -> Iterator[Value]:
+        # An item of a literal is as fixed as the literal.
+        is_new = name not in _PICKS or any(getattr(shape, "folded", False) for shape in inputs[0].shapes)
         for constants in product(*[value.constants() for value in inputs]):
             try:
                 result = fold(name, constants[:positional], dict(zip(keywords, constants[positional:], strict=True)))
@@ -219,10 +238,16 @@ class Context:
                     self.side_effects |= self.caused_by(deps_of(inputs), node, "raises")
                 continue
             self.spend(1 + ((size_of(result) + size_of(constants[0])) >> 7))
-            known = self.known(result, node)
+            known = self.known(result, node, is_new)
             if _diverges(name, constants):
                 known = Value(frozenset((OPAQUE,)), known.shapes | {DIVERGENT})
             yield known
+
+
+def _is_one_value(shape: Shape | None) -> bool:
+    if type(shape) is Field:
+        return shape.owner == "messages" and shape.kind is Kind.MESSAGES
+    return type(shape) is Known
 
 
 def _diverges(name: str, constants: tuple[Any, ...]) -> bool:

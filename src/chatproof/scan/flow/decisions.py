@@ -1,11 +1,13 @@
 """Comparisons and tests: which of them read structure, and which are triggers."""
 
-from collections.abc import Hashable, Iterable, Iterator
+import re
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.context import Context
+from chatproof.markers import MARKER_SHAPE
+from chatproof.scan.flow.context import REBUILT_TURN, Context
 from chatproof.scan.flow.request import (
     ALL_ROLES,
     ITEM_OF,
@@ -45,8 +47,6 @@ from chatproof.template.fold import UNDEFINED
 #: Counts and positions up to here tell first from last and a system message from none.
 NEAR = 2
 
-#: A variable's name and the value that it holds, which a test on its type narrows.
-Variable = tuple[str, Value]
 
 _TYPE_TESTS: dict[str, Any] = {
     "defined": lambda v: v is not UNDEFINED,
@@ -72,7 +72,7 @@ COMPARISONS = {
 }
 _ABSENT_FORMS = {"defined": "undefined", "undefined": "undefined", "none": "none"}
 _PRESENCE = frozenset({"undefined", "none", "given"})
-_SCHEMA_KINDS = {Kind.SCHEMA, Kind.PROPERTIES, Kind.KEY, Kind.TOOL}
+_SCHEMA_KINDS = {Kind.PROPERTIES, Kind.KEY, Kind.TOOL, Kind.DESCRIPTION}
 
 
 def words_in(atoms: Iterable[Shape]) -> list[Any]:
@@ -85,15 +85,19 @@ def words_in(atoms: Iterable[Shape]) -> list[Any]:
 
 
 def triggers_on(
-    context: Context, atoms: Iterable[Shape], node: Node, operation: str, words: Iterable[Any] = ()
+    context: Context, atoms: Collection[Shape], node: Node, operation: str, words: Iterable[Any] = ()
 ) -> list[Trigger]:
     """The triggers that arise when `operation` looks inside `atoms`."""
     words = list(words)
     causes: dict[Cause, set[Kind]] = {}
-    found, repeats = [], False
+    found, repeats, roles = [], False, set[str]()
     for atom in atoms:
         if type(atom) is Field and atom.kind not in STRUCTURE:
             causes.setdefault(_cause(atom.kind, words), set()).add(atom.kind)
+            if atom.kind in SPEECH:
+                roles |= context.roles_of(atom)
+            if atom.edit and atom.edit.trigger.operation in ("slices", "measures"):
+                atom.edit.trigger.words.update(w for w in words if isinstance(w, str))  # `text[:7] == "<think>"` is one test.
         elif type(atom) is Number and atom.measure:
             atom.measure.words.update(map(str, words))
             found.append(atom.measure)
@@ -107,14 +111,27 @@ def triggers_on(
         causes = {cause: kinds for cause, kinds in causes.items() if cause not in (Cause.SCHEMA, Cause.COUNT)}
     elif repeats and not causes:
         causes[Cause.COUNT] = {Kind.ITEMS}
-    return found + [context.trigger(cause, node, operation, kinds, words) for cause, kinds in causes.items()]
+    for cause, kinds in causes.items():
+        found.append(trigger := context.trigger(cause, node, operation, kinds, words))
+        trigger.roles |= roles
+        trigger.subject.update(atom for atom in atoms if type(atom) is Known and atom.value not in words)
+    return found
 
 
 def _cause(kind: Kind, words: list[Any]) -> Cause:
     if kind is Kind.CLOCK:
         return Cause.CLOCK
-    keywords = bool(words) and all(str(word).lower() in SCHEMA_WORDS or word in SCHEMA_WORDS for word in words)
-    return Cause.SCHEMA if kind is Kind.SCHEMA_TYPE or (keywords and kind in _SCHEMA_KINDS) else Cause.WORDING
+    if kind is Kind.DATA and words and all(word in ("true", "false", "null") for word in words):
+        return Cause.SCHEMA
+    if kind in (Kind.SCHEMA, Kind.SCHEMA_TYPE) or (kind is Kind.NAME and words == ["."]):  # Or a namespace.
+        return Cause.SCHEMA
+    # A test on a tool's names or descriptions is formatting if it looks only for keywords or punctuation.
+    return Cause.SCHEMA if kind in _SCHEMA_KINDS and words and is_syntax(words) else Cause.WORDING
+
+
+def is_syntax(words: Iterable[Any]) -> bool:
+    spelled = re.findall(r"[^\W\d]+", MARKER_SHAPE.sub(" ", " ".join(map(str, words))))
+    return all(word in SCHEMA_WORDS or word.lower() in SCHEMA_WORDS or "$" + word in SCHEMA_WORDS for word in spelled)
 
 
 def _outcome(deps: Iterable[Influence], implies: tuple[Facts, Facts] | None = None) -> Value:
@@ -169,6 +186,8 @@ def _is_near(number: Number, constant: Any, operation: str) -> bool:
     boundary = constant - number.offset
     if number.measure:  # Only emptiness.
         return boundary == 0 or (boundary == 1 and operation in ("gteq", "lt"))
+    if number.of not in (Kind.MESSAGES, Kind.ITEMS):  # Parts, calls or tools.
+        return bool(abs(boundary) <= NEAR)
     return bool(abs(boundary) <= 1 or (boundary == NEAR and operation in ("gteq", "lt")))
 
 
@@ -215,15 +234,25 @@ def _against(
                 looked_at.append(atom)
         elif atom.kind is Kind.OPTION or atom.kind in STRUCTURE:
             continue
+        elif atom.kind is not Kind.CLOCK and TEXT in subjects | others and _same_record(atom, subjects, others):
+            yield context.trigger(Cause.MATCH, node, operation, [atom.kind])
         elif strings or (words and atom.kind is not Kind.CHARACTER) or TEXT in others:
             looked_at.append(atom)
         elif other_kinds:
-            if atom.kind in SPEECH or atom.kind is Kind.CLOCK:
+            if atom.kind is Kind.CLOCK or (atom.kind in SPEECH and not _same_record(atom, subjects, others)):
                 looked_at.append(atom)
             else:
                 yield context.trigger(Cause.MATCH, node, operation, [atom.kind])
     if looked_at:
         yield from triggers_on(context, looked_at, node, operation, words)
+
+
+def _same_record(field: Field, subjects: set[Shape], others: set[Shape]) -> bool:
+    """`message == messages[-1]` asks for a position, and text compared with itself asks about its type."""
+    fields = [other for other in others if type(other) is Field]
+    if field.kind is Kind.MESSAGE:
+        return bool(fields) and all(other.kind is Kind.MESSAGE for other in fields)
+    return {other.owner for other in fields} == {atom.owner for atom in subjects if type(atom) is Field}
 
 
 def _far_apart(number: Number, other: Shape) -> bool:
@@ -235,17 +264,19 @@ def _far_apart(number: Number, other: Shape) -> bool:
 
 
 def _role_facts(role: Value, constant: Value) -> tuple[Facts, Facts] | None:
-    field = role.only()
-    if type(field) is not Field or field.kind is not Kind.ROLE or type(constant.only()) is not Known:
+    fields = [shape for shape in role.shapes if type(shape) is Field and shape.kind is Kind.ROLE]
+    if not fields or type(constant.only()) is not Known:
         return None
     named = frozenset(word if word in ALL_ROLES else "other" for word in words_in(constant.shapes))
-    key = ("role", field.owner)
+    key = ("role", fields[0].owner) if len(fields) == 1 else REBUILT_TURN
     return ((key, named),), ((key, ALL_ROLES - (named - {"other"})),)
 
 
 def _contains(context: Context, needle: Value, haystack: Value, node: Node, operation: str) -> Value:
     needles, deps = flatten(needle)
     deps |= haystack.deps
+    if TEXT in needle.shapes and _are_positions(needles) and _are_positions(flatten(haystack)[0], True):
+        return _outcome(deps)
     words = words_in(needles)
     triggers: list[Trigger] = []
     searched: set[Shape] = set()
@@ -274,6 +305,14 @@ def _contains(context: Context, needle: Value, haystack: Value, node: Node, oper
     return _outcome(deps | context.decided_by(*triggers), _role_facts(needle, haystack))
 
 
+def _are_positions(atoms: set[Shape], may_be_empty: bool = False) -> bool:
+    """A set of positions kept as text, such as ",3,7,"."""
+    numbers = [atom for atom in atoms if type(atom) is Number]
+    if not (numbers or may_be_empty) or any(number.measure or number.offset not in (0, 1) for number in numbers):
+        return False
+    return not any(type(atom) is Field for atom in atoms) and not re.search(r"\w", "".join(map(str, words_in(atoms))))
+
+
 def _is_key_test(context: Context, field: Field, words: list[Any]) -> bool:
     if field.kind in RECORDS or field.kind in ITEM_OF or field.kind in STRUCTURE or field.kind is Kind.OPTION:
         return True
@@ -291,12 +330,12 @@ def may_be_text(context: Context, field: Field) -> bool:
 
 
 def apply_test(
-    context: Context, name: str, value: Value, args: list[Value], node: Node, variable: Variable | None = None
+    context: Context, name: str, value: Value, args: list[Value], node: Node, place: Hashable = None
 ) -> Value:
     if name in COMPARISONS and args:
         return compare(context, COMPARISONS[name], value, args[0], node)
     if name in _TYPE_TESTS:
-        return _type_test(context, name, value, node, variable)
+        return _type_test(context, name, value, node, place)
     atoms, deps = flatten(value, *args)
     if name in ("odd", "even") or (name == "divisibleby" and words_in(flatten(*args)[0]) == [2]):
         atoms = {atom for atom in atoms if type(atom) is not Number or atom.measure or atom.offset is None}
@@ -320,7 +359,7 @@ def _passes(name: str, shape: Shape) -> bool | None:
     return None
 
 
-def _type_test(context: Context, name: str, value: Value, node: Node, variable: Variable | None) -> Value:
+def _type_test(context: Context, name: str, value: Value, node: Node, place: Hashable) -> Value:
     results = {shape: _passes(name, shape) for shape in value.shapes}
     outcomes = set(results.values())
     deps = value.deps | context.decided_by(*_presence_triggers(context, value, node))
@@ -338,7 +377,7 @@ def _type_test(context: Context, name: str, value: Value, node: Node, variable: 
             absent = frozenset({_ABSENT_FORMS[name]})
             sides[name == "defined"].append((("presence", shape.kind), absent))
             sides[name != "defined"].append((("presence", shape.kind), _PRESENCE - absent))
-    if variable and len(value.shapes) > 1:
+    if place:
         for side, excluded in zip(sides, (False, True), strict=True):
-            side.append((("shapes", *variable), frozenset(s for s in results if results[s] is not excluded)))
+            side.append((("shapes", place), frozenset(s for s in results if results[s] is not excluded)))
     return _outcome(deps, (tuple(sides[0]), tuple(sides[1])))

@@ -1,7 +1,7 @@
 """Evaluates expressions to abstract values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from jinja2 import nodes
@@ -18,12 +18,15 @@ from chatproof.scan.flow.values import (
     MISSING,
     NONE,
     NOTHING,
+    OPAQUE,
+    TEXT,
     Box,
     Builtin,
     Cause,
     Known,
     Loop,
     Macro,
+    Scope,
     Value,
     deps_of,
     flatten,
@@ -37,6 +40,10 @@ from chatproof.template.syntax import Parsed
 Keywords = dict[str, Value]
 
 
+def _any_folded(constants: list[Value]) -> bool:
+    return any(value.only().folded for value in constants)
+
+
 class Expressions(ABC):
     def __init__(self, parsed: Parsed) -> None:
         self.parsed = parsed
@@ -44,12 +51,12 @@ class Expressions(ABC):
         self.state = State(self.context)
         self.has_macros = False
         # A list that something may append to is not a constant.
-        self._mutable = any(type(node) is nodes.Getattr and node.attr in MUTATORS for node in parsed.all_nodes)
+        self.mutable = any(type(node) is nodes.Getattr and node.attr in MUTATORS for node in parsed.all_nodes)
         self._handlers: dict[type, Callable[[Any], Value]] = {
             nodes.Const: lambda node: self.context.known(node.value, node, False),
             nodes.TemplateData: lambda node: self.context.known(node.data, node, False),
             nodes.Name: self._name,
-            nodes.Getattr: lambda node: access.attribute(self.context, self.value(node.node), node.attr, node),
+            nodes.Getattr: lambda node: self._attribute(node, self.value(node.node), node.attr),
             nodes.Getitem: self._item,
             nodes.Compare: self._compare,
             nodes.And: self._logic,
@@ -84,14 +91,40 @@ class Expressions(ABC):
         return value if value.shapes is EITHER.shapes else as_test(self.context, value, node)
 
     def _name(self, node: nodes.Name) -> Value:
-        value = self.state.lookup(node.name, self.state.scope)
-        possible = self.context.facts.get(("shapes", node.name, value))
-        return Value(value.shapes & possible, value.parts, value.deps) if possible else value
+        return self._narrowed(node, self.state.lookup(node.name, self.state.scope))
+
+    def _attribute(self, node: nodes.Node, subject: Value, key: str) -> Value:
+        return self._narrowed(node, access.attribute(self.context, subject, key, node))
+
+    def _narrowed(self, node: nodes.Node, value: Value) -> Value:
+        """Leaves out the shapes that an enclosing test on this same place has ruled out."""
+        if len(value.shapes) < 2 or not self.context.facts:
+            return value
+        possible = value.shapes & self.context.facts.get(("shapes", self._place(node)), value.shapes)
+        if not possible or len(possible) == len(value.shapes):
+            return value
+        return Value(possible, value.parts if TEXT in possible or OPAQUE in possible else NOTHING.parts, value.deps)
+
+    def _place(self, node: nodes.Node) -> Hashable:
+        """Names a variable, or a fixed path into one, for as long as the variable keeps its value."""
+        path = []
+        while type(node) is nodes.Getattr or (type(node) is nodes.Getitem and type(node.arg) is nodes.Const):
+            path.append(node.attr if type(node) is nodes.Getattr else node.arg.value)  # type: ignore[union-attr]
+            node = node.node
+        if type(node) is not nodes.Name:
+            return None
+        root = self.state.lookup(node.name, self.state.scope)
+        if path and (self.mutable or any(type(shape) is Scope for shape in root.shapes)):
+            only = root.only()
+            if self.mutable or type(only) is not Scope:
+                return None
+            root = only.slots.get(path[-1], MISSING)
+        return node.name, root, *path
 
     def _item(self, node: nodes.Getitem) -> Value:
         subject, key = self.value(node.node), node.arg
         if type(key) is nodes.Const and type(key.value) is str:
-            return access.attribute(self.context, subject, key.value, node)
+            return self._attribute(node, subject, key.value)
         if type(key) is nodes.Slice:
             bounds = [self.value(bound) if bound else NONE for bound in (key.start, key.stop, key.step)]
             return access.sliced(self.context, subject, bounds, node)
@@ -133,8 +166,7 @@ class Expressions(ABC):
         if kept | right.shapes <= EITHER.shapes:
             result = Value(kept | right.shapes, deps=left.deps | right.deps)
         else:
-            stopped = Value(kept, left.parts, left.deps)
-            result = self.context.select(left, *((tested, stopped) if goes_on else (stopped, tested)), node)
+            result = self.context.fallback(Value(kept, left.parts, left.deps), tested, node, goes_on)
         sides = [value.implies or ((), ()) for value in (left, tested)]
         both = sides[0][not goes_on] + sides[1][not goes_on]
         other = dict(sides[1][goes_on])
@@ -167,7 +199,7 @@ class Expressions(ABC):
                 spread_out = {key: entry.depending_on(value.deps) for key, entry in only.entries.items()}
             else:
                 self.context.gaps[spread] = "arguments spread from a computed value"
-                spread_out = dict.fromkeys(range(4), access.opaque(self.context, "spreads", value, (), spread))
+                spread_out = dict.fromkeys(range(4), Value(frozenset((OPAQUE,)), deps=value.deps))
             args += [entry for key, entry in spread_out.items() if not isinstance(key, str)]
             keywords |= {key: entry for key, entry in spread_out.items() if isinstance(key, str)}
         return args, keywords
@@ -175,10 +207,8 @@ class Expressions(ABC):
     def _apply_test(self, node: nodes.Test) -> Value:
         subject = self.value(node.node)
         args, keywords = self._arguments(node)
-        variable = None
-        if type(node.node) is nodes.Name:
-            variable = (node.node.name, self.state.lookup(node.node.name, self.state.scope))
-        return apply_test(self.context, node.name, subject, [*args, *keywords.values()], node, variable)
+        place = self._place(node.node) if len(subject.shapes) > 1 else None
+        return apply_test(self.context, node.name, subject, [*args, *keywords.values()], node, place)
 
     def filter(self, node: nodes.Filter, block: Value = NOTHING) -> Value:
         """`block` is the text of the enclosing `filter` or `set` block, where the innermost filter has none."""
@@ -273,7 +303,7 @@ class Expressions(ABC):
 
     def _constants(self, values: list[Value]) -> list[Any] | None:
         shapes = [value.only() for value in values]
-        if self._mutable or any(type(shape) is not Known for shape in shapes) or deps_of(values):
+        if self.mutable or any(type(shape) is not Known for shape in shapes) or deps_of(values):
             return None
         constants = [shape.value for shape in shapes]
         return constants if size_of(constants) <= LONGEST else None
@@ -281,9 +311,8 @@ class Expressions(ABC):
     def _list(self, node: nodes.List | nodes.Tuple) -> Value:
         items = [self.value(item) for item in node.items]
         if (constants := self._constants(items)) is not None:
-            literal = not any(item.only().folded for item in items)
-            return self.context.known(constants if type(node) is nodes.List else tuple(constants), node, not literal)
-        if self._mutable and type(node) is nodes.List:
+            return self.context.known(constants if type(node) is nodes.List else tuple(constants), node, _any_folded(items))
+        if self.mutable and type(node) is nodes.List:
             return of(self.context.box(node, join_all(items)))
         return of(self.context.box(node, entries=dict(enumerate(items)), exact=True))
 
@@ -294,9 +323,9 @@ class Expressions(ABC):
         if len(names) < len(keys) or not all(isinstance(name, str | int | None) for name in names):
             return of(self.context.box((node, "open"), join_all(values), keys=join_all(keys), is_mapping=True))
         if (constants := self._constants(values)) is not None:
-            return self.context.known(dict(zip(names, constants, strict=True)), node)
+            return self.context.known(dict(zip(names, constants, strict=True)), node, _any_folded(values))
         entries = dict(zip(names, values, strict=True))
-        return of(self.context.box(node, entries=entries, keys=join_all(keys), is_mapping=True, exact=not self._mutable))
+        return of(self.context.box(node, entries=entries, keys=join_all(keys), is_mapping=True, exact=not self.mutable))
 
     def _add(self, node: nodes.Add) -> Value:
         operands: list[nodes.Expr] = []

@@ -1,30 +1,25 @@
 """Runs a template's statements on abstract values, to a fixed point."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import nodes
 
 from chatproof.scan.flow import access
 from chatproof.scan.flow.context import OutOfBudget
-from chatproof.scan.flow.expressions import Expressions, Keywords
+from chatproof.scan.flow.macros import Macros
 from chatproof.scan.flow.request import Kind
 from chatproof.scan.flow.values import (
     EITHER,
     FALSE,
     MISSING,
-    NOTHING,
-    TEXT,
     TRUE,
     Box,
     Known,
     Loop,
-    Macro,
     Scope,
     Value,
     deps_of,
-    join,
     join_all,
     of,
     truth,
@@ -39,21 +34,9 @@ _TYPICAL_MESSAGES = 32
 _SKIPPING, _STOPPED = "skipping the rest of the pass", "loop stopped"
 
 
-@dataclass(slots=True)
-class _Recursion:
-    """What a macro's calls to itself pass in, get back, and depend on."""
-
-    arguments: dict[str, Value]
-    result: Value = NOTHING
-    condition: Value = EITHER
-    seen: bool = False
-
-
-class Interpreter(Expressions):
+class Interpreter(Macros):
     def __init__(self, parsed: Parsed) -> None:
         super().__init__(parsed)
-        self._active: dict[nodes.Node, _Recursion] = {}
-        self._loop_control: Scope | None = None
         self._iterations = 1
         self._statements: dict[type, Callable[[Any], object]] = {
             nodes.Output: self._output,
@@ -62,8 +45,8 @@ class Interpreter(Expressions):
             nodes.Assign: lambda node: self._assign(node.target, self.value(node.node)),
             nodes.AssignBlock: lambda node: self._assign(node.target, self._filtered_block(node)),
             nodes.FilterBlock: self._filter_block,
-            nodes.Macro: lambda node: self.state.store(self.state.scope, node.name, self._macro(node)),
-            nodes.CallBlock: lambda node: self.state.write(self.call(node.call, self._macro(node))),
+            nodes.Macro: lambda node: self.state.store(self.state.scope, node.name, self.define(node)),
+            nodes.CallBlock: lambda node: self.state.write(self.call(node.call, self.define(node))),
             nodes.ExprStmt: lambda node: self.value(node.node),
             nodes.With: self._with,
             nodes.Break: self._jump,
@@ -72,13 +55,13 @@ class Interpreter(Expressions):
 
     def run(self) -> None:
         try:
-            self._block(self.parsed.tree.body)
+            self.block(self.parsed.tree.body)
             self.state.flush()
         except (OutOfBudget, RecursionError):
             self.context.gaps[self.parsed.tree] = "a template too large or too tangled for the analysis's budget"
 
-    def _block(self, body: Sequence[nodes.Node], start: int = 0) -> None:
-        control = self._loop_control
+    def block(self, body: Sequence[nodes.Node], start: int = 0) -> None:
+        control = self.loop_control
         skipping = control and control.slots[_SKIPPING]
         for index in range(start, len(body)):
             node = body[index]
@@ -86,24 +69,24 @@ class Interpreter(Expressions):
             self._statements.get(type(node), self._unmodelled)(node)
             if control and (now := control.slots[_SKIPPING]) is not skipping:
                 if index + 1 < len(body):
-                    self._after_jump(now, node, lambda: self._block(body, index + 1))  # noqa: B023
+                    self._after_jump(now, node, lambda: self.block(body, index + 1))  # noqa: B023
                 return
 
     def _after_jump(self, jumped: Value, node: nodes.Node, rest: Callable[[], None]) -> None:
         self.state.branch(Value(jumped.shapes, deps=jumped.deps), node, lambda: None, rest)
 
     def _jump(self, node: nodes.Node) -> None:
-        if self._loop_control is None:
+        if self.loop_control is None:
             self.context.gaps[node] = "break or continue outside a loop"
             return
-        self.state.store(self._loop_control, _SKIPPING, TRUE)
+        self.state.store(self.loop_control, _SKIPPING, TRUE)
         if type(node) is nodes.Break:
-            self.state.store(self._loop_control, _STOPPED, TRUE)
+            self.state.store(self.loop_control, _STOPPED, TRUE)
 
     def _unmodelled(self, node: nodes.Node) -> None:
         name = {"Scope": "autoescape", "FromImport": "import"}.get(type(node).__name__, type(node).__name__)
         self.context.gaps[node] = f"the {name.lower()} statement"
-        self._block(getattr(node, "body", ()))
+        self.block(getattr(node, "body", ()))
 
     def _output(self, node: nodes.Output) -> None:
         for child in node.nodes:
@@ -115,15 +98,16 @@ class Interpreter(Expressions):
         if index + 1 < len(arms):
             rest = lambda: self._if(arms, index + 1, otherwise)  # noqa: E731
         elif otherwise:
-            rest = lambda: self._block(otherwise)  # noqa: E731
-        self.state.branch(self.test(arm.test), arm, lambda: self._block(arm.body), rest)
+            rest = lambda: self.block(otherwise)  # noqa: E731
+        self.state.branch(self.test(arm.test), arm, lambda: self.block(arm.body), rest)
 
     def _assign(self, target: nodes.Node, value: Value) -> None:
         context, state = self.context, self.state
         value = state.settled(value)
+        # A new object, so that what a test learnt about the old value does not carry over.
+        value = Value(value.shapes, value.parts, value.deps, value.implies)
         if type(target) is nodes.Name:
-            # A new object, so that what a test learnt about the old value does not carry over.
-            state.store(state.scope, target.name, Value(value.shapes, value.parts, value.deps, value.implies))
+            state.store(state.scope, target.name, value)
         elif type(target) is nodes.NSRef:
             if target.attr.startswith("_"):
                 context.keys[target, target.attr] = None
@@ -138,15 +122,8 @@ class Interpreter(Expressions):
             for index, part in enumerate(target.items):
                 self._assign(part, access.item(context, value, context.known(index, target, False), target))
 
-    def _in_scope(self, scope: Scope, body: Callable[[], None]) -> None:
-        outer, self.state.scope = self.state.scope, scope
-        try:
-            body()
-        finally:
-            self.state.scope = outer
-
     def _scoped(self, body: Sequence[nodes.Node]) -> None:
-        self._in_scope(self.state.new_scope(self.state.scope), lambda: self._block(body))
+        self.state.within(self.state.new_scope(self.state.scope), lambda: self.block(body))
 
     def _with(self, node: nodes.With) -> None:
         values = [self.value(value) for value in node.values]
@@ -154,9 +131,9 @@ class Interpreter(Expressions):
         def body() -> None:
             for target, value in zip(node.targets, values, strict=True):
                 self._assign(target, value)
-            self._block(node.body)
+            self.block(node.body)
 
-        self._in_scope(self.state.new_scope(self.state.scope), body)
+        self.state.within(self.state.new_scope(self.state.scope), body)
 
     def _filtered_block(self, node: nodes.AssignBlock | nodes.FilterBlock) -> Value:
         text = self.state.capture(lambda: self._scoped(node.body), node)
@@ -180,13 +157,13 @@ class Interpreter(Expressions):
         elif type(only) is Box and only.exact and not only.is_mapping:
             exact = list(only.entries.values())
         over = access.counted(iterable)
-        outer = self._loop_control, self._iterations
+        outer = self.loop_control, self._iterations
         self._iterations *= max(1, self._expected_length(iterable, over))
         if self._iterations >= _EXHAUSTING_ITERATIONS:
             if outer[1] < _EXHAUSTING_ITERATIONS:
                 context.exhausting[node] = "loops a million times or more"
             exact = None
-        control = self._loop_control = state.new_scope(state.scope)
+        control = self.loop_control = state.new_scope(state.scope)
         control.slots.update({_SKIPPING: FALSE, _STOPPED: FALSE})
         unrolled = exact is not None and not node.test and not iterable.deps
         filtered = [iterable]
@@ -198,7 +175,7 @@ class Interpreter(Expressions):
                 if each.shapes:
                     deps = iterable.deps if each is items else each.deps
                     filtered.append(self._iterate(node, each, EITHER.depending_on(deps), over, control))
-        self._loop_control, self._iterations = outer
+        self.loop_control, self._iterations = outer
         if node.else_ and not (unrolled and exact and truth(control.slots[_SKIPPING]) is False):
             # Jinja also takes the else branch when every pass jumps.
             empty = EITHER.depending_on(deps_of([*filtered, control.slots[_SKIPPING]]))
@@ -213,7 +190,7 @@ class Interpreter(Expressions):
         self._assign(node.target, item)
         self.state.store(self.state.scope, "loop", loop)
         self.state.store(control, _SKIPPING, FALSE)
-        self._block(node.body)
+        self.block(node.body)
 
     def _unroll(self, node: nodes.For, items: list[Value], control: Scope) -> None:
         state, every = self.state, join_all(items)
@@ -221,7 +198,7 @@ class Interpreter(Expressions):
             loop = of(Loop(node, every, Kind.ITEMS, (index, len(items))))
 
             def one_pass(item: Value = item, loop: Value = loop) -> None:
-                self._in_scope(state.new_scope(state.scope), lambda: self._pass(node, item, loop, control))
+                self.state.within(state.new_scope(state.scope), lambda: self._pass(node, item, loop, control))
 
             self._after_jump(control.slots[_STOPPED], node, one_pass)
 
@@ -243,62 +220,9 @@ class Interpreter(Expressions):
                 state.store(control, _SKIPPING, FALSE)
 
         def goes_on() -> Value:
-            return runs.depending_on(control.slots[_STOPPED].deps)
+            nonlocal runs
+            runs = runs.depending_on(control.slots[_STOPPED].deps)
+            return runs
 
-        state.repeat(goes_on, node, lambda: self._in_scope(state.new_scope(state.scope), one_pass), over)
+        state.repeat(goes_on, node, lambda: self.state.within(state.new_scope(state.scope), one_pass), over)
         return admitted
-
-    def _macro(self, node: nodes.Macro | nodes.CallBlock) -> Value:
-        self.has_macros = True
-        return of(Macro(node, self.state.scope))
-
-    def call_macro(self, macro: Macro, args: list[Value], keywords: Keywords, node: nodes.Node) -> Value:
-        context, state = self.context, self.state
-        names = [parameter.name for parameter in macro.node.args]
-        arguments = {**dict(zip(names, args, strict=False)), **keywords}
-        if extra := args[len(names) :]:
-            arguments["varargs"] = of(context.box((node, "varargs"), entries=dict(enumerate(extra)), exact=True))
-        if extra_named := {key: value for key, value in keywords.items() if key not in (*names, "caller")}:
-            keys = join_all(context.known(key, node, False) for key in extra_named)
-            box = context.box((node, "kwargs"), entries=extra_named, keys=keys, is_mapping=True, exact=True)
-            arguments["kwargs"] = of(box)
-        scope = state.new_scope(macro.scope)
-        scope.slots.update(arguments)
-        defaults = dict(zip(reversed(names), reversed(macro.node.defaults), strict=False))
-
-        def fill_in() -> None:
-            for name in names:
-                if name not in arguments:
-                    arguments[name] = scope.slots[name] = self.value(defaults[name]) if name in defaults else MISSING
-
-        self._in_scope(scope, fill_in)
-        if recursion := self._active.get(macro.node):
-            return self._recur(recursion, arguments)
-        recursion = self._active[macro.node] = _Recursion(arguments)
-        outer, self._loop_control = self._loop_control, None
-
-        def body() -> None:
-            scope = state.new_scope(macro.scope)
-            scope.slots.update(recursion.arguments)
-            text = state.capture(lambda: self._in_scope(scope, lambda: self._block(macro.node.body)), node)
-            if recursion.seen:
-                text = state.widened(recursion.result, text, Kind.ITEMS)
-                recursion.result = context.grown(recursion.result, text)
-            else:
-                recursion.result = text
-
-        body()
-        if recursion.seen:
-            state.repeat(lambda: recursion.condition, node, body, Kind.ITEMS)
-        self._loop_control = outer
-        del self._active[macro.node]
-        return recursion.result
-
-    def _recur(self, recursion: _Recursion, arguments: dict[str, Value]) -> Value:
-        context = self.context
-        recursion.seen = True
-        recursion.condition = recursion.condition.depending_on(deps_of(c[2] for c in context.conditions))
-        for name, value in arguments.items():
-            old = recursion.arguments.get(name, NOTHING)
-            recursion.arguments[name] = context.grown(old, self.state.widened(old, value, Kind.ITEMS))
-        return join(recursion.result, Value(frozenset((TEXT,))))

@@ -11,7 +11,7 @@ from chatproof.scan.flow import access
 from chatproof.scan.flow.arithmetic import concatenated, formatted
 from chatproof.scan.flow.context import Context
 from chatproof.scan.flow.decisions import apply_test, as_test, negate, triggers_on, words_in
-from chatproof.scan.flow.request import SPEECH, Kind
+from chatproof.scan.flow.request import SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.values import (
     EITHER,
     FALSE,
@@ -24,6 +24,7 @@ from chatproof.scan.flow.values import (
     Box,
     Cause,
     Field,
+    Influence,
     Known,
     Number,
     Trigger,
@@ -32,6 +33,7 @@ from chatproof.scan.flow.values import (
     join,
     join_all,
     of,
+    truth,
 )
 from chatproof.template.fold import EXHAUSTING
 from chatproof.template.syntax import GENERATION
@@ -209,7 +211,7 @@ def _default(call: Call) -> Value:
     test = apply_test(context, "defined", subject, [], call.node)
     present = Value(subject.shapes - MISSING.shapes, subject.parts, subject.deps)
     test = test.depending_on(call.argument(1, "boolean").deps)
-    return context.select(test, present, fallback, call.node)
+    return context.fallback(present.depending_on(test.deps), fallback, call.node)
 
 
 def _get(call: Call) -> Value:
@@ -217,7 +219,7 @@ def _get(call: Call) -> Value:
     if len(call.args) < 2 and type(found.only()) is Field:
         return found  # A field may be absent anyway.
     present = Value(found.shapes - MISSING.shapes, found.parts, found.deps)
-    return call.context.select(found, present, call.argument(1, "default", NONE), call.node, "get")
+    return call.context.fallback(present, call.argument(1, "default", NONE), call.node)
 
 
 def _end(call: Call) -> Value:
@@ -280,8 +282,16 @@ def _map(call: Call) -> Value:
 
 
 def _select(call: Call) -> Value:
-    context, items, args = call.context, call.items(), call.args
-    tested = items
+    context, subject, node = call.context, call.subject, call.node
+    kinds = (access.items_of(context, subject, node), access.characters_of(context, subject, node))
+    kept = [_kept(call, items) for items in kinds if items.shapes]
+    items = join_all(item for item, _ in kept)
+    return call.listing(items).depending_on(frozenset().union(*(deps for _, deps in kept)))
+
+
+def _kept(call: Call, items: Value) -> tuple[Value, frozenset[Influence]]:
+    """The items that may pass the filter's test, and what that depends on."""
+    context, args, tested = call.context, call.args, items
     if call.name.endswith("attr") and args:
         tested, args = _follow(call, items, args[0]), args[1:]
     if not args:
@@ -289,10 +299,11 @@ def _select(call: Call) -> Value:
     elif name := _named(call, args[0]):
         test = apply_test(context, name, tested, args[1:], call.node)
     else:
-        return _anything(call)
+        test = _anything(call)
     test = negate(test) if call.name.startswith("reject") else test
-    caused = context.caused_by(test.deps, call.node, "selects", flatten(items)[0])
-    return call.listing(items).depending_on(caused)
+    if truth(test) is False:
+        return NOTHING, frozenset()
+    return items, context.caused_by(test.deps, call.node, "selects", flatten(items)[0])
 
 
 def _order(call: Call) -> Value:
@@ -301,7 +312,7 @@ def _order(call: Call) -> Value:
     path = call.keywords.get("attribute")
     atoms = flatten(_follow(call, items, path) if path else items)[0]
     kinds = {atom.kind for atom in atoms if type(atom) is Field}
-    mixed = bool(kinds) and any(type(atom) is Known and isinstance(atom.value, str) for atom in atoms)
+    mixed = bool(kinds - STRUCTURE) and any(type(atom) is Known and isinstance(atom.value, str) for atom in atoms)
     if kinds & SPEECH or Kind.CLOCK in kinds or mixed or not _is_plain(call):
         return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
     if call.name not in ("min", "max"):
@@ -328,7 +339,13 @@ def _numeric(call: Call) -> Value:
     if all(type(s) is Number or (type(s) is Field and s.kind is Kind.OPTION) for s in call.subject.shapes):
         if _is_plain(call):
             return call.subject
-    return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
+    atoms, deps = flatten(call.subject)
+    context, fields = call.context, [atom for atom in atoms if type(atom) is Field]
+    if fields and _is_plain(call) and all(context.roles_of(field) <= {"tool", "other"} for field in fields):
+        # A tool's result that is a number is printed as one.
+        trigger = context.trigger(Cause.SCHEMA, call.node, call.name, [field.kind for field in fields])
+        return Value(frozenset((OPAQUE,)), frozenset(fields), frozenset(deps) | context.decided_by(trigger))
+    return access.opaque(context, call.name, call.subject, call.inputs, call.node)
 
 
 def _parse_json(call: Call) -> Value:

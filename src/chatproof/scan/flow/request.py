@@ -59,17 +59,17 @@ SCHEMA_WORDS = frozenset(
     nullable anyOf oneOf allOf not additionalProperties minimum maximum exclusiveMinimum exclusiveMaximum
     minLength maxLength minItems maxItems uniqueItems multipleOf $ref $defs definitions $schema
     name parameters parameter_definitions function strict return returns response arguments
-    string number integer boolean array object null str int float bool list dict any""".split()  # noqa: SIM905
+    string number integer boolean array object null str int float bool list dict any date time""".split()  # noqa: SIM905
 )
 PART_KEYS = frozenset(
     """type text content thinking image image_url video video_url audio audio_url input_audio input_image
-    input_text output file url role name""".split()  # noqa: SIM905
+    input_text output value data parts blocks file url role name""".split()  # noqa: SIM905
 )
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "thought", "tool_plan")
 _PART = {
     "type": Kind.KEYWORD,
-    **dict.fromkeys(("text", "content"), Kind.CONTENT),
+    **dict.fromkeys(("text", "content", "parts", "blocks"), Kind.CONTENT),
     **dict.fromkeys(_REASONING_KEYS, Kind.REASONING),
 }
 _IDENTITY = {"name": Kind.NAME, **dict.fromkeys(("id", "call_id", "tool_call_id"), Kind.ID)}
@@ -84,6 +84,7 @@ _MEMBERS: dict[Kind, dict[str, Kind]] = {
         **_IDENTITY,
         **dict.fromkeys(("role", "from"), Kind.ROLE),
         **dict.fromkeys(("tools", "functions"), Kind.TOOLS),
+        **dict.fromkeys(("channel", "recipient"), Kind.KEYWORD),  # Routing, in the Harmony format.
         "tool_calls": Kind.CALLS,
         "function_call": Kind.CALL,
     },

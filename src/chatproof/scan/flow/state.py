@@ -79,6 +79,11 @@ class State:
             scope = scope.parent
         return _BUILTINS.get(name) or self.context.field(variable_kind(name), name)
 
+    def within(self, scope: Scope, body: Callable[[], None]) -> None:
+        outer, self.scope = self.scope, scope
+        body()
+        self.scope = outer
+
     def _current(self, slot: Slot) -> Value:
         scope, name = slot
         is_namespace = scope.parent is None and scope.serial
@@ -93,7 +98,8 @@ class State:
         output, only = self.output, value.only()
         output.deps |= value.deps
         if type(only) is Known and not isinstance(only.value, list | tuple | dict):
-            output.run.append(only)
+            if only.value != "":
+                output.run.append(only)
             return
         self.flush()
         output.constant = False
@@ -245,15 +251,15 @@ class State:
             self.store(*slot, merged)
 
     def repeat(self, test: Callable[[], Value], node: nodes.Node, body: Callable[[], None], over: Kind) -> None:
-        """Runs `body` any number of times, until more runs would change nothing."""
+        """Runs `body` any number of times, until it changes nothing and `test` gives the same object twice."""
         context = self.context
         self.flush()
         for passes in range(1, _MOST_PASSES):
-            growth, condition = context.growth, test()
+            growth, condition, start = context.growth, test(), context.steps
             changes, output = self._attempt(condition, True, node, body)
             if output.atoms:
                 output.atoms.add(REPEATS)
-            settled = growth == context.growth and condition.covers(test())
+            settled = growth == context.growth and condition is test()
             self._absorb(condition, output, Output(), node)
             for slot, new in changes.items():
                 old = self._current(slot)
@@ -264,7 +270,8 @@ class State:
                     trigger = context.trigger(Cause.COUNT, node, "counts passes", [over], [passes])
                     merged = merged.depending_on(context.decided_by(trigger))
                 self.store(*slot, merged)
-                settled = False
+                # What the body only writes cannot change the next pass.
+                settled &= slot[0].parent is None and context.reads.get(slot, -1) < start
             if settled:
                 return
         raise OutOfBudget
@@ -272,15 +279,16 @@ class State:
     def widened(self, old: Value, new: Value, over: Kind) -> Value:
         """Replaces what a loop computes anew on each pass with what it could become."""
         shapes, parts = set(new.shapes), set(new.parts)
+        counts_up = 0 in old.constants() and all(type(c) is int and 0 <= c <= 2 * NEAR for c in new.constants())
         for shape in new.shapes - old.shapes:
             if type(shape) is Number and shape.offset:
                 shapes.remove(shape)
-                offset = 0 if abs(shape.offset) <= NEAR else None
+                offset = 0 if -NEAR <= shape.offset <= 2 * NEAR else None
                 shapes |= self.context.number(shape.of, offset, shape.measure).shapes
             elif type(shape) is Known and shape.folded:
                 shapes.remove(shape)
                 if isinstance(shape.value, int | float):
-                    shapes |= self.context.number(over, 0 if abs(shape.value) <= NEAR else None).shapes
+                    shapes |= self.context.number(over, 0 if abs(shape.value) <= NEAR or counts_up else None).shapes
                 elif isinstance(shape.value, str):
                     shapes.add(TEXT)
                     parts.add(shape)

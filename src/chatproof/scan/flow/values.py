@@ -41,6 +41,9 @@ class Trigger:
     operation: str
     fields: set[Kind] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
+    #: Whose messages it reads, and the template's own literals that were mixed into the text that it reads.
+    roles: set[str] = field(default_factory=set)
+    subject: set[Shape] = field(default_factory=set)
 
 
 @dataclass(eq=False, slots=True)
