@@ -96,7 +96,7 @@ class Surface:
     hints: Mapping[str, str] = field(default_factory=dict)
     #: The Hub commit that was read.
     revision: str | None = None
-    #: The program that a server source runs.
+    #: The program that loaded the templates, and may have altered their text.
     engine: str | None = None
 
     def __post_init__(self) -> None:
@@ -135,6 +135,17 @@ class Surface:
                 f"{self.source}: template {found[0].name!r} {problem}; pass --copy with one of: {choices}"
             )
         return chosen[0]
+
+    def describe(self, template: Template) -> dict[str, Any]:
+        """One of the templates as JSON output and locks name it."""
+        entry = {
+            "source": template.source,
+            "name": template.name,
+            "sha256": template.sha256,
+            "bytes": len(template.text.encode()),
+            "metadata": dict(self.hints),
+        }
+        return entry | ({"revision": self.revision} if self.revision else {})
 
     def jinja_templates(self) -> dict[str, str]:
         """Name to text. Sources put first the copy that a tokenizer loads."""

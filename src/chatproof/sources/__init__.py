@@ -32,6 +32,10 @@ class Unreadable(InputError):
         return type(self), (self.source, str(self))
 
 
+class NoTemplate(Unreadable):
+    """The model was read and has no chat template."""
+
+
 def read_models(source: StrPath) -> Iterator[Surface | Unreadable]:
     """Each model in `source`. A bad one is yielded as an error, so that it does not hide the others."""
     try:
@@ -66,7 +70,7 @@ def read_tokenizer(source: StrPath) -> tuple[Surface, dict[str, Any]]:
 
 
 def _no_template(model: Surface) -> Unreadable:
-    return Unreadable(
+    return NoTemplate(
         model.source,
         f"{model.source}: no chat template found, so there is nothing to examine; "
         "name an instruct model, or the template file that you serve it with",

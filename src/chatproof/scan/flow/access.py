@@ -114,6 +114,7 @@ def _attribute(context: Context, value: Value, shape: Shape, key: str, node: Nod
         return member
     if type(shape) is Scope:
         context.reads[shape, key] = context.steps
+        context.oldest_touched = min(context.oldest_touched, shape.serial)
         return shape.slots.get(key, MISSING)
     if type(shape) is Loop:
         return _loop_attribute(context, shape, key, node)
@@ -224,7 +225,8 @@ def length_of(context: Context, value: Value, node: Node) -> Value:
             cause = Cause.CLOCK if Kind.CLOCK in kinds else Cause.LENGTH if kinds else Cause.COUNT
             if not kinds & SPEECH and kinds & {Kind.SCHEMA, Kind.SCHEMA_TYPE}:
                 cause = Cause.SCHEMA
-            found.append(context.number(Kind.ITEMS, 0, context.trigger(cause, node, "measures", kinds)))
+            words = [w for atom in atoms if type(atom) is Field and atom.edit for w in atom.edit.trigger.words]
+            found.append(context.number(Kind.ITEMS, 0, context.trigger(cause, node, "measures", kinds, words)))
         elif type(shape) is Box and shape.exact:
             found.append(context.known(len(shape.entries), node))
         else:

@@ -67,6 +67,8 @@ class Context:
         self.call_site: Node | None = None
         #: The step at which each attribute of a namespace was last read.
         self.reads: dict[tuple[Shape, str], int] = {}
+        #: The serial of the oldest namespace that the current macro call has used.
+        self.oldest_touched = 0
         self.gaps: dict[Node, str] = {}
         self.exhausting: dict[Node, str] = {}
         #: Attribute names, item keys and format strings, which may reach into Python.

@@ -310,7 +310,8 @@ def _are_positions(atoms: set[Shape], may_be_empty: bool = False) -> bool:
     numbers = [atom for atom in atoms if type(atom) is Number]
     if not (numbers or may_be_empty) or any(number.measure or number.offset not in (0, 1) for number in numbers):
         return False
-    return not any(type(atom) is Field for atom in atoms) and not re.search(r"\w", "".join(map(str, words_in(atoms))))
+    spelled = "".join(str(word) for word in words_in(atoms) if word not in (-1, 0))
+    return not any(type(atom) is Field for atom in atoms) and not re.search(r"\w", spelled)
 
 
 def _is_key_test(context: Context, field: Field, words: list[Any]) -> bool:

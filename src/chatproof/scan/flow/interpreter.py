@@ -117,6 +117,7 @@ class Interpreter(Macros):
                 new = value
                 if len(namespaces) > 1:
                     new = context.select(holder, value, namespace.slots.get(target.attr, MISSING), target)
+                context.oldest_touched = min(context.oldest_touched, namespace.serial)
                 state.store(namespace, target.attr, new)
         elif type(target) is nodes.Tuple:
             for index, part in enumerate(target.items):

@@ -75,10 +75,12 @@ class Macros(Expressions):
             for place in raised:
                 context.fail(place)
         else:
-            start = len(context.raised)
+            start, touched, newest = len(context.raised), context.oldest_touched, self.state.new_scope(None).serial
+            context.oldest_touched = newest
             frame = self._run(macro, arguments, node)
-            result = frame.result
-            if key and not frame.provisional:
+            result, is_pure = frame.result, context.oldest_touched == newest
+            context.oldest_touched = min(touched, context.oldest_touched)
+            if key and is_pure and not frame.provisional:
                 self._results[key] = result, list(dict.fromkeys(context.raised[start:]))
         context.facts, context.call_site, self.loop_control = outer
         return result
@@ -111,7 +113,7 @@ class Macros(Expressions):
         return {key: self.context.facts[key] for key in keys if key in self.context.facts}
 
     def _signature(self, macro: Macro, arguments: Keywords) -> Hashable:
-        """All that the call can see, or None when it can see something that it could also change."""
+        """All that the call can see, or None when lists may be changed in place."""
         if self.mutable:
             return None
         seen, macros, growth = list(arguments.values()), [macro], 0
@@ -123,8 +125,6 @@ class Macros(Expressions):
             self.context.spend(len(free) >> 2)
             seen += free
             for shape in flatten(*free, *arguments.values())[0]:
-                if type(shape) is Scope:
-                    return None
                 if type(shape) is Macro and shape not in macros:
                     macros.append(shape)
                 elif type(shape) is Box or type(shape) is Loop:

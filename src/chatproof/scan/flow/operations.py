@@ -340,6 +340,9 @@ def _numeric(call: Call) -> Value:
         if _is_plain(call):
             return call.subject
     atoms, deps = flatten(call.subject)
+    numbers = {a for a in atoms if type(a) is Number or (type(a) is Known and a.value in (-1, 0))}
+    if numbers and atoms - numbers == {TEXT} and _is_plain(call):  # A macro can return a number only as text.
+        return Value(frozenset(numbers), deps=frozenset(deps))
     context, fields = call.context, [atom for atom in atoms if type(atom) is Field]
     if fields and _is_plain(call) and all(context.roles_of(field) <= {"tool", "other"} for field in fields):
         # A tool's result that is a number is printed as one.

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from chatproof.invisible import is_invisible
 from chatproof.markers import control_tokens_of
 from chatproof.scan.findings import Finding, Severity, identity, quoted
 from chatproof.scan.prose import is_prose
-from chatproof.scan.rules.text import hazards, is_invisible
+from chatproof.scan.rules.text import hazards
 from chatproof.surface import Surface, with_unix_newlines
 from chatproof.template.delimiters import plain_delimiters
 

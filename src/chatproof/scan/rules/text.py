@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 
 from chatproof.errors import some_of
+from chatproof.invisible import is_invisible
 from chatproof.scan.findings import Finding, Severity, quoted
 from chatproof.scan.rules.marking import finding_at
 from chatproof.template.syntax import Lines, Span
@@ -36,14 +37,7 @@ _SUSPICIOUS: tuple[tuple[Severity, str, re.Pattern[str]], ...] = tuple(
 )  # fmt: skip
 _BLOB = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{40,}={0,2}|(?:\\x[0-9a-fA-F]{2}|%[0-9a-fA-F]{2}){12,}")
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n\r -~]")
-# Letters and marks that draw nothing, which Unicode does not class as format characters.
-_BLANKS = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0\ufe00-\ufe0d\U000e0100-\U000e01ef]")
 _REORDERS_OR_SPELLS = re.compile("[\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
-
-
-def is_invisible(character: str) -> bool:
-    category = unicodedata.category(character)
-    return category in ("Cc", "Cf", "Cs", "Zl", "Zp") or bool(_BLANKS.match(character))
 
 
 def _is_blob(text: str) -> bool:

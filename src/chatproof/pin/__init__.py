@@ -1,0 +1,1 @@
+"""Locks, and comparing one Surface with another. Comparison does no I/O."""

@@ -1,0 +1,216 @@
+"""The lock file, as docs/lock-format.md specifies it, and chatpin's."""
+
+import json
+import os
+import re
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from chatproof import limits
+from chatproof.errors import InputError
+from chatproof.files import StrPath, parse_object, read_bytes
+from chatproof.invisible import is_unprintable
+from chatproof.surface import TOKEN_FLAGS, Kind, Surface, Template, Token, digest_of
+
+DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
+SCHEMA_VERSION = 1
+# A line, or on a one-line template about 80 characters that end at a tag, so that a diff stays local.
+_PIECE = re.compile(r"[^\n]{0,120}\n|[^\n]{40,160}?(?:%\}|\}\})|[^\n]{1,160}")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A request and what it must become: token ids, or text where the source has no usable tokenizer."""
+
+    request: Mapping[str, Any]
+    ids: tuple[int, ...] | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Lock:
+    surface: Surface
+    #: Set when the lock pins this one template and nothing else.
+    only: str | None = None
+    #: The id and the message of each accepted finding. None in a chatpin lock, which has no such list.
+    reviewed: Mapping[str, str] | None = field(default_factory=dict)
+    cases: tuple[Case, ...] = ()
+    note: str | None = None
+    upstream: Mapping[str, Any] | None = None
+
+
+def default_path() -> str:
+    return CHATPIN_PATH if os.path.lexists(CHATPIN_PATH) and not os.path.lexists(DEFAULT_PATH) else DEFAULT_PATH
+
+
+def read_lock(path: StrPath | None = None) -> Lock:
+    """Reads a lock and verifies its own hashes."""
+    path = default_path() if path is None else path
+    if not os.path.lexists(path):
+        raise InputError(f"{path}: no such lock; pass --lock, or make one with `chatproof lock SOURCE --reviewed`")
+    return parse_lock(read_bytes(path, limits.LOCK_BYTES), os.fspath(path))
+
+
+def parse_lock(data: bytes, label: str) -> Lock:
+    document = _Object(parse_object(data, label), label)
+    tool, version = document.get("tool", str), document.get("schema_version", int)
+    if tool not in ("chatproof", "chatpin") or document.get("algorithm", str) != "sha256":
+        raise InputError(f"{label}: not a SHA-256 lock from chatproof or chatpin; pass the right file")
+    if version != SCHEMA_VERSION:
+        raise InputError(f"{label}: lock format {version} is not one that this release reads; upgrade chatproof")
+    upstream = document.get("upstream", dict, None)
+    if tool == "chatpin":
+        entry = _Object(document.get("template", dict), label)
+        template = _template(entry, entry.get("text", str))
+        surface = Surface(template.source, "template", (template,), hints=entry.get("metadata", dict, {}))
+        return Lock(surface, template.name, None, upstream=upstream)
+    templates = tuple(_template(e, "".join(e.items("text", str))) for e in document.objects("templates"))
+    if not templates or document.get("kind", str) not in typing.get_args(Kind):
+        raise document.damaged("it has no template, or an unknown kind of source")
+    has_tokens = document.get("added_tokens", list, None) is not None
+    surface = Surface(
+        document.get("source", str),
+        document.get("kind", str),
+        templates,
+        variables=document.strings("variables"),
+        injected=document.strings("injected"),
+        settings=document.get("settings", dict),
+        tokens=tuple(map(_token, document.objects("added_tokens"))) if has_tokens else None,
+        digests=document.strings("digests"),
+        trailing_bytes=document.get("trailing_bytes", int),
+        unread=tuple(document.items("unread", str)),
+        hints=document.strings("metadata"),
+        revision=document.get("revision", str, None),
+    )
+    lock = Lock(
+        surface,
+        document.get("only", str, None),
+        document.strings("reviewed"),
+        tuple(map(_case, document.objects("cases"))),
+        document.get("note", str, None),
+        upstream,
+    )
+    if document.get("sha256", str) != _seal(document.values):
+        raise document.damaged("its contents do not match its own sha256")
+    return lock
+
+
+_REQUIRED: Any = object()
+
+
+class _Object:
+    """A JSON object whose members are checked as they are taken."""
+
+    def __init__(self, values: dict[str, Any], label: str) -> None:
+        self.values, self.label = values, label
+
+    def damaged(self, cause: str) -> InputError:
+        return InputError(f"{self.label}: the lock is damaged or was edited ({cause}); restore it, or lock again")
+
+    def get(self, key: str, kind: type, default: Any = _REQUIRED) -> Any:
+        value = self.values.get(key)
+        if value is None and default is not _REQUIRED:
+            return default
+        if type(value) is not kind:
+            raise self.damaged(f"{key!r} is missing or of the wrong type")
+        return value
+
+    def items(self, key: str, kind: type) -> list[Any]:
+        values: list[Any] = self.get(key, list)
+        if any(type(value) is not kind for value in values):
+            raise self.damaged(f"an item of {key!r} is of the wrong type")
+        return values
+
+    def objects(self, key: str) -> Iterator["_Object"]:
+        return (_Object(value, self.label) for value in self.items(key, dict))
+
+    def strings(self, key: str) -> dict[str, str]:
+        inner = _Object(self.get(key, dict), self.label)
+        return {name: inner.get(name, str) for name in inner.values}
+
+
+def _template(entry: _Object, text: str) -> Template:
+    language = entry.get("language", str, "jinja")
+    if not text or language not in ("jinja", "go"):
+        raise entry.damaged("a template is empty, or in an unknown language")
+    used_by = tuple(entry.items("used_by", str)) if "used_by" in entry.values else ()
+    source = entry.get("source", str, entry.label)
+    template = Template(entry.get("name", str), text, source, entry.get("file", str, ""), language, used_by)
+    if template.sha256 != entry.get("sha256", str):
+        raise entry.damaged(f"the text of template {template.name!r} does not match its sha256")
+    return template
+
+
+def _token(entry: _Object) -> Token:
+    flags = entry.items("flags", str)
+    return Token(entry.get("id", int), entry.get("content", str), *(flag in flags for flag in TOKEN_FLAGS))
+
+
+def _case(entry: _Object) -> Case:
+    if "ids" in entry.values:
+        return Case(entry.get("request", dict), ids=tuple(entry.items("ids", int)))
+    return Case(entry.get("request", dict), text=entry.get("text", str))
+
+
+def _seal(document: Mapping[str, Any]) -> str:
+    """Catches a bad merge or a slip in an editor. It is no signature: whoever can edit the lock can redo it."""
+    return digest_of({key: value for key, value in document.items() if key not in ("sha256", "note")})
+
+
+def format_lock(lock: Lock) -> bytes:
+    surface = lock.surface
+    document: dict[str, Any] = {
+        "schema_version": SCHEMA_VERSION,
+        "tool": "chatproof",
+        "algorithm": "sha256",
+        "note": lock.note,
+        "source": surface.source,
+        "kind": surface.kind,
+        "revision": surface.revision,
+        "metadata": dict(sorted(surface.hints.items())),
+        "upstream": lock.upstream,
+        "only": lock.only,
+        "templates": [
+            {
+                "name": template.name,
+                "source": template.source,
+                "file": template.file,
+                "language": template.language,
+                "used_by": list(template.used_by),
+                "sha256": template.sha256,
+                "text": _PIECE.findall(template.text),
+            }
+            for template in surface.templates
+        ],
+        "reviewed": dict(sorted((lock.reviewed or {}).items())),
+        **{
+            part: json.loads(json.dumps(dict(getattr(surface, part)), sort_keys=True))
+            for part in ("variables", "injected", "settings", "digests")
+        },
+        "trailing_bytes": surface.trailing_bytes,
+        "unread": list(surface.unread),
+        "added_tokens": None if surface.tokens is None else list(map(_token_entry, surface.tokens)),
+        "cases": [
+            {"request": case.request, **({"text": case.text} if case.ids is None else {"ids": list(case.ids)})}
+            for case in lock.cases
+        ],
+    }
+    document["sha256"] = _seal(document)
+    members = []
+    for key, value in document.items():
+        text = json.dumps(value, indent=2, ensure_ascii=False)
+        if key in ("added_tokens", "cases") and value:  # One to a line.
+            text = "[\n  " + ",\n  ".join(json.dumps(row, ensure_ascii=False) for row in value) + "\n]"
+        members.append(f'  "{key}": ' + text.replace("\n", "\n  "))
+    return _visible("{\n" + ",\n".join(members) + "\n}\n").encode()
+
+
+def _token_entry(token: Token) -> dict[str, Any]:
+    return {"id": token.id, "content": token.content, "flags": [f for f in TOKEN_FLAGS if getattr(token, f)]}
+
+
+def _visible(text: str) -> str:
+    """Escapes what a reviewer could not see in a pull request."""
+    return re.sub(r"[^\n -~]", lambda m: json.dumps(m[0])[1:-1] if is_unprintable(m[0]) else m[0], text)

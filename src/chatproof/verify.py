@@ -1,0 +1,59 @@
+"""Checks sources against a lock, and writes pinned templates out. Imports no Jinja, so it starts fast."""
+
+from dataclasses import replace
+from typing import Any
+
+from chatproof.errors import InputError
+from chatproof.files import StrPath, write_bytes
+from chatproof.pin.compare import Comparison, compare, raise_on_drift
+from chatproof.pin.lockfile import Lock, read_lock
+from chatproof.sources import read_all
+from chatproof.sources.loaded import loaded_surface
+from chatproof.surface import Surface, Template
+from chatproof.template.served import TRANSFORMERS
+
+
+def read_one(source: StrPath) -> Surface:
+    """The model in `source`. Several quantisations are one model, as long as they agree."""
+    first, *others = read_all(source)
+    for other in others:
+        if changes := compare(first, other).changes:
+            raise InputError(f"{source}: holds models that differ ({other.source}: {changes[0]}); name one of them")
+    return first
+
+
+def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Comparison:
+    if lock.only is not None or (template is not None and lock.surface.kind == "template"):
+        return compare(lock.surface, model, lock.only or template, template)
+    return compare(lock.surface, model, template)
+
+
+def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:
+    """Raises DriftError unless every model in `source` matches. The results say what was not compared."""
+    pinned = read_lock(lock)
+    return [raise_on_drift(against_lock(pinned, model, template)) for model in read_all(source)]
+
+
+def check_tokenizer(tokenizer: Any, lock: StrPath | None = None) -> Comparison:
+    """Raises DriftError unless a loaded Transformers tokenizer matches the lock."""
+    return raise_on_drift(against_lock(read_lock(lock), replace(loaded_surface(tokenizer), engine=TRANSFORMERS)))
+
+
+def save_template(model: Surface, output: StrPath, name: str | None, copy: str | None, force: bool) -> Template:
+    template = model.choose(name, copy)
+    write_bytes(output, template.text.encode(), force=force)
+    return template
+
+
+def extract_template(
+    source: StrPath, output: StrPath, *, template: str | None = None, copy: str | None = None, force: bool = False
+) -> Template:
+    """Writes the exact bytes of one of a model's templates."""
+    return save_template(read_one(source), output, template, copy, force)
+
+
+def export_template(
+    lock: StrPath | None, output: StrPath, *, template: str | None = None, copy: str | None = None, force: bool = False
+) -> Template:
+    """Writes the exact bytes of a pinned template, for an engine's override flag."""
+    return save_template(read_lock(lock).surface, output, template, copy, force)
