@@ -21,11 +21,11 @@ class RequestError(ChatproofError):
 
 
 class ForgedTokens(RequestError):
-    """Request text spells control tokens. `found` holds (location, marker) pairs."""
+    """Request text spells control tokens. `found` holds a (field, marker, location) for each."""
 
-    def __init__(self, found: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, found: Iterable[tuple[str, str, str]]) -> None:
         self.found = tuple(dict.fromkeys(found))
-        listed = some_of([f"{location}: {marker}" for location, marker in self.found], 50, "; ")
+        listed = some_of([f"{location}: {marker} at {field}" for field, marker, location in self.found], 50, "; ")
         super().__init__(f"request text spells control tokens ({listed}); remove them from these fields")
 
     def __reduce__(self) -> tuple[Any, ...]:

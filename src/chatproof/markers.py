@@ -79,17 +79,18 @@ class Markers:
             yield match
             position = match.start() + 1
 
-    def neutralize(self, text: str, start: int = 0, end: int | None = None) -> str:
-        """`text[start:end]` with a zero-width space after the first character of each marker."""
-        end = len(text) if end is None else end
-        cuts = [m.start() + 1 for m in self.overlapping(text) if start <= m.start() < end and len(m[0]) > 1]
-        return break_at(text, [start, *cuts, end])
-
     @cached_property
     def reasoning_pairs(self) -> dict[str, str]:
-        """Opening marker to closing marker, for each kind of reasoning block in this table."""
+        return self._pairs(re.compile("think|thought|reason|channel", re.IGNORECASE))
+
+    @cached_property
+    def tool_call_pairs(self) -> dict[str, str]:
+        return self._pairs(TOOL_CALL)
+
+    def _pairs(self, kind: re.Pattern[str]) -> dict[str, str]:
+        """Each opening marker of this kind, with the one that closes it."""
         pairs = {}
-        for opener in sorted(filter(re.compile("think|thought|reason|channel", re.I).search, self.spellings)):
+        for opener in filter(kind.search, self.spellings):
             closers = (
                 opener[0] + "/" + opener[1:],
                 opener[:2] + "/" + opener[2:],
@@ -101,7 +102,7 @@ class Markers:
 
 
 def break_at(text: str, cuts: list[int]) -> str:
-    return ZERO_WIDTH_SPACE.join(text[a:b] for a, b in zip(cuts, cuts[1:], strict=False))
+    return ZERO_WIDTH_SPACE.join(text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True))
 
 
 #: ChatML, Llama, Gemma, Mistral and Harmony, for callers that have no tokenizer.

@@ -11,7 +11,7 @@ from chatproof import limits
 from chatproof.errors import InputError
 from chatproof.files import StrPath, parse_object
 from chatproof.sources.config import config_surface
-from chatproof.sources.folder import read_folder
+from chatproof.sources.folder import TokenizerFiles, read_folder
 from chatproof.sources.folder_templates import read_template_file
 from chatproof.sources.gguf import read_gguf, shards_of
 from chatproof.sources.store import LocalFolder, Store
@@ -54,8 +54,8 @@ def read_all(source: StrPath) -> list[Surface]:
     return models
 
 
-def read_tokenizer(source: StrPath) -> tuple[Surface, dict[str, Any]]:
-    """One model's Surface with its parsed tokenizer.json, which is empty where the source has none."""
+def read_tokenizer(source: StrPath) -> tuple[Surface, TokenizerFiles | None]:
+    """One model's Surface with its parsed tokenizer.json, where the source has one."""
     address = os.fspath(source)
     if address.startswith("hf://") or os.path.isdir(address):
         store, file, revision = _locate(address)
@@ -66,7 +66,7 @@ def read_tokenizer(source: StrPath) -> tuple[Surface, dict[str, Any]]:
     model = next(_models(address))
     if isinstance(model, Unreadable):
         raise model
-    return model, {}
+    return model, None
 
 
 def _no_template(model: Surface) -> Unreadable:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from chatproof import limits
 from chatproof.errors import InputError
@@ -21,7 +21,13 @@ _VOCABULARY_FILE = re.compile(
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.([\w.]*)[ \t]+import[ \t(]+([\w, ]*)", re.MULTILINE)
 
 
-def read_folder(store: Store) -> tuple[Surface, dict[str, Any]]:
+class TokenizerFiles(NamedTuple):
+    tokenizer: dict[str, Any]
+    #: The tokens that the config lists or names, if it has a table of its own.
+    declared: set[str] | None
+
+
+def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
     """The Surface, and the parsed tokenizer that it describes, so that a guard loads what was checked."""
     found = {
         name: parse_object(store.read(name, limits.CONFIG_BYTES), store.label(name))
@@ -47,7 +53,9 @@ def read_folder(store: Store) -> tuple[Surface, dict[str, Any]]:
     }
     if tokenizer:
         digests.update(_stage_digests(tokenizer, in_file))
+    in_config = None
     if declared is not None:
+        in_config = {*(token.content for token in declared), *configs.special_spellings(config)}
         digests[f"{TOKENIZER_CONFIG}: added tokens"] = digest_of(declared)
     redirects = config.get("fast_tokenizer_files")
     for name in sorted(store.names):
@@ -77,7 +85,7 @@ def read_folder(store: Store) -> tuple[Surface, dict[str, Any]]:
         remote_code=tuple(classes),
         unread=tuple(f"remote code in another repository: {name}" for name in classes if "--" in name),
     )
-    return surface, tokenizer
+    return surface, TokenizerFiles(tokenizer, in_config) if tokenizer else None
 
 
 def _large_object(store: Store, name: str) -> dict[str, Any]:

@@ -15,6 +15,8 @@ _DELIMITER = re.compile(
 def plain_delimiters(template: str, markers: Collection[str]) -> str | None:
     """Says which well-known delimiters the template writes that are not control tokens."""
     spelled = dict.fromkeys(_DELIMITER.findall(template))
+    if re.search(r"""<\|['"] ?[+~] ?\(?\w+(?:\.|\[['"])role""", template):
+        spelled["<|user|>"] = None
     plain = [text for text in spelled if not any(text in marker for marker in markers)]
     # A model with real turn markers may still quote "User:" in an example.
     if not plain or (len(plain) < len(spelled) and all(text[0].isalpha() or text[0] == "#" for text in plain)):

@@ -1,0 +1,1 @@
+"""The guard: a control id appears only where the template's own text wrote it."""

@@ -1,0 +1,78 @@
+"""Which markers in a message are structure that the caller accepts, and not forgery."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from chatproof.errors import InputError
+from chatproof.guard.request import KEY, role_of
+from chatproof.guard.traced import Path
+from chatproof.markers import TOOL_CALL, Markers
+
+#: A role, or a message's index, to the markers that its text may hold.
+Allow = Mapping[str | int, Collection[str]] | Mapping[str, Collection[str]] | Mapping[int, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Allowances:
+    markers: Markers
+    named: tuple[tuple[str | int, frozenset[str]], ...] = ()
+    reasoning: bool = True
+    tool_calls: bool = False
+
+    def extended(self, allow: Allow | None) -> "Allowances":
+        if not allow:
+            return self
+        named = tuple((key, frozenset([names] if isinstance(names, str) else names)) for key, names in allow.items())
+        for _, names in named:
+            if unknown := sorted(names - self.markers.spellings):
+                raise InputError(f"cannot allow {unknown[0]!r}, which is not a control token; see `chatproof tokens`")
+        return Allowances(self.markers, self.named + named, self.reasoning, self.tool_calls)
+
+    def spans(self, text: str, path: Path, messages: Sequence[Mapping[str, Any]]) -> list[tuple[int, int]]:
+        """Where `text`, found at `path`, holds accepted markers."""
+        if path[0] != "messages" or path[-1] is KEY:
+            return []
+        index = int(path[1])
+        role = role_of(messages[index])
+        keys = (role, index, index - len(messages))
+        allowed = {name for key, names in self.named if key in keys for name in names}
+        is_reply = role == "assistant" and path[2] == "content"
+        if not (allowed or is_reply) or not (matches := list(self.markers.pattern.finditer(text))):
+            return []
+        accepted = [match for match in matches if match[0] in allowed]
+        if is_reply and self.reasoning and path[3:] in ((), (0,), (0, "text")):
+            accepted += self._reasoning_block(text, matches)
+        if is_reply and self.tool_calls:
+            accepted += self._tool_calls(text, [match for match in matches if TOOL_CALL.search(match[0])])
+        return sorted({match.span() for match in accepted})
+
+    def _reasoning_block(self, text: str, matches: list[re.Match[str]]) -> Iterable[re.Match[str]]:
+        opener, *rest = matches
+        closer = self.markers.reasoning_pairs.get(opener[0])
+        following = next((match for match in rest if match[0] in (opener[0], closer)), None)
+        is_block = following is not None and following[0] == closer and not text[: opener.start()].strip()
+        return (opener, following) if is_block and following else ()
+
+    def _tool_calls(self, text: str, matches: list[re.Match[str]]) -> Iterable[re.Match[str]]:
+        """Balanced blocks, or a reply that opens with a marker that has no closer, such as `[TOOL_CALLS]`."""
+        pairs = self.markers.tool_call_pairs
+        accepted: list[re.Match[str]] = []
+        pending: list[re.Match[str]] = []
+        expected: list[str] = []
+        for match in matches:
+            if match[0] in pairs:
+                if pairs[match[0]] in expected[-1:]:  # Opened again before it closed.
+                    pending, expected = [], []
+                expected.append(pairs[match[0]])
+            elif match[0] in expected[-1:]:
+                expected.pop()
+            elif match[0] in pairs.values() or not (expected or accepted or not text[: match.start()].strip()):
+                pending, expected = [], []
+                continue
+            pending.append(match)
+            if not expected:
+                accepted += pending
+                pending = []
+        return accepted

@@ -1,0 +1,100 @@
+"""Builds the tokenizer that Transformers would, since its model classes replace parts of tokenizer.json."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from chatproof.errors import InputError
+from chatproof.sources.folder import TokenizerFiles
+from chatproof.surface import Surface, Token
+
+_GENERIC = ("TokenizersBackend", "PreTrainedTokenizer")
+# For these, Transformers 5 ignores the class that the config names and loads the file whole.
+_GENERIC_MODEL_TYPES = frozenset(
+    """granite granitemoe granitemoehybrid jamba llava llava_next minicpm3 ministral mistral mistral3 mixtral
+    nemotron phi3 phi3_v phimoe smolvlm internlm2 internlm3""".split()  # noqa: SIM905
+)
+_QWEN_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_END = "<|endoftext|>"
+_DEFAULT_VARIABLES = {
+    "LlamaTokenizer": {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"},
+    "GPT2Tokenizer": {"unk_token": _END, "bos_token": _END, "eos_token": _END},
+    "Qwen2Tokenizer": {"unk_token": _END, "eos_token": _END, "pad_token": _END},
+    "GemmaTokenizer": {f"{name}_token": f"<{name}>" for name in ("unk", "bos", "eos", "pad", "mask")},
+}
+
+
+def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, Any]:
+    """The Surface as it is once loaded, and a `tokenizers.Tokenizer` with its vocabulary and stages."""
+    from tokenizers import Tokenizer
+
+    layout = {**files.tokenizer, "added_tokens": [], "truncation": None, "padding": None}
+    name = _class_name(surface, layout)
+    variables, tokens = dict(surface.variables), list(surface.tokens or ())
+    if name in _DEFAULT_VARIABLES and layout.get("model", {}).get("merges") is not None:
+        model = {"type": "BPE", "vocab": layout["model"].get("vocab"), "merges": layout["model"]["merges"]}
+        stages, model_options = _rebuilt(name, surface.settings)
+        layout.update(stages, model={**model, **model_options})
+        defaults = {key: text for key, text in _DEFAULT_VARIABLES[name].items() if key not in surface.settings}
+        variables = {**defaults, **variables}
+        if files.declared is not None:  # A model class keeps only the tokens that the config lists.
+            tokens = [token for token in tokens if token.content in files.declared]
+    elif name not in _GENERIC:
+        warnings.warn(
+            f"{surface.source}: Transformers may rebuild a {name}, so its ids may differ from those of "
+            "tokenizer.json, which is used here; to be sure, pass a loaded tokenizer to Guard()",
+            stacklevel=4,
+        )
+    try:
+        backend = Tokenizer.from_str(json.dumps(layout))
+    except Exception as error:  # tokenizers raises plain Exception.
+        raise InputError(f"{surface.source}: tokenizer.json does not load ({error}); get a fresh copy") from None
+    return replace(surface, variables=variables, tokens=_numbered(backend, tokens, variables)), backend
+
+
+def _numbered(backend: Any, tokens: list[Token], variables: Mapping[str, str]) -> tuple[Token, ...]:
+    """Adds the special tokens that a class supplies by default, and gives new tokens the next free ids."""
+    listed = {token.content for token in tokens}
+    tokens = tokens + [Token(0, text, True) for text in dict.fromkeys(variables.values()) if text and text not in listed]
+    free, table = backend.get_vocab_size(False), []
+    for token in tokens:
+        if (index := backend.model.token_to_id(token.content)) is None:
+            index, free = free, free + 1
+        table.append(token._replace(id=index))
+    return tuple(sorted(table))
+
+
+def _class_name(surface: Surface, layout: Mapping[str, Any]) -> str:
+    settings = surface.settings
+    model_type = settings.get("config.json: model_type")
+    name = str(settings.get("tokenizer_class") or settings.get("config.json: tokenizer_class") or _GENERIC[0])
+    name = name.removesuffix("Fast")
+    if str(model_type) in _GENERIC_MODEL_TYPES and not surface.remote_code:
+        return _GENERIC[0]
+    if name == "LlamaTokenizer" and "ByteLevel" in json.dumps([layout.get("pre_tokenizer"), layout.get("decoder")]):
+        return _GENERIC[0]
+    return name
+
+
+def _rebuilt(name: str, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    prefix_space = settings.get("add_prefix_space")
+    byte_level = {"type": "ByteLevel", "add_prefix_space": bool(prefix_space), "trim_offsets": True}
+    if name == "GPT2Tokenizer":
+        return {"normalizer": None, "pre_tokenizer": {**byte_level, "use_regex": True}}, {}
+    if name == "Qwen2Tokenizer":
+        split = {"type": "Split", "pattern": {"Regex": _QWEN_SPLIT}, "behavior": "Isolated", "invert": False}
+        steps = {"type": "Sequence", "pretokenizers": [split, {**byte_level, "use_regex": False}]}
+        return {"normalizer": {"type": "NFC"}, "pre_tokenizer": steps}, {}
+    pieces = {"fuse_unk": True, "byte_fallback": True}
+    if name == "GemmaTokenizer":
+        space = {"pattern": {"String": " "}}
+        split = {"type": "Split", **space, "behavior": "MergedWithPrevious", "invert": False}
+        normalizer = {"type": "Replace", **space, "content": "▁"}
+        return {"normalizer": normalizer, "pre_tokenizer": split}, {**pieces, "unk_token": "<unk>"}
+    scheme = "never" if prefix_space is False else "always" if settings.get("legacy") else "first"
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+    return {"normalizer": None, "pre_tokenizer": metaspace}, pieces
