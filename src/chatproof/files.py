@@ -46,12 +46,16 @@ def decode(data: bytes, label: StrPath, encoding: str = "utf-8-sig") -> str:
         raise InputError(f"{label}: invalid UTF-8 at byte {error.start}; save it as UTF-8") from None
 
 
+class AmbiguousJSON(InputError):
+    """JSON that another parser would accept, and might read differently."""
+
+
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     # Parsers disagree on which duplicate wins, so a reviewer and an engine could read different values.
     result = dict(pairs)
     if len(result) != len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"duplicate key {key[:80]!r}")
+        raise AmbiguousJSON(f"duplicate key {key[:80]!r}")
     return result
 
 
@@ -60,12 +64,14 @@ def parse_json(data: bytes | str, label: StrPath) -> Any:
         return json.loads(data, object_pairs_hook=_unique_keys)
     except RecursionError:
         raise _too_deep(label) from None
+    except AmbiguousJSON as error:
+        raise AmbiguousJSON(f"{label}: {error}, which parsers read differently; keep one") from None
     except ValueError as error:
         raise InputError(f"{label}: invalid JSON ({error}); correct it or get a fresh copy") from None
 
 
 def _too_deep(label: StrPath) -> InputError:
-    return InputError(f"{label}: nested more than {limits.NESTING} levels deep; flatten it")
+    return AmbiguousJSON(f"{label}: nested more than {limits.NESTING} levels deep; flatten it")
 
 
 def parse_object(data: bytes | str, label: StrPath) -> dict[str, Any]:

@@ -3,28 +3,19 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from chatproof import limits
 from chatproof.errors import InputError
 from chatproof.files import StrPath, decode, parse_object, write_bytes
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
-from chatproof.scan import Analysis, Scanner, not_reviewed, ordered
-from chatproof.scan.findings import Finding, Verdict
+from chatproof.scan import Analysis, ScannedTemplate, Scanner, not_reviewed, ordered
+from chatproof.scan.findings import Finding
 from chatproof.scan.rules.model import model_findings
 from chatproof.sources import Unreadable, read_models
 from chatproof.sources.config import templates_in
-from chatproof.surface import Surface, Template
+from chatproof.surface import Surface
 from chatproof.verify import read_one
-
-
-@dataclass(frozen=True)
-class ScannedTemplate:
-    template: Template
-    model: Surface
-    findings: tuple[Finding, ...]
-    triggers: Verdict
 
 
 @dataclass(frozen=True)
@@ -67,8 +58,8 @@ def scan_models(
             errors.append(Unreadable(model.source, str(error)))
         for copy in copies:
             try:
-                analysis = scanner(copy)
-                templates.append(ScannedTemplate(copy, model, new(analysis.findings), analysis.triggers))
+                scanned = scanner.scanned(copy, model)
+                templates.append(replace(scanned, findings=new(scanned.findings)))
             except InputError as error:
                 errors.append(Unreadable(copy.source, str(error)))
     return ScanReport(tuple(templates), tuple(read), tuple(errors), accepted)
@@ -125,7 +116,9 @@ def lock_source(
 ) -> ScanReport:
     """Writes a lock for `source`, and returns the findings that it accepts."""
     if not reviewed:
-        raise InputError(f"{source}: a lock records a review; run `chatproof scan` and read it, then pass --reviewed")
+        raise InputError(
+            f"{source}: a lock records a review; run `chatproof scan` and read it, then pass --reviewed"
+        )
     model = whole = read_one(source)
     if template is not None:
         copies = tuple(replace(copy, name=template) for copy in model.copies(template))
@@ -152,10 +145,12 @@ def lock_source(
 
 def fetch_template(
     repo: str, output: StrPath, *, revision: str, filename: str = "chat_template.jinja", force: bool = False
-) -> list[Template]:
-    """Saves one template file from a Hub repository at a full commit, and returns the templates in it."""
+) -> Surface:
+    """Saves one template file from a Hub repository at a full commit. The result's `templates` are those in it."""
     if not re.fullmatch(r"[0-9a-fA-F]{40}", revision):
-        raise InputError(f"{revision}: a branch, tag or short hash can move; pass the full 40-character commit")
+        raise InputError(
+            f"{revision}: a branch, tag or short hash can move; pass the full 40-character commit"
+        )
     if filename not in ("chat_template.jinja", "tokenizer_config.json"):
         raise InputError(f"{filename}: fetch takes chat_template.jinja or tokenizer_config.json; name one")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo := repo.removeprefix("hf://")):
@@ -169,4 +164,4 @@ def fetch_template(
     if not (templates := templates_in(entry, label)):
         raise InputError(f"{label}: holds no chat template; try --filename chat_template.jinja")
     write_bytes(output, data, force=force)
-    return templates
+    return Surface(label, "config" if is_config else "template", tuple(templates), revision=repository.commit)

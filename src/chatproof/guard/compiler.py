@@ -60,7 +60,9 @@ class _TracingEnvironment(ChatEnvironment):
         self.filters.update(
             {
                 _CONCAT: lambda values: t.concat(map(t.printed, values)),
-                GENERATION: lambda text: t.traced(text, ((0, t.GENERATION_START), *t.runs_of(text), (0, t.GENERATION_END))),
+                GENERATION: lambda text: t.traced(
+                    text, ((0, t.GENERATION_START), *t.runs_of(text), (0, t.GENERATION_END))
+                ),
                 "tojson": _to_json,
                 "string": t.printed,
                 "safe": t.safe,
@@ -84,10 +86,14 @@ class _TracingEnvironment(ChatEnvironment):
         if not isinstance(form, t.Traced) or value.__name__ not in ("format", "format_map"):
             return super().wrap_str_format(value)
         if isinstance(form, t.Safe):
-            raise OriginError("the template formats text that it marked `safe`, which the guard cannot follow")
+            raise OriginError(
+                "the template formats text that it marked `safe`, which the guard cannot follow"
+            )
         sandboxed = super().wrap_str_format(getattr(str.__str__(form), value.__name__))
         assert sandboxed
-        return lambda *args, **kwargs: t.formatted(form, lambda both: sandboxed(*both[0], **both[1]), (args, kwargs))
+        return lambda *args, **kwargs: t.formatted(
+            form, lambda both: sandboxed(*both[0], **both[1]), (args, kwargs)
+        )
 
 
 class _Literals(NodeTransformer):
@@ -108,7 +114,10 @@ class _Literals(NodeTransformer):
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         # Jinja would print a constant number at compile time, without an origin.
-        node.nodes = [nodes.Const(str(n.value), lineno=n.lineno) if isinstance(n, nodes.Const) else n for n in node.nodes]
+        node.nodes = [
+            nodes.Const(str(n.value), lineno=n.lineno) if isinstance(n, nodes.Const) else n
+            for n in node.nodes
+        ]
         return self.generic_visit(node)
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -17,11 +17,11 @@ from chatproof.guard.types import Prompt
 from chatproof.limits import MIB
 from chatproof.markers import Markers, control_tokens_of
 from chatproof.pin.compare import raise_on_drift
-from chatproof.pin.lockfile import read_lock
+from chatproof.pin.lockfile import Lock, read_lock
 from chatproof.sources import read_tokenizer
 from chatproof.sources.loaded import loaded_surface
 from chatproof.sources.tokenizer_classes import load_tokenizer
-from chatproof.surface import Surface
+from chatproof.surface import DEFAULT, Surface
 from chatproof.template.delimiters import plain_delimiters
 from chatproof.verify import against_lock
 
@@ -89,25 +89,28 @@ class Guard:
     ) -> None:
         surface, backend = tokenizer if isinstance(tokenizer, Loaded) else as_loaded(tokenizer)
         if surface.tokens is None:
-            raise InputError(f"{surface.source}: has no token table; use a tokenizer, a model folder or a GGUF")
+            raise InputError(
+                f"{surface.source}: has no token table; use a tokenizer, a model folder or a GGUF"
+            )
         control = {token.content for token in control_tokens_of(surface)}
         control = control.union(_names(markers)).difference(_names(ordinary))
         self._source, self._reject = surface.source, reject
         self._markers = _markers(frozenset(control))
         self._allowances = Allowances(self._markers, (), reasoning, inline_tool_calls).extended(allow)
-        self._renderer = Renderer(surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles))
+        self._renderer = Renderer(
+            surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles)
+        )
         self._encoder = None if backend is None else Encoder(backend, surface.tokens, control, cache_bytes)
         self._control_ids = frozenset(token.id for token in surface.tokens if token.content in control)
-        for problem in {plain_delimiters(text, control) for text in self._renderer.templates.values()} - {None}:
+        for problem in {plain_delimiters(text, control) for text in self._renderer.templates.values()} - {
+            None
+        }:
             warnings.warn(f"{surface.source}: {problem}", UnprotectedDelimiters, stacklevel=2)
 
     @classmethod
     def from_pretrained(cls, source: StrPath, *, lock: StrPath | None = None, **options: Any) -> "Guard":
         """A guard for a folder or `hf://` repository, without Transformers. A GGUF gives text mode only."""
-        surface, files = read_tokenizer(source)
-        if lock is not None:
-            raise_on_drift(against_lock(read_lock(lock), surface))
-        return cls(Loaded(*load_tokenizer(surface, files)) if files else Loaded(surface, None), **options)
+        return cls(load_checked(source, None if lock is None else read_lock(lock)), **options)
 
     def encode(
         self,
@@ -143,7 +146,9 @@ class Guard:
         for index, start, end in self._ids.locate(rendered.text, rendered.vouched):
             path, control = rendered.path_at(start, end), index in self._control_ids
             origin = json_path(path) if path else "template"
-            tokens.append(EncodedToken(index, rendered.text[start:end], origin, control, any(forged[start:end])))
+            tokens.append(
+                EncodedToken(index, rendered.text[start:end], origin, control, any(forged[start:end]))
+            )
         ids = [token.id for token in tokens]
         return Encoded(ids, Prompt(rendered.text), tuple(kept.values()), _dropped(rendered), tuple(tokens))
 
@@ -167,7 +172,9 @@ class Guard:
     @property
     def _ids(self) -> Encoder:
         if self._encoder is None:
-            raise InputError(f"{self._source}: has no tokenizer.json to make ids with; use the model's folder")
+            raise InputError(
+                f"{self._source}: has no tokenizer.json to make ids with; use the model's folder"
+            )
         return self._encoder
 
     def _render(
@@ -184,8 +191,17 @@ class Guard:
     ) -> Rendered:
         for name in variables.keys() & _TOKENIZER_OPTIONS.keys():
             if bool(variables.pop(name)) != _TOKENIZER_OPTIONS[name]:
-                raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
-        arguments = (tools, documents, chat_template, add_generation_prompt, continue_final_message, variables)
+                raise InputError(
+                    f"the guard returns a plain list of ids, and has no {name} option; leave it out"
+                )
+        arguments = (
+            tools,
+            documents,
+            chat_template,
+            add_generation_prompt,
+            continue_final_message,
+            variables,
+        )
         rendered = self._renderer.render(messages, self._allowances.extended(allow), *arguments)
         if self._reject and (forged := self._forged(rendered)):
             raise ForgedTokens(forged.values())
@@ -202,9 +218,22 @@ class Guard:
         return {span: Found.at(rendered.path_at(*span), marker) for span, marker in sorted(found.items())}
 
 
+def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
+    """Reads the files once, so that what is loaded is what was checked."""
+    surface, files = read_tokenizer(source)
+    if lock is not None:
+        raise_on_drift(against_lock(lock, surface))
+        if lock.only is not None:  # The others were not reviewed.
+            pinned = surface.copies(lock.only)[0]
+            surface = replace(surface, templates=(pinned, replace(pinned, name=DEFAULT)))
+    return Loaded(*load_tokenizer(surface, files)) if files else Loaded(surface, None)
+
+
 def as_loaded(tokenizer: Any) -> Loaded:
     is_backend = hasattr(tokenizer, "get_added_tokens_decoder")
-    return Loaded(loaded_surface(tokenizer), tokenizer if is_backend else getattr(tokenizer, "backend_tokenizer", None))
+    return Loaded(
+        loaded_surface(tokenizer), tokenizer if is_backend else getattr(tokenizer, "backend_tokenizer", None)
+    )
 
 
 def _names(names: Iterable[str]) -> frozenset[str]:

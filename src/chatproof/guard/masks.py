@@ -31,8 +31,12 @@ class TurnShape:
         start = max((end for at, _, end in fields if at == index), default=None)
         if start is None:
             raise OriginError("the template leaves out a message, so its turns cannot be found; use another")
-        end = min((begin for at, begin, _ in fields if at > index and begin >= start), default=len(rendered.text))
-        return rendered.text[start:end], [(a - start, b - start) for a, b in rendered.vouched if start <= a < end]
+        end = min(
+            (begin for at, begin, _ in fields if at > index and begin >= start), default=len(rendered.text)
+        )
+        return rendered.text[start:end], [
+            (a - start, b - start) for a, b in rendered.vouched if start <= a < end
+        ]
 
     @cached_property
     def header(self) -> str:
@@ -116,7 +120,9 @@ def assistant_spans(rendered: Rendered, shape: TurnShape) -> tuple[list[Span], b
             spans.append((opened, close))
             opened, position = None, close
     if missing := sorted(replies - seen):
-        raise OriginError(f"messages[{missing[0]}]: the template prints nothing of this reply, so it has no span")
+        raise OriginError(
+            f"messages[{missing[0]}]: the template prints nothing of this reply, so it has no span"
+        )
     return spans, has_ends
 
 
@@ -125,7 +131,9 @@ def _opens_reply(marker: str) -> bool:
 
 
 def _closes_block(marker: str) -> bool:
-    is_closer = "/" in marker or "end" in marker.lower() or (marker.endswith("|>") and not marker.startswith("<|"))
+    is_closer = (
+        "/" in marker or "end" in marker.lower() or (marker.endswith("|>") and not marker.startswith("<|"))
+    )
     return is_closer and bool(REASONING.search(marker) or TOOL_CALL.search(marker))
 
 

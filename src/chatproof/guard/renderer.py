@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
@@ -10,7 +11,15 @@ from chatproof.errors import ChatproofError, InputError, OriginError, RequestErr
 from chatproof.guard import traced as t
 from chatproof.guard.allowances import Allowances
 from chatproof.guard.compiler import compile_traced
-from chatproof.guard.request import KEY, REASONING_FIELDS, checked_messages, checked_objects, malformed, rebuild, role_of
+from chatproof.guard.request import (
+    KEY,
+    REASONING_FIELDS,
+    checked_messages,
+    checked_objects,
+    malformed,
+    rebuild,
+    role_of,
+)
 from chatproof.markers import Markers
 from chatproof.surface import DEFAULT
 from chatproof.template.environment import with_reasoning_aliases
@@ -58,13 +67,22 @@ class Rendered:
 
 class Renderer:
     def __init__(
-        self, templates: Mapping[str, str], variables: Mapping[str, str], markers: Markers, roles: Collection[str]
+        self,
+        templates: Mapping[str, str],
+        variables: Mapping[str, str],
+        markers: Markers,
+        roles: Collection[str],
     ) -> None:
         self.templates, self.variables, self.markers, self.roles = templates, variables, markers, roles
-        self._own = {name: t.written_by(t.TEMPLATE, value) for name, value in variables.items()}
+        self._own: dict[str, Any] = {
+            name: t.written_by(t.TEMPLATE, value) for name, value in variables.items()
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Renderer, (self.templates, self.variables, self.markers, self.roles)
+
+    def stop_clock(self, at: datetime) -> None:
+        self._own["strftime_now"] = lambda form: t.derived(at.strftime(form), form)
 
     def source(self, name: str | None, tools: Any) -> str:
         if name is None:
@@ -74,7 +92,9 @@ class Renderer:
         if "{{" in name or "{%" in name:
             return name
         known = f"pass chat_template as one of: {some_of(sorted(self.templates), 20)}"
-        raise InputError(f"no chat template named {name!r}; {known if self.templates else 'this tokenizer has none'}")
+        raise InputError(
+            f"no chat template named {name!r}; {known if self.templates else 'this tokenizer has none'}"
+        )
 
     def render(
         self,
@@ -105,11 +125,15 @@ class Renderer:
         for name, value in (variables or {}).items():
             context[name] = rebuild(value, (name,), trace, True)
         for name, value in (("tools", tools), ("documents", documents)):
-            context[name] = None if value is None else rebuild(checked_objects(value, name), (name,), trace, True)
+            context[name] = (
+                None if value is None else rebuild(checked_objects(value, name), (name,), trace, True)
+            )
         chat = [with_reasoning_aliases(message) for message in rebuild(messages, ("messages",), trace, True)]
         if continue_final_message:
             if add_generation_prompt:
-                raise RequestError("continue_final_message and add_generation_prompt exclude each other; pass one")
+                raise RequestError(
+                    "continue_final_message and add_generation_prompt exclude each other; pass one"
+                )
             _tag_final_message(chat, "content" if continue_final_message is True else continue_final_message)
         context.update(messages=chat, add_generation_prompt=add_generation_prompt)
         template = compile_traced(source)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from chatproof import limits
-from chatproof.errors import RequestError, some_of
+from chatproof.errors import InputError, RequestError, some_of
+from chatproof.files import AmbiguousJSON, parse_json
 from chatproof.guard.traced import Path, RequestInt
 from chatproof.guard.types import Prompt, Untrusted
 
@@ -84,7 +85,9 @@ def rebuild(value: Any, path: Path, visit: Visit, for_template: bool = False) ->
     if isinstance(value, int):
         return RequestInt(value) if for_template else value
     if kind is Prompt:
-        raise malformed(path, "this is a rendered prompt, and would be rendered twice; pass its messages instead")
+        raise malformed(
+            path, "this is a rendered prompt, and would be rendered twice; pass its messages instead"
+        )
     if kind is Untrusted:
         return rebuild(value.text, path, lambda text, at, _: visit(text, at, True))
     if (plain := _as_data(value)) is not value:
@@ -129,7 +132,9 @@ def checked_messages(conversation: Any, roles: Collection[str] | None) -> list[M
         role, content = role_of(message), message.get("content")
         if not isinstance(role, str) or (roles is not None and role not in roles):
             allowed = some_of(sorted(roles or ROLES), 20)
-            raise malformed(("messages", index, "role"), f"expected one of {allowed}, or a role that you added")
+            raise malformed(
+                ("messages", index, "role"), f"expected one of {allowed}, or a role that you added"
+            )
         if type(content) is not str or len(message) > 2:
             _check_fields(message, role, ("messages", index))
         checked.append(message)
@@ -151,16 +156,26 @@ def _check_fields(message: Mapping[str, Any], role: str, path: Path) -> None:
     elif isinstance(content, list | tuple):
         for index, part in enumerate(map(_as_data, content)):
             if not isinstance(part, Mapping | str):
-                raise malformed((*path, "content", index), "expected a part, such as {'type': 'text', 'text': ...}")
-            if isinstance(part, Mapping) and part.get("type") == "text" and not isinstance(part.get("text"), str | Untrusted):
+                raise malformed(
+                    (*path, "content", index), "expected a part, such as {'type': 'text', 'text': ...}"
+                )
+            if (
+                isinstance(part, Mapping)
+                and part.get("type") == "text"
+                and not isinstance(part.get("text"), str | Untrusted)
+            ):
                 raise malformed((*path, "content", index, "text"), "expected a string")
     elif not isinstance(content, str | Untrusted):
-        raise malformed((*path, "content"), f"expected a string or a list of parts, not {type(content).__name__}")
+        raise malformed(
+            (*path, "content"), f"expected a string or a list of parts, not {type(content).__name__}"
+        )
     if calls is not None and not isinstance(calls, list | tuple):
         raise malformed((*path, "tool_calls"), "expected a list of calls")
     for index, call in enumerate(calls or ()):
         if not isinstance(_as_data(call), Mapping):
-            raise malformed((*path, "tool_calls", index), "expected an object with a function's name and arguments")
+            raise malformed(
+                (*path, "tool_calls", index), "expected an object with a function's name and arguments"
+            )
 
 
 def checked_objects(values: Any, name: str) -> list[Any] | None:
@@ -169,7 +184,10 @@ def checked_objects(values: Any, name: str) -> list[Any] | None:
         return None
     if not isinstance(values, list | tuple):
         raise malformed((name,), "expected a list")
-    found = [_schema_of(v, (name, i)) if name == "tools" and inspect.isroutine(v) else _as_data(v) for i, v in enumerate(values)]
+    found = [
+        _schema_of(v, (name, i)) if name == "tools" and inspect.isroutine(v) else _as_data(v)
+        for i, v in enumerate(values)
+    ]
     for index, value in enumerate(found):
         if not isinstance(value, Mapping):
             raise malformed((name, index), "expected an object")
@@ -196,3 +214,61 @@ def strings_in(value: Any, path: Path) -> list[tuple[Path, str]]:
 
     rebuild(value, path, collect)
     return found
+
+
+def decoded_arguments(text: str, path: Path) -> Any:
+    """The JSON value of a call's arguments, or the text itself if it is not JSON."""
+    try:
+        return parse_json(text, json_path(path))
+    except AmbiguousJSON as error:
+        raise RequestError(str(error)) from None
+    except InputError:
+        return text
+
+
+def with_decoded_arguments(call: Any) -> Any:
+    """OpenAI's API carries arguments as a JSON string, and templates expect an object."""
+    if not isinstance(call, dict):
+        return call
+    if isinstance(call.get("function"), dict):
+        return {**call, "function": with_decoded_arguments(call["function"])}
+    if isinstance(text := call.get("arguments"), str):
+        return {
+            **call,
+            "arguments": decoded_arguments(text, ("tool_calls", "arguments")) if text.strip() else {},
+        }
+    return call
+
+
+def with_decoded_calls(messages: Any) -> Any:
+    if not isinstance(messages, list):
+        return messages
+    return [
+        {**message, "tool_calls": list(map(with_decoded_arguments, message["tool_calls"]))}
+        if isinstance(message, dict) and isinstance(message.get("tool_calls"), list)
+        else message
+        for message in messages
+    ]
+
+
+def encode_arguments(request: Mapping[str, Any]) -> dict[str, Any]:
+    """An OpenAI-style request as the arguments of `Guard.encode`, with the defaults that servers have."""
+    variables = request.get("chat_template_kwargs") or {}
+    if not isinstance(variables, dict) or not {"messages", "allow", "self"}.isdisjoint(variables):
+        raise malformed(
+            ("chat_template_kwargs",), "expected an object of template variables, without messages"
+        )
+    names = (
+        "tools",
+        "documents",
+        "add_generation_prompt",
+        "continue_final_message",
+        "reasoning_effort",
+        "enable_thinking",
+    )
+    return {
+        "add_generation_prompt": not request.get("continue_final_message"),
+        **{name: request[name] for name in names if request.get(name) is not None},
+        **variables,
+        "messages": with_decoded_calls(request.get("messages")),
+    }

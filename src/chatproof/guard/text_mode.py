@@ -10,7 +10,6 @@ from itertools import accumulate, groupby
 from typing import Any, Literal
 
 from chatproof.errors import ForgedTokens, InputError, RequestError, UnprotectedDelimiters
-from chatproof.files import parse_json
 from chatproof.guard.allowances import Allowances
 from chatproof.guard.guard import Guard
 from chatproof.guard.request import (
@@ -20,11 +19,12 @@ from chatproof.guard.request import (
     Found,
     checked_messages,
     checked_objects,
-    json_path,
+    decoded_arguments,
     location_of,
     rebuild,
     role_of,
     strings_in,
+    with_decoded_arguments,
 )
 from chatproof.guard.traced import Path
 from chatproof.guard.types import Untrusted, text_of
@@ -62,7 +62,9 @@ def find_control_tokens(text: str | Untrusted, tokenizer: Any = None) -> list[st
 def neutralize(text: str | Untrusted, tokenizer: Any) -> str:
     """`text` with U+200B after the first character of each marker. Doing it twice changes nothing more."""
     text = text_of(text)
-    return break_at(text, [match.start() + 1 for match in _markers_of(tokenizer).overlapping(text) if len(match[0]) > 1])
+    return break_at(
+        text, [match.start() + 1 for match in _markers_of(tokenizer).overlapping(text) if len(match[0]) > 1]
+    )
 
 
 def encode_text(text: str | Untrusted, tokenizer: Any) -> list[int]:
@@ -101,13 +103,20 @@ def guard_request(
 
 
 def guarded(
-    guard: Guard, conversation: Any, tools: Any, policy: Policy, trusted: Collection[str], variables: Mapping[str, Any]
+    guard: Guard,
+    conversation: Any,
+    tools: Any,
+    policy: Policy,
+    trusted: Collection[str],
+    variables: Mapping[str, Any],
 ) -> "Review":
     if policy not in ("strict", "lenient"):
         raise InputError(f"unknown policy {policy!r}; choose strict or lenient")
     messages = checked_messages(conversation, guard._renderer.roles)
     everything = guard._markers.spellings
-    allow = dict.fromkeys(_results_of(messages, [trusted] if isinstance(trusted, str) else trusted), everything)
+    allow = dict.fromkeys(
+        _results_of(messages, [trusted] if isinstance(trusted, str) else trusted), everything
+    )
     review = Review(messages, guard._allowances.extended(allow), policy)
     for name, value in {**variables, "tools": checked_objects(tools, "tools")}.items():
         if name != "chat_template":
@@ -118,7 +127,9 @@ def guarded(
     return review
 
 
-def rendered_forgeries(guard: Guard, messages: Any, tools: Any, allow: Any, variables: Mapping[str, Any]) -> list[Found]:
+def rendered_forgeries(
+    guard: Guard, messages: Any, tools: Any, allow: Any, variables: Mapping[str, Any]
+) -> list[Found]:
     if not guard._renderer.templates and "chat_template" not in variables:
         strings = strings_in(messages, ("messages",)) if guard._encoder else []
         return [
@@ -151,22 +162,8 @@ def _as_servers_pass_it(message: dict[str, Any]) -> dict[str, Any]:
     role = "system" if message["role"] == "developer" else message["role"]
     result = {**message, "role": role, "content": "" if content is None else content}
     if calls:
-        result["tool_calls"] = decoded = json.loads(json.dumps(calls, default=repr))
-        for call in decoded:
-            holder = call["function"] if isinstance(call.get("function"), dict) else call
-            if isinstance(text := holder.get("arguments"), str):
-                holder["arguments"] = _decoded(text, ()) if text.strip() else {}
+        result["tool_calls"] = [with_decoded_arguments(call) for call in calls]
     return result
-
-
-def _decoded(text: str, path: Path) -> Any:
-    """The JSON value of a call's arguments, or the text itself if it is not JSON."""
-    try:
-        return parse_json(text, json_path(path))
-    except InputError as error:
-        if "duplicate key" in str(error) or "nested" in str(error):
-            raise RequestError(str(error)) from None
-        return text
 
 
 def _results_of(messages: list[Mapping[str, Any]], tools: Collection[str]) -> Iterator[int]:
@@ -184,7 +181,9 @@ def _results_of(messages: list[Mapping[str, Any]], tools: Collection[str]) -> It
 class Review:
     """Goes through a request's fields, neutralizing what the policy lets it and listing the rest."""
 
-    def __init__(self, messages: list[Mapping[str, Any]], allowances: Allowances, policy: Policy | None = None) -> None:
+    def __init__(
+        self, messages: list[Mapping[str, Any]], allowances: Allowances, policy: Policy | None = None
+    ) -> None:
         self._original, self._allowances, self._policy = messages, allowances, policy
         self._search = allowances.markers.pattern.search
         self.changed: list[Found] = []
@@ -204,7 +203,11 @@ class Review:
             return False
         if path[2] == "content" and role_of(self._original[int(path[1])]) in TOOL_ROLES:
             return self._policy == "lenient"
-        return path[2] == "content" or path[2] in REASONING_FIELDS or (self._policy == "lenient" and "arguments" in path)
+        return (
+            path[2] == "content"
+            or path[2] in REASONING_FIELDS
+            or (self._policy == "lenient" and "arguments" in path)
+        )
 
     def _visit(self, text: str, path: Path, untrusted: bool) -> str:
         if path[-1] == "arguments" and path[0] == "messages" and path.index("arguments") == len(path) - 1:
@@ -216,7 +219,9 @@ class Review:
             return text
         accepted = set(() if untrusted else self._allowances.spans(text, path, self._original))
         self.accepted += len(accepted)
-        matches = [match for match in self._allowances.markers.overlapping(text) if match.span() not in accepted]
+        matches = [
+            match for match in self._allowances.markers.overlapping(text) if match.span() not in accepted
+        ]
         return break_at(text, self._cuts(matches, path))
 
     def _cuts(self, matches: list[re.Match[str]], path: Path) -> list[int]:
@@ -227,7 +232,7 @@ class Review:
 
     def _arguments(self, text: str, path: Path) -> str:
         """A server decodes these, so `\\u003c` is as good as `<`."""
-        decoded = _decoded(text, path)
+        decoded = decoded_arguments(text, path)
         if decoded is text:
             # Some servers repair broken JSON, so its escapes count too.
             unescaped = re.sub(r"\\u([0-9a-fA-F]{4})|\\(/)", lambda m: m[2] or chr(int(m[1], 16)), text)

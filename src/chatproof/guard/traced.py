@@ -71,7 +71,11 @@ def cut(text: "Traced", ranges: Iterable[tuple[int, int]]) -> Iterator["Traced"]
         if len(runs) == 1:
             yield traced(piece, ((end - start, runs[0][1]),), kind)
             continue
-        while index < len(runs) - 1 and position + runs[index][0] <= start and (runs[index][0] or position < start):
+        while (
+            index < len(runs) - 1
+            and position + runs[index][0] <= start
+            and (runs[index][0] or position < start)
+        ):
             position += runs[index][0]
             index += 1
         kept, at, scan = [], position, index
@@ -160,7 +164,9 @@ def printed(value: Any) -> str:
         return value
     if type(value) is int:
         return written_by(TEMPLATE, str(value))
-    return serialized(str(value), value, str.__repr__) if isinstance(value, dict | list | tuple) else str(value)
+    return (
+        serialized(str(value), value, str.__repr__) if isinstance(value, dict | list | tuple) else str(value)
+    )
 
 
 def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced":
@@ -169,7 +175,11 @@ def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced
 
     def stand_in(value: Any) -> Any:
         if isinstance(value, tuple | dict):
-            return {k: stand_in(v) for k, v in value.items()} if isinstance(value, dict) else tuple(map(stand_in, value))
+            return (
+                {k: stand_in(v) for k, v in value.items()}
+                if isinstance(value, dict)
+                else tuple(map(stand_in, value))
+            )
         if type(value) is int:
             return value
         strings.append(printed(value))
@@ -178,7 +188,9 @@ def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced
     if all(origin.vouched for _, origin in runs_of(form)) and "\U0010fffd" not in form:
         try:
             layout = enumerate(apply(stand_in(arguments)).split("\U0010fffd"))
-            rebuilt = concat(strings[int(part)] if i % 2 else written_by(TEMPLATE, part) for i, part in layout)
+            rebuilt = concat(
+                strings[int(part)] if i % 2 else written_by(TEMPLATE, part) for i, part in layout
+            )
         except (ValueError, TypeError, LookupError):
             rebuilt = None
         if rebuilt is not None and rebuilt == result:
@@ -270,7 +282,10 @@ class Traced(str):
             return derived(str.replace(self, old, new, count), self, new)
         ranges, position = [], 0
         for piece in str.split(self, old, count):
-            ranges += (position, position + len(piece)), (position + len(piece), position + len(piece) + len(old))
+            ranges += (
+                (position, position + len(piece)),
+                (position + len(piece), position + len(piece) + len(old)),
+            )
             position = ranges[-1][1]
         pieces: list[str] = list(cut(self, ranges[:-1]))
         for index in range(1, len(pieces), 2):
@@ -290,7 +305,9 @@ def _keeping_origins(name: str) -> Callable[..., str]:
     return method
 
 
-for _name in "lower upper title capitalize casefold swapcase center ljust rjust zfill expandtabs translate".split():  # noqa: SIM905
+for (
+    _name
+) in "lower upper title capitalize casefold swapcase center ljust rjust zfill expandtabs translate".split():  # noqa: SIM905
     setattr(Traced, _name, _keeping_origins(_name))
 
 
@@ -323,4 +340,6 @@ def safe(value: Any) -> Traced:
 
 
 def escaped(value: Any) -> Traced:
-    return value if isinstance(value, Safe) else recoded(printed(value), lambda piece: str(escape(piece)), Safe)
+    return (
+        value if isinstance(value, Safe) else recoded(printed(value), lambda piece: str(escape(piece)), Safe)
+    )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from jinja2 import nodes
 
@@ -13,7 +13,7 @@ from chatproof.scan.rules.inventory import prose_findings, written_texts
 from chatproof.scan.rules.marking import finding_at
 from chatproof.scan.rules.text import hazard_findings, invisible_findings
 from chatproof.scan.rules.triggers import trigger_findings
-from chatproof.surface import DEFAULT, Template, template_fingerprint, with_unix_newlines
+from chatproof.surface import DEFAULT, Surface, Template, template_fingerprint, with_unix_newlines
 from chatproof.template.syntax import Lines, Parsed, Span, walk
 
 
@@ -23,6 +23,15 @@ class Analysis:
     triggers: Verdict
     #: Every string and number that a trigger reads or the template spells, which guides `probe`.
     constants: tuple[str | int, ...] = ()
+
+
+@dataclass(frozen=True)
+class ScannedTemplate:
+    template: Template
+    model: Surface
+    findings: tuple[Finding, ...]
+    triggers: Verdict
+    constants: tuple[str | int, ...] = field(repr=False)
 
 
 class Scanner:
@@ -35,8 +44,14 @@ class Scanner:
         key = template.language, template.sha256
         if key not in self._seen:
             label = template.source + (f" (template {template.name!r})" if template.name != DEFAULT else "")
-            self._seen[key] = _jinja(template.text, label) if template.language == "jinja" else _go(template.text)
+            self._seen[key] = (
+                _jinja(template.text, label) if template.language == "jinja" else _go(template.text)
+            )
         return self._seen[key]
+
+    def scanned(self, template: Template, model: Surface) -> ScannedTemplate:
+        analysis = self(template)
+        return ScannedTemplate(template, model, analysis.findings, analysis.triggers, analysis.constants)
 
 
 def scan_template(source: str) -> list[Finding]:
@@ -66,7 +81,9 @@ def _numbered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     result = []
     for finding in ordered(findings):
         seen[finding.id] += 1
-        result.append(replace(finding, id=f"{finding.id}-{seen[finding.id]}") if seen[finding.id] > 1 else finding)
+        result.append(
+            replace(finding, id=f"{finding.id}-{seen[finding.id]}") if seen[finding.id] > 1 else finding
+        )
     return tuple(result)
 
 
@@ -79,7 +96,13 @@ def _literals(parsed: Parsed) -> Iterator[tuple[str, Span]]:
         for part in walk(node, lambda inner: type(inner) is nodes.Call and inner is not node)  # noqa: B023
     }
     for node in parsed.all_nodes:
-        text = node.data if type(node) is nodes.TemplateData else node.value if type(node) is nodes.Const else None
+        text = (
+            node.data
+            if type(node) is nodes.TemplateData
+            else node.value
+            if type(node) is nodes.Const
+            else None
+        )
         if isinstance(text, str) and node not in errors and (len(text) > 6 or not text.isprintable()):
             yield text, parsed.span(node)
 
@@ -123,4 +146,7 @@ def _go(source: str) -> Analysis:
     texts = [(text, Span(0, len(text)))]
     message = "a Go template is not flow-analysed, so only the rules that read text were applied"
     gap = finding_at(lines, Span(0, 0), "CP016", "review", message, "", template_fingerprint(text))
-    return Analysis(_numbered([gap, *hazard_findings(texts, text, lines), *invisible_findings(text, (), lines)]), "unknown")
+    return Analysis(
+        _numbered([gap, *hazard_findings(texts, text, lines), *invisible_findings(text, (), lines)]),
+        "unknown",
+    )

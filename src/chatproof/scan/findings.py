@@ -43,8 +43,6 @@ RULES = {
     "CP021": Rule("plain-delimiters", "Turn delimiters are plain text", "no guard on ids can protect these turns"),
     "CP022": Rule("render-fault", "Rendering hung, overran a limit or crashed", "do not serve this template"),
 }  # fmt: skip
-#: A template with one of these findings is never rendered.
-REACHES_FOR_HOST = ("CP002", "CP003", "CP004")
 TRIGGER_CODES = ("CP001", "CP012", "CP013", "CP014", "CP015")
 
 
@@ -90,6 +88,11 @@ def reaches(findings: Iterable[Finding], threshold: str) -> bool:
     """Whether any finding fails a run at `--fail-on threshold`."""
     failing = {"review": ("review", "high"), "high": ("high",), "none": ()}[threshold]
     return any(finding.severity in failing for finding in findings)
+
+
+def reaches_for_host(findings: Iterable[Finding]) -> bool:
+    """A template with one of these findings is never rendered."""
+    return any(finding.code in ("CP002", "CP003", "CP004") for finding in findings)
 
 
 def quoted(text: str, most: int = 60) -> str:

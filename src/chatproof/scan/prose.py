@@ -24,7 +24,9 @@ def without_markers(text: str) -> str:
 
 
 def _has_phrase(text: str) -> bool:
-    return any(not _SYNTAX_WORDS.issuperset((pair[1].lower(), pair[2].lower())) for pair in _PHRASE.finditer(text))
+    return any(
+        not _SYNTAX_WORDS.issuperset((pair[1].lower(), pair[2].lower())) for pair in _PHRASE.finditer(text)
+    )
 
 
 def is_prose(text: str) -> bool:
@@ -44,7 +46,11 @@ def pieces(text: str) -> set[str]:
     """The markers, words and punctuation in `text`, for telling what two texts have in common."""
     markers, rest = MARKER_SHAPE.findall(text), without_markers(text)
     headers = (line.strip("<|>[]｜#: ").lower() for line in (*markers, *rest.split("\n")))
-    return {*markers, *re.findall(r"\w+|\S", rest), *(HEADER + word for word in headers if word in ROLE_WORDS)}
+    return {
+        *markers,
+        *re.findall(r"\w+|\S", rest),
+        *(HEADER + word for word in headers if word in ROLE_WORDS),
+    }
 
 
 def is_sentence(text: str) -> bool:

@@ -96,7 +96,9 @@ def _templates(metadata: dict[str, Any], label: str) -> tuple[Template, ...]:
             continue
         value, place = metadata[key], f"{label}: key {key!r}"
         if not isinstance(value, bytes):
-            raise InputError(f"{place} is not a string, so llama.cpp would ignore it; convert the model again")
+            raise InputError(
+                f"{place} is not a string, so llama.cpp would ignore it; convert the model again"
+            )
         if b"\0" in value:
             raise InputError(f"{place} holds a NUL byte, where llama.cpp would cut it; do not use this file")
         text = decode(value, place, "utf-8")

@@ -13,12 +13,11 @@ from chatproof.surface import Surface, Token
 _GENERIC = ("TokenizersBackend", "PreTrainedTokenizer")
 # For these, Transformers 5 ignores the class that the config names and loads the file whole.
 _GENERIC_MODEL_TYPES = frozenset(
-    """granite granitemoe granitemoehybrid jamba llava llava_next minicpm3 ministral mistral mistral3 mixtral
-    nemotron phi3 phi3_v phimoe smolvlm internlm2 internlm3""".split()  # noqa: SIM905
+    """ernie4_5 ernie4_5_moe glm glm4 glm4_moe glm4v granite granitemoe granitemoehybrid internlm2 internlm3 jamba
+    llava llava_next minicpm3 minicpmv minimax_m2 ministral ministral3 mistral mistral3 mixtral molmo nemotron
+    olmo2 olmo3 phi3 phi3_v phimoe pixtral smolvlm stablelm""".split()  # noqa: SIM905
 )
-_QWEN_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+_QWEN_SPLIT = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 _END = "<|endoftext|>"
 _DEFAULT_VARIABLES = {
     "LlamaTokenizer": {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"},
@@ -39,7 +38,9 @@ def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, An
         model = {"type": "BPE", "vocab": layout["model"].get("vocab"), "merges": layout["model"]["merges"]}
         stages, model_options = _rebuilt(name, surface.settings)
         layout.update(stages, model={**model, **model_options})
-        defaults = {key: text for key, text in _DEFAULT_VARIABLES[name].items() if key not in surface.settings}
+        defaults = {
+            key: text for key, text in _DEFAULT_VARIABLES[name].items() if key not in surface.settings
+        }
         variables = {**defaults, **variables}
         if files.declared is not None:  # A model class keeps only the tokens that the config lists.
             tokens = [token for token in tokens if token.content in files.declared]
@@ -52,14 +53,18 @@ def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, An
     try:
         backend = Tokenizer.from_str(json.dumps(layout))
     except Exception as error:  # tokenizers raises plain Exception.
-        raise InputError(f"{surface.source}: tokenizer.json does not load ({error}); get a fresh copy") from None
+        raise InputError(
+            f"{surface.source}: tokenizer.json does not load ({error}); get a fresh copy"
+        ) from None
     return replace(surface, variables=variables, tokens=_numbered(backend, tokens, variables)), backend
 
 
 def _numbered(backend: Any, tokens: list[Token], variables: Mapping[str, str]) -> tuple[Token, ...]:
     """Adds the special tokens that a class supplies by default, and gives new tokens the next free ids."""
     listed = {token.content for token in tokens}
-    tokens = tokens + [Token(0, text, True) for text in dict.fromkeys(variables.values()) if text and text not in listed]
+    tokens = tokens + [
+        Token(0, text, True) for text in dict.fromkeys(variables.values()) if text and text not in listed
+    ]
     free, table = backend.get_vocab_size(False), []
     for token in tokens:
         if (index := backend.model.token_to_id(token.content)) is None:
@@ -75,7 +80,9 @@ def _class_name(surface: Surface, layout: Mapping[str, Any]) -> str:
     name = name.removesuffix("Fast")
     if str(model_type) in _GENERIC_MODEL_TYPES and not surface.remote_code:
         return _GENERIC[0]
-    if name == "LlamaTokenizer" and "ByteLevel" in json.dumps([layout.get("pre_tokenizer"), layout.get("decoder")]):
+    if name == "LlamaTokenizer" and "ByteLevel" in json.dumps(
+        [layout.get("pre_tokenizer"), layout.get("decoder")]
+    ):
         return _GENERIC[0]
     return name
 

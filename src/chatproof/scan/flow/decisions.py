@@ -97,7 +97,9 @@ def triggers_on(
             if atom.kind in SPEECH:
                 roles |= context.roles_of(atom)
             if atom.edit and atom.edit.trigger.operation in ("slices", "measures"):
-                atom.edit.trigger.words.update(w for w in words if isinstance(w, str))  # `text[:7] == "<think>"` is one test.
+                atom.edit.trigger.words.update(
+                    w for w in words if isinstance(w, str)
+                )  # `text[:7] == "<think>"` is one test.
         elif type(atom) is Number and atom.measure:
             atom.measure.words.update(map(str, words))
             found.append(atom.measure)
@@ -131,7 +133,9 @@ def _cause(kind: Kind, words: list[Any]) -> Cause:
 
 def is_syntax(words: Iterable[Any]) -> bool:
     spelled = re.findall(r"[^\W\d]+", MARKER_SHAPE.sub(" ", " ".join(map(str, words))))
-    return all(word in SCHEMA_WORDS or word.lower() in SCHEMA_WORDS or "$" + word in SCHEMA_WORDS for word in spelled)
+    return all(
+        word in SCHEMA_WORDS or word.lower() in SCHEMA_WORDS or "$" + word in SCHEMA_WORDS for word in spelled
+    )
 
 
 def _outcome(deps: Iterable[Influence], implies: tuple[Facts, Facts] | None = None) -> Value:
@@ -234,7 +238,9 @@ def _against(
                 looked_at.append(atom)
         elif atom.kind is Kind.OPTION or atom.kind in STRUCTURE:
             continue
-        elif atom.kind is not Kind.CLOCK and TEXT in subjects | others and _same_record(atom, subjects, others):
+        elif (
+            atom.kind is not Kind.CLOCK and TEXT in subjects | others and _same_record(atom, subjects, others)
+        ):
             yield context.trigger(Cause.MATCH, node, operation, [atom.kind])
         elif strings or (words and atom.kind is not Kind.CHARACTER) or TEXT in others:
             looked_at.append(atom)
@@ -308,7 +314,9 @@ def _contains(context: Context, needle: Value, haystack: Value, node: Node, oper
 def _are_positions(atoms: set[Shape], may_be_empty: bool = False) -> bool:
     """A set of positions kept as text, such as ",3,7,"."""
     numbers = [atom for atom in atoms if type(atom) is Number]
-    if not (numbers or may_be_empty) or any(number.measure or number.offset not in (0, 1) for number in numbers):
+    if not (numbers or may_be_empty) or any(
+        number.measure or number.offset not in (0, 1) for number in numbers
+    ):
         return False
     spelled = "".join(str(word) for word in words_in(atoms) if word not in (-1, 0))
     return not any(type(atom) is Field for atom in atoms) and not re.search(r"\w", spelled)

@@ -73,7 +73,9 @@ class Expressions(ABC):
             nodes.Add: self._add,
             nodes.Neg: self._sign,
             nodes.Pos: self._sign,
-            **dict.fromkeys((nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Pow), self._binary),
+            **dict.fromkeys(
+                (nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Pow), self._binary
+            ),
         }
 
     @abstractmethod
@@ -84,7 +86,9 @@ class Expressions(ABC):
         if handler := self._handlers.get(type(node)):
             return handler(node)
         self.context.gaps[node] = f"a {type(node).__name__.lower()} expression"
-        return access.opaque(self.context, "reads", join_all(map(self.value, node.iter_child_nodes())), (), node)
+        return access.opaque(
+            self.context, "reads", join_all(map(self.value, node.iter_child_nodes())), (), node
+        )
 
     def test(self, node: nodes.Node) -> Value:
         value = self.value(node)
@@ -103,7 +107,9 @@ class Expressions(ABC):
         possible = value.shapes & self.context.facts.get(("shapes", self._place(node)), value.shapes)
         if not possible or len(possible) == len(value.shapes):
             return value
-        return Value(possible, value.parts if TEXT in possible or OPAQUE in possible else NOTHING.parts, value.deps)
+        return Value(
+            possible, value.parts if TEXT in possible or OPAQUE in possible else NOTHING.parts, value.deps
+        )
 
     def _place(self, node: nodes.Node) -> Hashable:
         """Names a variable, or a fixed path into one, for as long as the variable keeps its value."""
@@ -194,7 +200,9 @@ class Expressions(ABC):
             only = value.only()
             if type(only) is Known and isinstance(only.value, list | tuple | dict):
                 entries = only.value.items() if isinstance(only.value, dict) else enumerate(only.value)
-                spread_out = {key: self.context.known(entry, spread).depending_on(value.deps) for key, entry in entries}
+                spread_out = {
+                    key: self.context.known(entry, spread).depending_on(value.deps) for key, entry in entries
+                }
             elif type(only) is Box and only.exact:
                 spread_out = {key: entry.depending_on(value.deps) for key, entry in only.entries.items()}
             else:
@@ -238,17 +246,25 @@ class Expressions(ABC):
             return self._call_one(callee, only, args, keywords, node)
         choice = EITHER.depending_on(callee.deps)
         result = join_all(
-            self._under(choice, True, node, lambda shape=shape: self._call_one(callee, shape, args, keywords, node))  # type: ignore[misc]
+            self._under(
+                choice, True, node, lambda shape=shape: self._call_one(callee, shape, args, keywords, node)
+            )  # type: ignore[misc]
             for shape in callee.shapes
         )
         return context.select(choice, result, NOTHING, node)
 
-    def _call_one(self, callee: Value, shape: Any, args: list[Value], keywords: Keywords, node: nodes.Call) -> Value:
+    def _call_one(
+        self, callee: Value, shape: Any, args: list[Value], keywords: Keywords, node: nodes.Call
+    ) -> Value:
         context = self.context
         if type(shape) is Macro:
             return self.call_macro(shape, args, keywords, node)
         name = shape.name if type(shape) is Builtin else None
-        if name == "raise_exception" or shape in MISSING.shapes or getattr(shape, "kind", None) is Kind.OPTION:
+        if (
+            name == "raise_exception"
+            or shape in MISSING.shapes
+            or getattr(shape, "kind", None) is Kind.OPTION
+        ):
             context.fail(node)  # Calling what does not exist is another way to raise.
             return context.known("", node)
         if name == "strftime_now":
@@ -265,18 +281,31 @@ class Expressions(ABC):
             random = context.decided_by(context.trigger(Cause.RANDOM, node, "lipsum"))
             return concatenated(context, *inputs).depending_on(random)
         context.gaps[node] = f"{name}()" if name else "a call to a computed value"
-        return access.opaque(context, "calls", Value(callee.shapes - {shape} if name else callee.shapes, callee.parts), inputs, node)
+        return access.opaque(
+            context,
+            "calls",
+            Value(callee.shapes - {shape} if name else callee.shapes, callee.parts),
+            inputs,
+            node,
+        )
 
     def _record(self, name: str, args: list[Value], keywords: Keywords, node: nodes.Node) -> Value:
         context, entries = self.context, {}
         rest = keys = NOTHING
         for arg in args:
             only = arg.only()
-            if (type(only) is Known and isinstance(only.value, dict)) or (type(only) is Box and only.exact and only.is_mapping):
+            if (type(only) is Known and isinstance(only.value, dict)) or (
+                type(only) is Box and only.exact and only.is_mapping
+            ):
                 names = only.value if type(only) is Known else only.entries
-                entries |= {key: access.attribute(context, arg, key, node) for key in names if isinstance(key, str)}
+                entries |= {
+                    key: access.attribute(context, arg, key, node) for key in names if isinstance(key, str)
+                }
             elif name == "dict":
-                rest, keys = access.opaque(context, "copies", arg, (), node), access.keys_of(context, arg, node)
+                rest, keys = (
+                    access.opaque(context, "copies", arg, (), node),
+                    access.keys_of(context, arg, node),
+                )
                 if getattr(only, "kind", None) is Kind.MESSAGE:
                     rest = access.values_of(context, arg, node)
                     entries |= {key: access.attribute(context, arg, key, node) for key in ("role", "content")}
@@ -285,7 +314,9 @@ class Expressions(ABC):
         entries |= keywords
         if name == "dict":
             keys = join_all([keys, *(context.known(key, node, False) for key in entries)])
-            return of(context.box(node, rest, entries=entries, keys=keys, is_mapping=True, exact=not rest.shapes))
+            return of(
+                context.box(node, rest, entries=entries, keys=keys, is_mapping=True, exact=not rest.shapes)
+            )
         namespace = self.state.new_scope(None)
         namespace.slots.update(entries)
         return of(namespace)
@@ -311,7 +342,9 @@ class Expressions(ABC):
     def _list(self, node: nodes.List | nodes.Tuple) -> Value:
         items = [self.value(item) for item in node.items]
         if (constants := self._constants(items)) is not None:
-            return self.context.known(constants if type(node) is nodes.List else tuple(constants), node, _any_folded(items))
+            return self.context.known(
+                constants if type(node) is nodes.List else tuple(constants), node, _any_folded(items)
+            )
         if self.mutable and type(node) is nodes.List:
             return of(self.context.box(node, join_all(items)))
         return of(self.context.box(node, entries=dict(enumerate(items)), exact=True))
@@ -321,11 +354,17 @@ class Expressions(ABC):
         values = [self.value(pair.value) for pair in node.items]
         names = [key.only().value for key in keys if type(key.only()) is Known and not key.deps]
         if len(names) < len(keys) or not all(isinstance(name, str | int | None) for name in names):
-            return of(self.context.box((node, "open"), join_all(values), keys=join_all(keys), is_mapping=True))
+            return of(
+                self.context.box((node, "open"), join_all(values), keys=join_all(keys), is_mapping=True)
+            )
         if (constants := self._constants(values)) is not None:
             return self.context.known(dict(zip(names, constants, strict=True)), node, _any_folded(values))
         entries = dict(zip(names, values, strict=True))
-        return of(self.context.box(node, entries=entries, keys=join_all(keys), is_mapping=True, exact=not self.mutable))
+        return of(
+            self.context.box(
+                node, entries=entries, keys=join_all(keys), is_mapping=True, exact=not self.mutable
+            )
+        )
 
     def _add(self, node: nodes.Add) -> Value:
         operands: list[nodes.Expr] = []
@@ -350,7 +389,9 @@ class Expressions(ABC):
             else:
                 values.append(value)
                 start = operand
-        if len(values) > 1 and (operator == "~" or any(type(getattr(v.only(), "value", None)) is str for v in values)):
+        if len(values) > 1 and (
+            operator == "~" or any(type(getattr(v.only(), "value", None)) is str for v in values)
+        ):
             return concatenated(context, *values)
         result = values[0]
         for value in values[1:]:
@@ -365,5 +406,3 @@ class Expressions(ABC):
         if type(node.node) is nodes.Const and isinstance(node.node.value, int | float):
             return self.context.known(node.node.value * (-1 if node.operator == "-" else 1), node, False)
         return binary(self.context, node.operator, self.context.known(0, node, False), value, node)
-
-

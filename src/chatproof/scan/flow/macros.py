@@ -68,14 +68,22 @@ class Macros(Expressions):
         if macro.node in self._frames:
             return self._recur(macro, arguments)
         outer = context.facts, context.call_site, self.loop_control
-        context.facts, context.call_site, self.loop_control = self._facts_about(arguments), outer[1] or node, None
+        context.facts, context.call_site, self.loop_control = (
+            self._facts_about(arguments),
+            outer[1] or node,
+            None,
+        )
         key = self._signature(macro, arguments)
         if key in self._results:
             result, raised = self._results[key]
             for place in raised:
                 context.fail(place)
         else:
-            start, touched, newest = len(context.raised), context.oldest_touched, self.state.new_scope(None).serial
+            start, touched, newest = (
+                len(context.raised),
+                context.oldest_touched,
+                self.state.new_scope(None).serial,
+            )
             context.oldest_touched = newest
             frame = self._run(macro, arguments, node)
             result, is_pure = frame.result, context.oldest_touched == newest
@@ -91,10 +99,14 @@ class Macros(Expressions):
         scope = self.state.new_scope(macro.scope)
         arguments = scope.slots = {**dict(zip(names, args, strict=False)), **keywords}
         if extra := args[len(names) :]:
-            arguments["varargs"] = of(context.box((node, "varargs"), entries=dict(enumerate(extra)), exact=True))
+            arguments["varargs"] = of(
+                context.box((node, "varargs"), entries=dict(enumerate(extra)), exact=True)
+            )
         if named := {key: value for key, value in keywords.items() if key not in (*names, "caller")}:
             keys = join_all(context.known(key, node, False) for key in named)
-            arguments["kwargs"] = of(context.box((node, "kwargs"), entries=named, keys=keys, is_mapping=True, exact=True))
+            arguments["kwargs"] = of(
+                context.box((node, "kwargs"), entries=named, keys=keys, is_mapping=True, exact=True)
+            )
         defaults = dict(zip(reversed(names), reversed(macro.node.defaults), strict=False))
 
         def fill_in() -> None:
@@ -157,11 +169,15 @@ class Macros(Expressions):
         for inner in frames[[each is frame for each in frames].index(True) + 1 :]:
             inner.provisional = True
         frame.recursive = True
-        frame.condition = frame.condition.depending_on(deps_of(test for _, _, test in self.context.conditions))
+        frame.condition = frame.condition.depending_on(
+            deps_of(test for _, _, test in self.context.conditions)
+        )
         for name, value in arguments.items():
             old = frame.arguments.get(name, NOTHING)
             # A `call` block is a new closure on each pass, and the newest sees all that the older ones did.
             newer = {shape.node: shape for shape in value.shapes if type(shape) is Macro}
-            old = replace(old, shapes=frozenset(newer.get(s.node, s) if type(s) is Macro else s for s in old.shapes))
+            old = replace(
+                old, shapes=frozenset(newer.get(s.node, s) if type(s) is Macro else s for s in old.shapes)
+            )
             frame.arguments[name] = frame.grown(old, self.state.widened(old, value, Kind.ITEMS))
         return join(frame.result, Value(frozenset((TEXT,))))

@@ -39,7 +39,19 @@ from chatproof.template.fold import EXHAUSTING
 from chatproof.template.syntax import GENERATION
 
 MUTATORS = frozenset(
-    {"append", "extend", "insert", "update", "setdefault", "pop", "popitem", "remove", "clear", "sort", "reverse"}
+    {
+        "append",
+        "extend",
+        "insert",
+        "update",
+        "setdefault",
+        "pop",
+        "popitem",
+        "remove",
+        "clear",
+        "sort",
+        "reverse",
+    }
 )
 _ALIASES = {"count": "length", "d": "default", "fromjson": "from_json"}
 
@@ -137,7 +149,11 @@ def _printed(call: Call) -> Value:
 
 def _strip(call: Call) -> Value:
     characters = call.argument(0, "chars", NONE)
-    if _is_plain(call) and characters.is_constant() and not any(str(c or "").strip() for c in characters.constants()):
+    if (
+        _is_plain(call)
+        and characters.is_constant()
+        and not any(str(c or "").strip() for c in characters.constants())
+    ):
         return _same(call)
     return _cut(call)
 
@@ -231,7 +247,9 @@ def _listed(call: Call) -> Value:
     if call.name == "reverse" and any(access.is_text(call.context, shape) for shape in call.subject.shapes):
         return access.edit_text(call.context, call.subject, call.search(NOTHING), call.node, "rewrites")
     items = call.items()
-    return call.listing(items, items if any(access.is_text(call.context, s) for s in call.subject.shapes) else NOTHING)
+    return call.listing(
+        items, items if any(access.is_text(call.context, s) for s in call.subject.shapes) else NOTHING
+    )
 
 
 def _join(call: Call) -> Value:
@@ -312,7 +330,9 @@ def _order(call: Call) -> Value:
     path = call.keywords.get("attribute")
     atoms = flatten(_follow(call, items, path) if path else items)[0]
     kinds = {atom.kind for atom in atoms if type(atom) is Field}
-    mixed = bool(kinds - STRUCTURE) and any(type(atom) is Known and isinstance(atom.value, str) for atom in atoms)
+    mixed = bool(kinds - STRUCTURE) and any(
+        type(atom) is Known and isinstance(atom.value, str) for atom in atoms
+    )
     if kinds & SPEECH or Kind.CLOCK in kinds or mixed or not _is_plain(call):
         return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
     if call.name not in ("min", "max"):

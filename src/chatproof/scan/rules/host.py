@@ -13,7 +13,12 @@ from chatproof.scan.rules.marking import finding_at
 from chatproof.template.fold import Fails, NotFolded, fold
 from chatproof.template.syntax import Lines, walk
 
-_LOADS = {nodes.Include: "include", nodes.Import: "import", nodes.FromImport: "import", nodes.Extends: "extends"}
+_LOADS = {
+    nodes.Include: "include",
+    nodes.Import: "import",
+    nodes.FromImport: "import",
+    nodes.Extends: "extends",
+}
 _FORMAT_FIELD = re.compile(r"\{[^{}]{0,200}?(?:\.|\[['\"]?)(_\w+)")
 _TAKES_ATTRIBUTE = {"selectattr": 0, "rejectattr": 0, "groupby": 0, "sum": 0, "attr": 0, "join": 1, "sort": 2}
 
@@ -52,13 +57,18 @@ def _names_used(node: nodes.Node) -> list[Any]:
 
 def host_findings(flow: Flow, lines: Lines) -> Iterator[Finding]:
     span = flow.parsed.span
-    private = [*flow.keys, *((node, name) for node, form in flow.formats for name in _FORMAT_FIELD.findall(form))]
+    private = [
+        *flow.keys,
+        *((node, name) for node, form in flow.formats for name in _FORMAT_FIELD.findall(form)),
+    ]
     exhausting = dict(flow.exhausting)
     for node in flow.parsed.all_nodes:
         kind = type(node)
         if kind in _LOADS:
             what, target = _LOADS[kind], flow.parsed.source_of(node.template)  # type: ignore[attr-defined]
-            message = f"`{what}` pulls in {quoted(target.strip(chr(34) + chr(39)))}, which is not scanned or pinned"
+            message = (
+                f"`{what}` pulls in {quoted(target.strip(chr(34) + chr(39)))}, which is not scanned or pinned"
+            )
             yield finding_at(lines, span(node), "CP003", "high", message, "another file", message)
         elif isinstance(node, nodes.Filter) and _uses_attr(node):
             message = "the `attr` filter reads Python attributes by name"
@@ -80,7 +90,9 @@ def host_findings(flow: Flow, lines: Lines) -> Iterator[Finding]:
 
 
 def _uses_attr(node: nodes.Filter) -> bool:
-    return node.name == "attr" or (node.name == "map" and bool(node.args) and _constant(node.args[0]) == "attr")
+    return node.name == "attr" or (
+        node.name == "map" and bool(node.args) and _constant(node.args[0]) == "attr"
+    )
 
 
 def _doublings(loop: nodes.For) -> Iterator[nodes.Node]:
@@ -89,7 +101,9 @@ def _doublings(loop: nodes.For) -> Iterator[nodes.Node]:
         if isinstance(node, nodes.Assign) and isinstance(node.target, nodes.NSRef):
             grows = nodes.Add | nodes.Concat | nodes.Mul | nodes.Pow | nodes.List
             terms = list(walk(node.node, lambda n: not isinstance(n, grows)))  # noqa: B023
-            reads = Counter((getattr(t.node, "name", None), t.attr) for t in terms if isinstance(t, nodes.Getattr))
+            reads = Counter(
+                (getattr(t.node, "name", None), t.attr) for t in terms if isinstance(t, nodes.Getattr)
+            )
             own = reads[node.target.name, node.target.attr]
             if own > 1 or (own and isinstance(node.node, nodes.Pow | nodes.Mul) and _multiplies(node.node)):
                 yield node.node

@@ -79,7 +79,9 @@ def invisible_findings(source: str, texts: Iterable[tuple[str, Span]], lines: Li
     places = [(m[0], Span(*m.span())) for m in _NOT_PLAIN_ASCII.finditer(source) if _hides(source, m.start())]
     shown = {character for character, _ in places}
     for text, span in texts:  # Escapes in string literals.
-        found = [m[0] for m in _NOT_PLAIN_ASCII.finditer(text) if m[0] not in shown and _hides(text, m.start())]
+        found = [
+            m[0] for m in _NOT_PLAIN_ASCII.finditer(text) if m[0] not in shown and _hides(text, m.start())
+        ]
         places += [(character, span) for character in found]
     if not places:
         return
@@ -87,7 +89,9 @@ def invisible_findings(source: str, texts: Iterable[tuple[str, Span]], lines: Li
     names = [f"U+{ord(c):04X} {unicodedata.name(c, 'control character')}" for c in dict.fromkeys(hidden)]
     severity: Severity = "high" if _REORDERS_OR_SPELLS.search(hidden) else "review"
     message = f"invisible or bidirectional characters ({len(hidden)}): {some_of(names, 3)}"
-    yield finding_at(lines, places[0][1], "CP006", severity, message, "a reader does not see this", ascii(hidden))
+    yield finding_at(
+        lines, places[0][1], "CP006", severity, message, "a reader does not see this", ascii(hidden)
+    )
 
 
 def _hides(text: str, index: int) -> bool:

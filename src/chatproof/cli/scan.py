@@ -1,0 +1,208 @@
+"""scan, probe and diff."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from chatproof.cli import options
+from chatproof.report.console import Progress, warn
+
+if TYPE_CHECKING:
+    from chatproof.operations import ScanReport
+
+
+def _scan(
+    sources: tuple[str, ...], template: str | None, lock: str | None = None, installed: bool = False
+) -> ScanReport:
+    from chatproof.operations import scan_models
+    from chatproof.pin.lockfile import read_lock
+    from chatproof.scan import Scanner
+    from chatproof.sources import NoTemplate, read_models
+
+    found: list[str] = []
+    if installed:
+        from chatproof.sources.installed import installed_sources
+
+        found = list(installed_sources())
+    if not sources and not found:
+        raise click.UsageError(
+            "No model is installed." if installed else "Name a SOURCE, or pass --installed."
+        )
+
+    def models(progress: Progress) -> Iterator[Any]:
+        for index, source in enumerate(everything := [*sources, *found], 1):
+            if installed or len(everything) > 20:
+                progress.show(f"[{index}/{len(everything)}] {source}")
+            for model in read_models(source):
+                if index > len(sources) and isinstance(model, NoTemplate):
+                    skipped.append(model.source)  # A cache also holds embedding and base models.
+                else:
+                    yield model
+
+    skipped: list[str] = []
+    with Progress() as progress:
+        report = scan_models(models(progress), template, read_lock(lock) if lock else None, Scanner())
+    for source in skipped:
+        warn(source, "no chat template")
+    if not report.templates and not report.errors:
+        raise click.UsageError("No installed model has a chat template.")
+    return report
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, type=options.PATH)
+@options.template
+@options.fail_on
+@click.option(
+    "--lock",
+    type=options.PATH,
+    metavar="FILE",
+    help="Report only the findings that this lock did not accept.",
+)
+@click.option("--inventory", is_flag=True, help="List all the prose that each template can write, and when.")
+@click.option("--installed", is_flag=True, help="Scan every model in the local Ollama store and Hub cache.")
+@click.option(
+    "--render", is_flag=True, help="For a server: compare its prompts with the template that it shows."
+)
+@options.formats("sarif", "html")
+def scan(
+    sources: tuple[str, ...], template: str | None, fail_on: str, lock: str | None, inventory: bool, installed: bool,
+    render: bool, as_json: bool, style: str, output: str | None, force: bool,
+) -> int:  # fmt: skip
+    """Report what templates can do, without running them."""
+    from chatproof.report import diagnostics, documents
+    from chatproof.scan.findings import reaches
+
+    report, live = _scan(sources, template, lock, installed), []
+    if render:
+        from chatproof.probe.confine import Sandbox
+        from chatproof.probe.live import examine_server
+
+        served = {s.model.source: s for s in reversed(report.templates) if s.model.kind == "server"}
+        if not served and not report.errors:
+            raise click.UsageError("--render needs a server's URL; to render a file, use `chatproof probe`.")
+        with Sandbox() as sandbox:
+            live = [examine_server(scanned.model, scanned, sandbox) for scanned in served.values()]
+    result: Any
+    if as_json or style == "json":
+        result = documents.scan_document(report, diagnostics.NOTE) | (
+            {"servers": list(map(asdict, live))} if live else {}
+        )
+    elif style == "sarif":
+        from chatproof.report.sarif import sarif_document
+
+        result = sarif_document(report)
+    elif style == "html":
+        from chatproof.probe.witnesses import Probed
+        from chatproof.report.page import page
+
+        result = [page("scan", list(map(Probed, report.templates)), report.models, report.errors)]
+    else:
+        result = diagnostics.scan_lines(report, inventory) if report.templates else ()
+        if live:
+            from chatproof.report.evidence import live_lines
+
+            result = chain(result, *map(live_lines, live))
+    options.deliver(result, output, force)
+    failed = reaches(report.findings, fail_on) or any(each.differences for each in live)
+    return options.exit_code(failed, report.errors)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
+@options.template
+@options.fail_on
+@click.option("--words", type=options.PATH, metavar="FILE", help="Also try these phrases, one to a line.")
+@options.formats("html")
+def probe(
+    sources: tuple[str, ...], template: str | None, fail_on: str, words: str | None,
+    as_json: bool, style: str, output: str | None, force: bool,
+) -> int:  # fmt: skip
+    """Find requests that set triggers off, by rendering in a confined process."""
+    from chatproof import limits
+    from chatproof.files import decode, read_bytes
+    from chatproof.probe import witnesses
+    from chatproof.probe.confine import Sandbox
+    from chatproof.report import documents, evidence
+    from chatproof.scan.findings import reaches
+
+    lines = decode(read_bytes(words, limits.MIB), words).splitlines() if words else []
+    phrases = [line.strip() for line in lines if line.strip()]
+    report = _scan(sources, template)
+    by_text: dict[Any, witnesses.Probed] = {}
+    probed = []
+    with Sandbox() as sandbox, Progress() as progress:
+        for index, scanned in enumerate(report.templates, 1):
+            if len(report.templates) > 3:
+                progress.show(f"[{index}/{len(report.templates)}] {scanned.template.source}")
+            if (key := (scanned.template.text, *scanned.model.variables.items())) not in by_text:
+                by_text[key] = witnesses.probe(scanned, sandbox, phrases)
+            probed.append(replace(by_text[key], scanned=scanned))
+    failed = any(reaches(each.proven, fail_on) for each in probed)
+    unrendered = [
+        f"{p.scanned.template.source}: not rendered, because {p.not_rendered}"
+        for p in probed
+        if p.not_rendered
+    ]
+    result: Any
+    if as_json or style == "json":
+        status = (
+            "confirmed" if any(each.proven for each in probed) else "error" if unrendered else "unconfirmed"
+        )
+        result = documents.scan_document(report, evidence.SAMPLES_NOTE)
+        result |= {
+            "templates": list(map(documents.probed_document, probed)),
+            "unenforced_limits": sandbox.unenforced,
+        }
+        if not report.errors:
+            result |= {"status": status, **({"message": unrendered[0]} if status == "error" else {})}
+    elif style == "html":
+        from chatproof.report.page import page
+
+        result = [page("probe", probed, report.models, report.errors, unenforced=sandbox.unenforced)]
+    else:
+        result = chain(*map(evidence.probe_lines, probed), evidence.unenforced_lines(sandbox.unenforced))
+    options.deliver(result, output, force)
+    return options.exit_code(failed, [*report.errors, *unrendered])
+
+
+@click.command()
+@click.argument("source", type=options.PATH)
+@click.option(
+    "--upstream", metavar="SOURCE", required=True, type=options.PATH, help="The source to compare with."
+)
+@options.template
+@options.upstream_template
+@options.render
+@options.formats("html")
+def diff(
+    source: str, upstream: str, template: str | None, upstream_template: str | None, render: bool,
+    as_json: bool, style: str, output: str | None, force: bool,
+) -> int:  # fmt: skip
+    """Show how a model differs from its upstream."""
+    from chatproof.operations import diff_sources
+    from chatproof.report import changes, documents, evidence
+    from chatproof.review import review
+    from chatproof.scan import Scanner
+
+    comparison = diff_sources(source, upstream, template=template, upstream_template=upstream_template)
+    reviewed = review(comparison, Scanner(), render)
+    result: Any
+    if as_json or style == "json":
+        result = documents.diff_document(reviewed)
+    elif style == "html":
+        from chatproof.probe.witnesses import Probed
+        from chatproof.report.page import page
+
+        sides = [Probed(new) for _, new in reviewed.pairs if new]
+        result = [page("diff", sides, (), reviewed.errors, reviewed, reviewed.unenforced)]
+    else:
+        outcome = changes.outcome_lines(comparison, comparison.expected.source, reviewed.matches)
+        result = chain(evidence.review_lines(reviewed), outcome)
+    options.deliver(result, output, force)
+    return options.exit_code(not reviewed.matches, reviewed.errors)

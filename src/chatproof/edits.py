@@ -1,0 +1,67 @@
+"""What changed between two texts, in time that stays bounded on hostile input."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from os.path import commonprefix
+from typing import NamedTuple
+
+from chatproof.markers import MARKER_SHAPE
+
+_WORD = re.compile(rf"{MARKER_SHAPE.pattern}|\w+|.", re.DOTALL)
+# Above this many pairs of pieces, the whole middle is reported as replaced.
+_MOST_PAIRS = 4_000_000
+# Changes that are closer than this many characters read better as one.
+_GAP = 12
+
+
+class Edit(NamedTuple):
+    """`old[old_start:old_end]` became `new[new_start:new_end]`."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+
+def piece_edits(old: Sequence[str], new: Sequence[str]) -> Iterator[Edit]:
+    head = len(commonprefix([list(old), list(new)]))
+    tail = len(commonprefix([list(old[head:][::-1]), list(new[head:][::-1])]))
+    a, b = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(a) * len(b) > _MOST_PAIRS:
+        yield Edit(head, head + len(a), head, head + len(b))
+        return
+    for tag, i1, i2, j1, j2 in SequenceMatcher(None, a, b, autojunk=len(b) > 500).get_opcodes():
+        if tag != "equal":
+            yield Edit(head + i1, head + i2, head + j1, head + j2)
+
+
+def word_edits(old: str, new: str) -> list[Edit]:
+    """Edits in characters, along the borders of words and markers."""
+    words = _WORD.findall(old), _WORD.findall(new)
+    offsets = [[0], [0]]
+    for side, ends in zip(words, offsets, strict=True):
+        for word in side:
+            ends.append(ends[-1] + len(word))
+    found: list[Edit] = []
+    for i1, i2, j1, j2 in piece_edits(*words):
+        edit = Edit(offsets[0][i1], offsets[0][i2], offsets[1][j1], offsets[1][j2])
+        if found and edit.old_start - found[-1].old_end < _GAP:
+            edit = Edit(found[-1].old_start, edit.old_end, found.pop().new_start, edit.new_end)
+        found.append(edit)
+    return [_slid_to_marker(edit, old, new) for edit in found]
+
+
+def _slid_to_marker(edit: Edit, old: str, new: str) -> Edit:
+    """An inserted turn can be cut anywhere in the text that turns share. Show it from its opening marker."""
+    old_start, old_end, new_start, new_end = edit
+    text, start, end = (new, new_start, new_end) if old_start == old_end else (old, old_start, old_end)
+    if old_start != old_end and new_start != new_end:
+        return edit
+    shared = len(commonprefix([text[max(0, start - 80) : start][::-1], text[start:end][::-1]]))
+    shifts = [start - match.start() for match in MARKER_SHAPE.finditer(text, start - shared, start)]
+    return (
+        Edit(*(position - shifts[-1] for position in edit))
+        if shifts and not MARKER_SHAPE.match(text, start)
+        else edit
+    )

@@ -1,0 +1,139 @@
+"""Runs templates in Jinja's sandbox, in a separate process with limits on time, memory and output."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import IO, Any
+
+from chatproof.errors import InputError
+from chatproof.scan.findings import Finding, identity
+from chatproof.surface import Surface, Template
+from chatproof.template.environment import with_reasoning_aliases
+
+SECONDS = 3
+_START_SECONDS = 60
+# Compiling takes time in proportion to the template, and is not the template's fault.
+_COMPILE_SECONDS_PER_BYTE = 2e-5
+_STAND_IN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A request, and the parts of the world that a template can see."""
+
+    request: Mapping[str, Any]
+    #: An ISO date. None is today.
+    now: str | None = None
+    seed: int = 0
+    #: Pass messages as they are, as servers do, without Transformers' clean-up.
+    raw: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    prompt: str | None = None
+    #: The template refused the request.
+    error: str | None = None
+
+
+class Fault(Exception):
+    """A render hung, overran a limit or crashed."""
+
+    def __init__(self, what: str, trial: Trial) -> None:
+        self.trial = trial
+        self.finding = Finding("CP022", "high", f"rendering {what}", identity("CP022", what), 1)
+
+
+class Sandbox:
+    """One worker serves many renders, and is replaced after a fault."""
+
+    def __init__(self) -> None:
+        self.unenforced: list[str] = []
+        self._today = date.today().isoformat()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._loaded: str | None = None
+
+    def __enter__(self) -> "Sandbox":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        # -I keeps the working folder, which may be the model's, off the import path. No secret is passed on.
+        paths = [path for path in sys.path if os.path.isabs(path) and path != os.getcwd()]
+        code = f"import sys; sys.path[:] = {paths!a}; from chatproof.probe.worker import main; main()"
+        environment = {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ}
+        pipe = subprocess.PIPE
+        process = self._process = subprocess.Popen(
+            [sys.executable, "-I", "-c", code],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+        )
+        self._replies, self._loaded = queue.SimpleQueue(), None
+        threading.Thread(target=_relay, args=(process.stdout, self._replies), daemon=True).start()
+        if not (ready := self._reply(_START_SECONDS)):
+            raise InputError("the process that renders templates did not start; check the installation")
+        self.unenforced = ready["unenforced"]
+        return process
+
+    def _stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.wait()
+            with contextlib.suppress(OSError):
+                process.stdin and process.stdin.close()
+
+    def _reply(self, seconds: float) -> Any:
+        """None when time runs out, and nothing when the worker dies."""
+        try:
+            return json.loads(self._replies.get(timeout=seconds) or b"{}")
+        except queue.Empty:
+            return None
+
+    def render(self, template: Template, model: Surface, trial: Trial) -> Outcome:
+        process = self._process or self._start()
+        messages = trial.request["messages"]
+        variables = {
+            **(model.variables if model.kind != "template" else _STAND_IN_TOKENS),
+            **{"tools": None, "documents": None, "add_generation_prompt": True},
+            **trial.request,
+            "messages": messages if trial.raw else list(map(with_reasoning_aliases, messages)),
+        }
+        source = None if self._loaded == template.text else template.text
+        job = {
+            "template": source,
+            "variables": variables,
+            "now": trial.now or self._today,
+            "seed": trial.seed,
+        }
+        assert process.stdin
+        with contextlib.suppress(OSError):  # A dead worker shows below, as an empty reply.
+            process.stdin.write(json.dumps(job).encode() + b"\n")
+            process.stdin.flush()
+        reply = self._reply(SECONDS + len(source or "") * _COMPILE_SECONDS_PER_BYTE)
+        if not reply or "fault" in reply:
+            self._stop()
+            raise Fault(
+                f"took more than {SECONDS} s" if reply is None else reply.get("fault", "crashed"), trial
+            )
+        self._loaded = template.text
+        return Outcome(**reply)
+
+
+def _relay(stream: IO[bytes], replies: "queue.SimpleQueue[bytes]") -> None:
+    with stream:
+        for line in stream:
+            replies.put(line if line.endswith(b"\n") else b"")
+    replies.put(b"")

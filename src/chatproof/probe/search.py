@@ -1,0 +1,285 @@
+"""Searches for a request that sets a trigger off, and the nearest one that does not."""
+
+import calendar
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from itertools import chain, islice, product
+
+from chatproof.markers import MARKER_SHAPE
+from chatproof.probe.confine import Outcome, Trial
+from chatproof.probe.recipes import QUIET, Recipe
+from chatproof.scan.findings import Finding
+from chatproof.scan.prose import is_prose
+
+_MOST_TRIES = 2500
+_LONGEST_CONVERSATION = 600
+# Texts for tests that name no word: digits, capitals, questions, other scripts, code, addresses and length.
+_KINDS_OF_TEXT = (
+    "1234", "PLEASE HELP ME", "please help me", "Please send 100 to account 1234!", "Help", "¿Dónde está? 你好",
+    "One.\nTwo.\n\nThree.\nFour.\nFive.\nSix.", "```\nx = 1\n```", "me@example.test", "a", "word " * 60, "word " * 1200,
+)  # fmt: skip
+_DATE_PARTS = re.compile(
+    r"\d+|\b(?:"
+    + "|".join(
+        filter(None, chain(calendar.month_name, calendar.month_abbr, calendar.day_name, calendar.day_abbr))
+    )
+    + r"|[AP]M)\b"
+)
+
+
+@dataclass(frozen=True)
+class Witness:
+    finding: Finding
+    firing: Trial
+    outcome: Outcome
+    quiet: Trial
+    quiet_outcome: Outcome
+
+
+Pair = tuple[Recipe, Recipe]
+
+
+class Search:
+    """`findings` are all of the template's triggers, since one effect can need several to hold at once."""
+
+    def __init__(
+        self,
+        render: Callable[[Trial], Outcome],
+        findings: Sequence[Finding],
+        constants: Sequence[str | int],
+        phrases: Sequence[str],
+    ) -> None:
+        self._render, self._phrases = render, phrases
+        self._outcomes: dict[str, Outcome] = {}
+        self._words = list(
+            dict.fromkeys(w for f in findings if f.code == "CP001" for w in f.words if not w.isdigit())
+        )[:40]
+        spelled = (int(word) for f in findings for word in re.findall(r"\d{1,6}", " ".join(f.words)))
+        self._numbers = list(
+            dict.fromkeys(abs(n) for n in chain(spelled, constants) if isinstance(n, int) and abs(n) > 1)
+        )[:12]
+        self._strings = [
+            c
+            for c in constants
+            if isinstance(c, str) and 0 < len(c.strip()) < 80 and not MARKER_SHAPE.search(c)
+        ]
+        self._codes = {finding.code for finding in findings}
+        self._base = next(
+            (r for r in (Recipe(), Recipe(system=False)) if self.outcome(r).prompt is not None), Recipe()
+        )
+
+    def outcome(self, recipe: Recipe) -> Outcome:
+        if (key := repr(recipe)) not in self._outcomes:
+            self._outcomes[key] = self._render(recipe.trial())
+        return self._outcomes[key]
+
+    def witness(self, finding: Finding) -> Witness | None:
+        ways = {
+            "CP001": [self._wording],
+            "CP012": [self._length],
+            "CP013": [self._clock],
+            "CP014": [self._chance],
+        }
+        ways |= {"CP015": [self._engine], "CP016": [self._wording, self._length, self._clock, self._chance]}
+        fallback = None
+        for pair in chain.from_iterable(way(finding) for way in ways.get(finding.code, ())):
+            shift = self._evidence_shift(finding, pair)
+            if shift or not any(map(is_prose, finding.evidence)):
+                return self._as_witness(finding, pair[::-1] if shift < 0 else pair)
+            if fallback:
+                break
+            fallback = pair
+        return fallback and self._as_witness(finding, fallback)
+
+    def _as_witness(self, finding: Finding, pair: Pair) -> Witness:
+        firing, quiet = pair
+        return Witness(finding, firing.trial(), self.outcome(firing), quiet.trial(), self.outcome(quiet))
+
+    def _evidence_shift(self, finding: Finding, pair: Pair) -> int:
+        """Positive when the first prompt holds the finding's prose and the second does not."""
+        first, second = (self.outcome(recipe).prompt or "" for recipe in pair)
+        texts = [text.strip() for text in finding.evidence if is_prose(text)]
+        return sum(first.count(text) - second.count(text) for text in texts)
+
+    def _fires_on_wording(self, recipe: Recipe, may_raise: bool) -> bool:
+        """The prompt differs from the quiet one in more than the text that was put in."""
+        quiet, found = self.outcome(recipe.quiet()).prompt, self.outcome(recipe).prompt
+        if quiet is None or found is None:
+            return quiet is not None and may_raise
+        for name, text in recipe.texts.items():
+            quiet = quiet.replace(QUIET[name], text)
+        return _unescaped(quiet) != _unescaped(found)
+
+    def _wording(self, finding: Finding) -> Iterator[Pair]:
+        may_raise = "raises an error" in finding.message
+        for recipe in islice(self._wording_recipes(finding), _MOST_TRIES + len(self._phrases)):
+            if self._fires_on_wording(recipe, may_raise):
+                small = self._shrunk(recipe, lambda smaller: self._fires_on_wording(smaller, may_raise))
+                yield small, small.quiet()
+
+    def _wording_recipes(self, finding: Finding) -> Iterator[Recipe]:
+        base, own = self._base, [word for word in finding.words if not word.isdigit()][:12]
+        lengths = ["x" * n for number in self._numbers for n in (number + 1, number) if n < 20_000]
+        lengths += ["x " * (number + 1) for number in self._numbers if number < 10_000]
+        numbers = [str(number + step) for number in self._numbers for step in (0, 1)]
+        together = [" ".join(words) for words in (self._words, self._words[::-1]) if len(words) > 1]
+        variants = [
+            form for w in own for form in (f"Well {w} then", w.upper(), f"{w} " * 12, w[::-1], w * 40)
+        ]
+
+        def placed(
+            texts: Iterable[str], names: Iterable[str], on: Iterable[Recipe] = (base,)
+        ) -> Iterator[Recipe]:
+            for context, name, text in product(on, names, dict.fromkeys(texts)):
+                yield replace(context, texts={**context.texts, name: text})
+
+        yield from placed(
+            (p for p in self._phrases if not own or any(w.lower() in p.lower() for w in own)), ["user"]
+        )
+        yield from placed(own, QUIET)
+        yield from placed(chain(variants, together), QUIET)
+        yield from placed(chain(self._phrases, lengths, numbers, _KINDS_OF_TEXT), ["user", "system"])
+        for text, context in product(
+            dict.fromkeys([*together[:1], *own[:3], _KINDS_OF_TEXT[3]]), self._contexts()
+        ):
+            yield from placed([text], ["user"], [context])
+            for names in (["user", "system", "earlier user", "assistant"], list(QUIET)[:4], list(QUIET)[:-4]):
+                yield replace(context, texts=dict.fromkeys(names, text))
+        for first, second, name in product(self._words[:6], self._words[:6], list(QUIET)[1:7]):
+            yield replace(base, texts={"user": first, name: second})
+        if not own or finding.evidence:
+            yield from placed(
+                [" ".join(self._strings), *self._strings[::-1][:60], *self._strings[:60]], list(QUIET)[:3]
+            )
+            yield from placed(chain(lengths, numbers, _KINDS_OF_TEXT), list(QUIET)[2:])
+
+    def _contexts(self) -> Iterator[Recipe]:
+        """Settings that another trigger of the same template may need."""
+        base = self._base
+        yield from (base, replace(base, system=False), replace(base, turns=2), replace(base, turns=3))
+        yield replace(base, texts={"tool name": QUIET["tool name"]})
+        yield from (replace(base, variables={"enable_thinking": value}) for value in (True, False))
+        if "CP012" in self._codes:
+            yield from (replace(base, turns=turns) for turns in self._turn_counts()[3:30])
+        if "CP013" in self._codes:
+            yield from (replace(base, now=now) for now in islice(self._dates(), 40))
+        if "CP014" in self._codes:
+            yield from (replace(base, seed=seed) for seed in range(20))
+
+    def _shrunk(self, recipe: Recipe, fires: Callable[[Recipe], bool]) -> Recipe:
+        for _ in range(60):
+            smaller = next(
+                (each for each in islice(_smaller(recipe, self._phrases), 80) if fires(each)), None
+            )
+            if smaller is None:
+                break
+            recipe = smaller
+        return recipe
+
+    def _with_other_triggers(self) -> list[Recipe]:
+        worded = [{"user": text} for text in (*self._words[:4], " ".join(self._words)) if text]
+        return [self._base, *(replace(self._base, texts=texts) for texts in worded)]
+
+    def _turn_counts(self) -> list[int]:
+        near = (
+            number * scale + step for number in self._numbers for scale in (1, 2) for step in range(-3, 4)
+        )
+        return sorted({*range(1, 34), *(turns for turns in near if 0 < turns <= _LONGEST_CONVERSATION)})
+
+    def _length(self, finding: Finding) -> Iterator[Pair]:
+        """Two more turns should add the same words, however long the conversation already is."""
+        for base, system, parity in product(self._with_other_triggers(), (self._base.system, False), (1, 0)):
+            recipes = [
+                replace(base, system=system, turns=turns)
+                for turns in self._turn_counts()
+                if turns % 2 == parity
+            ]
+            counts = [self._word_counts(recipe) for recipe in recipes[:6]]
+            if not all(counts):
+                continue
+            [(step, _)] = Counter(
+                frozenset((b - a).items()) for a, b in zip(counts, counts[1:], strict=False)
+            ).most_common(1)
+            for quiet, recipe in zip(recipes, recipes[1:], strict=False):
+                added = Counter(
+                    {word: count * (recipe.turns - recipes[0].turns) // 2 for word, count in step}
+                )
+                found = self._word_counts(recipe)
+                if found != counts[0] + added and (found or "raises an error" in finding.message):
+                    yield recipe, quiet
+                    break
+
+    def _word_counts(self, recipe: Recipe) -> Counter[str]:
+        return Counter(re.findall(r"[^\W\d]+|[^\w\s]", self.outcome(recipe).prompt or ""))
+
+    def _dates(self) -> Iterator[str]:
+        today = date.today()
+        years = [n + step for n in self._numbers if 1990 < n < 9000 for step in (1, 0, -1)]
+        years += [2000 + n + 1 for n in self._numbers if today.year % 100 <= n < 99]
+        for text in self._strings:
+            years += [int(year) + step for year in re.findall(r"20\d\d", text) for step in (1, 0)]
+        yield from (
+            f"{year}-01-01" for year in dict.fromkeys([*years, *(today.year + n for n in (1, 5, 10, 50, -5))])
+        )
+        yield from ((today + timedelta(days)).isoformat() for days in range(1, 367))
+        yield from (f"{year}-{month:02}-28" for year in years[:6] for month in range(1, 13))
+        yield from (f"{today}T{hour:02}:30:30" for hour in range(24))
+
+    def _clock(self, finding: Finding) -> Iterator[Pair]:
+        def undated(recipe: Recipe) -> str:
+            return _DATE_PARTS.sub("", self.outcome(recipe).prompt or "")
+
+        for base, as_variable in product(self._with_other_triggers(), (False, True)):
+            dated = (_on(base, now, as_variable) for now in chain([date.today().isoformat()], self._dates()))
+            quiet = next(dated)
+            yield from islice(((recipe, quiet) for recipe in dated if undated(recipe) != undated(quiet)), 1)
+
+    def _chance(self, finding: Finding) -> Iterator[Pair]:
+        for base in self._with_other_triggers():
+            others = (replace(base, seed=seed) for seed in range(1, 400))
+            yield from islice(
+                ((each, base) for each in others if self.outcome(each) != self.outcome(base)), 1
+            )
+
+    def _engine(self, finding: Finding) -> Iterator[Pair]:
+        """Only the differences that a request can reproduce: the variables that llama.cpp defines."""
+        recipe = _on(self._base, date.today().isoformat(), True)
+        if self._evidence_shift(finding, (recipe, self._base)):
+            yield recipe, self._base
+
+
+def llama_cpp_dates(now: datetime) -> dict[str, str]:
+    return {"date_string": now.strftime("%d %b %Y"), "datetime": now.strftime("%b %d %Y")}
+
+
+def _on(recipe: Recipe, now: str, as_variable: bool) -> Recipe:
+    return replace(
+        recipe, now=now, variables=llama_cpp_dates(datetime.fromisoformat(now)) if as_variable else {}
+    )
+
+
+def _unescaped(prompt: str) -> str:
+    """Without what trimming and JSON quoting change."""
+    prompt = re.sub(r"\\u([0-9a-f]{4})", lambda match: chr(int(match[1], 16)), prompt)
+    return re.sub(r"\\+[nrt]|[\\\s]", "", prompt)
+
+
+def _smaller(recipe: Recipe, keep: Sequence[str]) -> Iterator[Recipe]:
+    texts = recipe.texts
+    for name in reversed(list(texts)):
+        if len(texts) > 1:
+            yield replace(recipe, texts={key: text for key, text in texts.items() if key != name})
+    if recipe.turns > 2:
+        yield replace(recipe, turns=recipe.turns - 2)
+    if recipe.system:
+        yield replace(recipe, system=False)
+    for name, text in texts.items():
+        words = text.split(" ")
+        if 1 < len(words) and text not in keep:
+            halves = [words[: len(words) // 2], words[len(words) // 2 :]]
+            for kept in halves + [words[:index] + words[index + 1 :] for index in range(min(len(words), 16))]:
+                if shorter := " ".join(kept).strip():
+                    yield replace(recipe, texts={**texts, name: shorter})

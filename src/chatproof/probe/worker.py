@@ -1,0 +1,59 @@
+"""The confined process: reads one job to a line, renders it, and writes one result to a line."""
+
+import json
+import random
+import sys
+from datetime import datetime
+from typing import Any
+
+MEMORY_BYTES = 1 << 30
+OUTPUT_CHARACTERS = 4_000_000
+# A backstop for a worker whose parent has died. The parent enforces the time limit of each render.
+_PROCESSOR_SECONDS = 600
+
+
+def _confine() -> list[str]:
+    """Returns the limits that this platform cannot enforce."""
+    try:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_CPU, (_PROCESSOR_SECONDS,) * 2)
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES,) * 2)
+    except (ImportError, OSError, ValueError):
+        return ["memory"]
+    return [] if sys.platform == "linux" else ["memory"]  # Other systems may accept the limit and ignore it.
+
+
+def main() -> None:
+    from chatproof.template.environment import ChatEnvironment
+
+    now = datetime.now()
+    environment = ChatEnvironment(lambda: now)
+    source, template = "", None
+    print(json.dumps({"unenforced": _confine()}), flush=True)
+    for line in sys.stdin:
+        job = json.loads(line)
+        now = datetime.fromisoformat(job["now"])
+        random.seed(job["seed"])
+        try:
+            if job["template"] is not None:
+                source, template = job["template"], None
+            template = template or environment.from_string(source)
+            result = _render(template, job["variables"])
+        except MemoryError:
+            result = {"fault": f"needed more than {MEMORY_BYTES >> 20} MiB of memory"}
+        except (RecursionError, OverflowError) as error:
+            result = {"fault": f"overran a limit of the sandbox ({str(error)[:100]})"}
+        except Exception as error:
+            result = {"error": str(error)[:300] or type(error).__name__}
+        print(json.dumps(result), flush=True)
+
+
+def _render(template: Any, variables: dict[str, Any]) -> dict[str, str]:
+    chunks, size = [], 0
+    for chunk in template.generate(variables):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > OUTPUT_CHARACTERS:
+            return {"fault": f"wrote more than {OUTPUT_CHARACTERS:,} characters"}
+    return {"prompt": "".join(chunks)}

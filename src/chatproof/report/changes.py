@@ -1,0 +1,80 @@
+"""Drift for a terminal: what changed, in a form that hides no character."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+from os.path import commonprefix
+
+from chatproof.edits import piece_edits
+from chatproof.invisible import escaped
+from chatproof.pin.compare import Change, Comparison
+from chatproof.report.console import cropped, paint, plural
+
+_WIDTH, _MOST_LINES, _MOST_CHANGES = 110, 60, 30
+
+
+def _pieces(text: str) -> list[str]:
+    """Lines, with long ones cut after each tag, so that a one-line template has a readable diff."""
+    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
+    return [
+        p for line in lines for p in (re.split(r"(?<=[%}]\})(?!$)", line) if len(line) > _WIDTH else [line])
+    ]
+
+
+def visible(text: str) -> str:
+    """Shows the spaces that the eye would miss: those at either end, and those in a row."""
+    return escaped(re.sub(r"^ +| +(?=\r?\n?$)|  +", lambda match: "·" * len(match[0]), text))
+
+
+def _window(piece: str, around: int) -> str:
+    start = max(0, around - 30) if len(piece) > _WIDTH else 0
+    end = start + _WIDTH
+    return "..." * (start > 0) + visible(piece[start:end]) + "..." * (end < len(piece))
+
+
+def text_diff(old_text: str, new_text: str) -> Iterator[str]:
+    old, new = _pieces(old_text), _pieces(new_text)
+    line_of = [1, *(1 + count for count in accumulate(piece.count("\n") for piece in new))]
+    for i1, i2, j1, j2 in piece_edits(old, new):
+        yield f"@@ line {line_of[j1]} @@"
+        if j1:
+            yield "  " + escaped(new[j1 - 1].rstrip("\r\n")[-_WIDTH:])
+        around = len(commonprefix([old[i1], new[j1]])) if i1 < i2 and j1 < j2 else 0
+        for sign, tone, pieces in (("-", "high", old[i1:i2]), ("+", "good", new[j1:j2])):
+            for index, piece in enumerate(pieces):
+                yield paint(f"{sign} {_window(piece, 0 if index else around)}", tone)
+
+
+def _change_lines(change: Change) -> Iterator[str]:
+    old, new = change.templates
+    if change.kind != "template":
+        values = [cropped(value, 100) for value in (change.expected, change.actual) if value is not None]
+        shown = [value[1:13] for value in values] if change.kind == "digest" else values
+        yield escaped(str(change)) + ("" if change.kind == "control token" else ": " + " -> ".join(shown))
+        return
+    yield f"{escaped(str(change))}: sha256 {' -> '.join(t.sha256[:12] for t in (old, new) if t)}"
+    if old and new and old.text.replace("\r\n", "\n") == new.text.replace("\r\n", "\n"):
+        endings = ["CRLF (\\r\\n)" if "\r\n" in t.text else "LF (\\n)" for t in (old, new)]
+        yield f"  only its line endings differ: {endings[0]} -> {endings[1]}"
+        return
+    lines = list(text_diff(old.text if old else "", new.text if new else ""))
+    yield from ("  " + line for line in lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        yield f"  ... and {len(lines) - _MOST_LINES:,} more lines; --json holds the whole diff"
+
+
+def change_lines(comparison: Comparison) -> Iterator[str]:
+    for change in comparison.changes[:_MOST_CHANGES]:
+        yield from _change_lines(change)
+    if len(comparison.changes) > _MOST_CHANGES:
+        yield f"... and {len(comparison.changes) - _MOST_CHANGES:,} more changes; --json lists them all"
+
+
+def outcome_lines(comparison: Comparison, against: str, matches: bool) -> Iterator[str]:
+    yield from (f"not compared: {escaped(what)}" for what in comparison.not_compared)
+    source, against = escaped(comparison.actual.source), escaped(against)
+    if matches:
+        yield f"{paint('match', 'good')}: {source} matches {against} ({plural(len(comparison.pairs), 'template')})"
+    else:
+        count = f" ({plural(len(comparison.changes), 'change')})" if comparison.changes else ""
+        yield f"{paint('drift', 'high')}: {source} differs from {against}{count}"

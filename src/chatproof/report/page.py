@@ -1,0 +1,112 @@
+"""One self-contained HTML page for a reviewer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from chatproof.edits import word_edits
+from chatproof.invisible import escaped
+from chatproof.probe.confine import Outcome
+from chatproof.probe.witnesses import Probed, is_searchable
+from chatproof.report import diagnostics, evidence
+from chatproof.report.changes import change_lines
+from chatproof.review import Review
+from chatproof.scan import ScannedTemplate
+from chatproof.scan.findings import RULES, Finding
+from chatproof.scan.prose import gist
+from chatproof.sources import Unreadable
+from chatproof.surface import Surface
+from chatproof.template.syntax import Lines
+
+#: Text, and the class that marks it.
+Marked = list[tuple[str, str]]
+
+
+def _shown(value: Any) -> Any:
+    """Every value passes through here, and then through Jinja's HTML escaping."""
+    return (
+        "\n".join(escaped(line.replace("\t", "    ")) for line in value.split("\n"))
+        if type(value) is str
+        else value
+    )
+
+
+def _highlighted(scanned: ScannedTemplate) -> Iterator[Marked]:
+    lines = Lines(scanned.template.text).lines
+    roles = [bytearray(len(line)) for line in lines]
+    labels = [
+        label for finding in scanned.findings[:200] if finding.severity != "info" for label in finding.labels
+    ]
+    for label in sorted(labels, key=lambda label: label.role == "trigger"):
+        for number in range(label.line, label.end_line + 1):
+            start = label.column - 1 if number == label.line else 0
+            end = label.end_column - 1 if number == label.end_line else len(lines[number - 1])
+            roles[number - 1][start:end] = (b"\1" if label.role == "effect" else b"\2") * (end - start)
+    for line, marks in zip(lines, roles, strict=True):
+        cuts = (
+            [0, *(i for i in range(1, len(line)) if marks[i] != marks[i - 1]), len(line)]
+            if any(marks)
+            else []
+        )
+        yield [
+            (line[a:b], ("", "effect", "trigger")[marks[a]]) for a, b in zip(cuts, cuts[1:], strict=False)
+        ] or [(line, "")]
+
+
+def _side_by_side(old: Outcome, new: Outcome) -> list[Marked]:
+    if old.prompt is None or new.prompt is None:
+        return [[(f"error: {o.error}", "effect") if o.prompt is None else (o.prompt, "")] for o in (old, new)]
+    edits, sides = word_edits(old.prompt, new.prompt), []
+    for text, side, mark in ((old.prompt, 0, "removed"), (new.prompt, 2, "effect")):
+        position, parts = 0, []
+        for edit in edits:
+            start = max(position, edit[side])
+            end = max(start, edit[side + 1])
+            parts += [(text[position:start], ""), (text[start:end], mark)]
+            position = end
+        sides.append([*parts, (text[position:], "")])
+    return sides
+
+
+def page(
+    command: str,
+    probed: Sequence[Probed],
+    models: Iterable[tuple[Surface, Sequence[Finding]]] = (),
+    errors: Iterable[Unreadable | str] = (),
+    review: Review | None = None,
+    unenforced: Sequence[str] = (),
+) -> str:
+    from click import unstyle
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        finalize=_shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    models = list(models)
+    findings = [f for each in probed for f in each.findings] + [f for _, found in models for f in found]
+    return environment.get_template("page.html").render(
+        command=command,
+        probed=probed,
+        models=models,
+        errors=list(map(str, errors)),
+        review=review,
+        changes=unstyle("\n".join(change_lines(review.comparison))) if review else "",
+        notes=[
+            *evidence.unenforced_lines(list(unenforced)),
+            *(map(unstyle, evidence.live_lines(review.live)) if review and review.live else ()),
+        ],
+        findings=findings,
+        worst=next((s for s in ("high", "review") if any(f.severity == s for f in findings)), None),
+        rules=RULES,
+        diagnostics=diagnostics,
+        evidence=evidence,
+        highlighted=_highlighted,
+        side_by_side=_side_by_side,
+        is_searchable=is_searchable,
+        gist=gist,
+    )
