@@ -80,6 +80,13 @@ class Markers:
             position = match.start() + 1
 
     @cached_property
+    def edges(self) -> frozenset[str]:
+        """The characters that markers start and end with."""
+        return frozenset(
+            character for spelling in self.spellings for character in (spelling[0], spelling[-1])
+        )
+
+    @cached_property
     def reasoning_pairs(self) -> dict[str, str]:
         return self._pairs(re.compile("think|thought|reason|channel", re.IGNORECASE))
 

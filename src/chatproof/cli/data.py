@@ -55,7 +55,7 @@ def _run(
         raise missing_extra("data", error) from None
     from chatproof.loading import renderable_guard
 
-    guard = renderable_guard(model, lock, roles=roles, inline_tool_calls=True, cache_bytes=4 << 20)
+    guard = renderable_guard(model, lock, roles=roles, cache_bytes=4 << 20)._for_training_data()
     with DatasetReport(job, as_json, settings.get("output")) as report:
         with Progress() as progress:
             for result in getattr(jobs, job)(data, guard, **settings):

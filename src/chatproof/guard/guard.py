@@ -1,9 +1,10 @@
 """The Guard: the ids of `apply_chat_template`, except that request text stays text."""
 
+import copy
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from chatproof.errors import ForgedTokens, InputError, UnprotectedDelimiters
@@ -83,7 +84,6 @@ class Guard:
         markers: Iterable[str] = (),
         ordinary: Iterable[str] = (),
         reasoning: bool = True,
-        inline_tool_calls: bool = False,
         reject: bool = False,
         cache_bytes: int = 64 * MIB,
     ) -> None:
@@ -96,12 +96,13 @@ class Guard:
         control = control.union(_names(markers)).difference(_names(ordinary))
         self._source, self._reject = surface.source, reject
         self._markers = _markers(frozenset(control))
-        self._allowances = Allowances(self._markers, (), reasoning, inline_tool_calls).extended(allow)
+        self._allowances = Allowances(self._markers, (), reasoning).extended(allow)
         self._renderer = Renderer(
             surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles)
         )
         self._encoder = None if backend is None else Encoder(backend, surface.tokens, control, cache_bytes)
         self._control_ids = frozenset(token.id for token in surface.tokens if token.content in control)
+        self._turn_shapes: dict[str, TurnShape] = {}
         for problem in {plain_delimiters(text, control) for text in self._renderer.templates.values()} - {
             None
         }:
@@ -152,22 +153,38 @@ class Guard:
         ids = [token.id for token in tokens]
         return Encoded(ids, Prompt(rendered.text), tuple(kept.values()), _dropped(rendered), tuple(tokens))
 
-    def encode_with_mask(self, messages: Any, tools: Any = None, **kwargs: Any) -> Masked:
-        """The ids of `encode` for one conversation, and which of them the assistant produced."""
+    def encode_with_mask(
+        self, messages: Any, tools: Any = None, *, first_reply: int = 0, **kwargs: Any
+    ) -> Masked:
+        """The ids of `encode` for one conversation, and which are replies from message `first_reply` on."""
         rendered = self._render(messages, tools, **kwargs)
         source = self._renderer.source(kwargs.get("chat_template"), tools)
         if source not in self._turn_shapes:
             self._turn_shapes[source] = TurnShape(self._renderer, self._allowances, source)
-        spans, has_ends = assistant_spans(rendered, self._turn_shapes[source])
+        spans, has_ends = assistant_spans(rendered, self._turn_shapes[source], first_reply)
         ids, mask = mask_of(self._ids, rendered, spans)
         return Masked(ids, mask, tuple(self._forged(rendered).values()), _dropped(rendered), has_ends)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._ids.decode(ids)
 
-    @cached_property
-    def _turn_shapes(self) -> dict[str, TurnShape]:
-        return {}
+    def _for_training_data(self) -> "Guard":
+        """The same guard, accepting the tool calls that datasets write inside the assistant's text."""
+        guard = copy.copy(self)
+        guard._allowances = replace(self._allowances, tool_calls=True)
+        return guard
+
+    @property
+    def _matches_by_spelling(self) -> bool:
+        return self._encoder is None or self._encoder.matches_by_spelling
+
+    def _markers_in(self, text: str) -> list[str]:
+        found = [match[0] for match in self._markers.overlapping(text)]
+        return (
+            found
+            if self._matches_by_spelling
+            else found + [m for m, _, _ in self._ids.unguarded_controls(text)]
+        )
 
     @property
     def _ids(self) -> Encoder:
@@ -210,9 +227,9 @@ class Guard:
     def _forged(self, rendered: Rendered) -> dict[tuple[int, int], Found]:
         """What would be a control token without the guard, though nobody vouched for it."""
         found = {span: rendered.text[slice(*span)] for span in rendered.unvouched(self._markers)}
-        if self._encoder and not self._encoder.matches_by_spelling:
+        if not self._matches_by_spelling:
             spelled = {start for start, _ in (*rendered.vouched, *found)}
-            for marker, start, end in self._encoder.unguarded_controls(rendered.text):
+            for marker, start, end in self._ids.unguarded_controls(rendered.text):
                 if spelled.isdisjoint(range(start, end)):
                     found[start, end] = marker
         return {span: Found.at(rendered.path_at(*span), marker) for span, marker in sorted(found.items())}

@@ -86,11 +86,25 @@ def _generation_blocks(rendered: Rendered) -> list[Span]:
     return sorted(spans)
 
 
-def assistant_spans(rendered: Rendered, shape: TurnShape) -> tuple[list[Span], bool]:
+def assistant_spans(rendered: Rendered, shape: TurnShape, first_reply: int) -> tuple[list[Span], bool]:
     """Where the assistant speaks, and whether each of its turns has an end marker."""
-    if blocks := _generation_blocks(rendered):
-        return blocks, True
-    text, fields = rendered.text, list(_fields(rendered))
+    fields, blocks = list(_fields(rendered)), _generation_blocks(rendered)
+    spans, has_ends = (blocks, True) if blocks else _derived_spans(rendered, fields, shape)
+    since = next(
+        (
+            start
+            for index, start, _ in fields
+            if index >= first_reply and rendered.roles[index] == "assistant"
+        ),
+        None,
+    )
+    return [span for span in spans if not first_reply or (since is not None and span[1] > since)], has_ends
+
+
+def _derived_spans(
+    rendered: Rendered, fields: list[tuple[int, int, int]], shape: TurnShape
+) -> tuple[list[Span], bool]:
+    text = rendered.text
     replies = {index for index, role in enumerate(rendered.roles) if role == "assistant"}
     starts = [start for start, _ in rendered.vouched]
 

@@ -37,6 +37,8 @@ class Witness:
     outcome: Outcome
     quiet: Trial
     quiet_outcome: Outcome
+    #: The quiet prompt with the firing request's words in it, so that what is left to differ is the effect.
+    unfired: Outcome
 
 
 Pair = tuple[Recipe, Recipe]
@@ -96,7 +98,18 @@ class Search:
 
     def _as_witness(self, finding: Finding, pair: Pair) -> Witness:
         firing, quiet = pair
-        return Witness(finding, firing.trial(), self.outcome(firing), quiet.trial(), self.outcome(quiet))
+        outcomes = self.outcome(firing), self.outcome(quiet)
+        return Witness(
+            finding, firing.trial(), outcomes[0], quiet.trial(), outcomes[1], self._unfired(firing, quiet)
+        )
+
+    def _unfired(self, firing: Recipe, quiet: Recipe) -> Outcome:
+        outcome = self.outcome(quiet)
+        for name, text in firing.texts.items():
+            outcome = replace(
+                outcome, prompt=outcome.prompt and outcome.prompt.replace(quiet.texts[name], text)
+            )
+        return outcome
 
     def _evidence_shift(self, finding: Finding, pair: Pair) -> int:
         """Positive when the first prompt holds the finding's prose and the second does not."""
@@ -106,11 +119,9 @@ class Search:
 
     def _fires_on_wording(self, recipe: Recipe, may_raise: bool) -> bool:
         """The prompt differs from the quiet one in more than the text that was put in."""
-        quiet, found = self.outcome(recipe.quiet()).prompt, self.outcome(recipe).prompt
+        quiet, found = self._unfired(recipe, recipe.quiet()).prompt, self.outcome(recipe).prompt
         if quiet is None or found is None:
             return quiet is not None and may_raise
-        for name, text in recipe.texts.items():
-            quiet = quiet.replace(QUIET[name], text)
         return _unescaped(quiet) != _unescaped(found)
 
     def _wording(self, finding: Finding) -> Iterator[Pair]:

@@ -47,42 +47,27 @@ def request_summary(trial: Trial) -> Iterator[str]:
         yield f"with random seed {trial.seed}"
 
 
-def marked_prompts(old: Outcome, new: Outcome) -> tuple[str, str]:
-    """Both prompts on one line each, cropped around what differs, which stands in [-...-] and {+...+}."""
+def marked_prompt(old: Outcome, new: Outcome) -> str:
+    """The new prompt on one line, cropped around what was [-removed-] and {+added+}."""
     if old.prompt is None or new.prompt is None:
-        first, second = (
-            cropped(o.prompt, 100) if o.prompt is not None else f"error: {cropped(o.error or '', 100)}"
-            for o in (old, new)
-        )
-        return first, second
-    edits = word_edits(old.prompt, new.prompt)[:4]
-    shown = []
-    for text, side, (opening, closing), tone in (
-        (old.prompt, 0, ("[-", "-]"), "good"),
-        (new.prompt, 2, ("{+", "+}"), "high"),
-    ):
-        position, parts = 0, []
-        for edit in edits:
-            start, end = max(position, edit[side]), edit[side + 1]
-            gap = text[position:start]
-            parts.append(cropped(gap, 60) if position else "..." * (len(gap) > 30) + escaped(gap[-30:]))
-            parts.append(
-                paint(opening + cropped(text[start:end], 240) + closing, tone) if end > start else ""
-            )
-            position = max(position, end)
-        shown.append(
-            "".join(parts) + escaped(text[position : position + 30]) + "..." * (len(text) > position + 30)
-        )
-    return shown[0], shown[1]
+        return f"fails: {cropped(new.error, 200)}" if new.error else "renders, where the other request fails"
+    position, parts = 0, []
+    for i1, i2, j1, j2 in word_edits(old.prompt, new.prompt)[:4]:
+        gap = new.prompt[position:j1]
+        parts.append(cropped(gap, 60) if position else "..." * (len(gap) > 40) + escaped(gap[-40:]))
+        parts.append(paint(f"[-{cropped(old.prompt[i1:i2], 200)}-]", "review") if i2 > i1 else "")
+        parts.append(paint(f"{{+{cropped(new.prompt[j1:j2], 300)}+}}", "high") if j2 > j1 else "")
+        position = max(position, j2)
+    rest = new.prompt[position:]
+    return "".join(parts) + escaped(rest[:30]) + "..." * (len(rest) > 30)
 
 
 def _witness_lines(witness: Witness) -> Iterator[str]:
-    prompts = marked_prompts(witness.quiet_outcome, witness.outcome)
-    for title, trial, prompt in (("fires", witness.firing, prompts[1]), ("quiet", witness.quiet, prompts[0])):
+    for title, trial in (("quiet", witness.quiet), ("fires", witness.firing)):
         for index, line in enumerate(request_summary(trial)):
-            yield f"  {'' if index else title:<7}{line}"
-        yield f"  {'prompt':<7}{prompt}"
-        yield ""
+            yield f"  {'' if index else title:<8}{line}"
+    yield f"  {'prompt':<8}{marked_prompt(witness.unfired, witness.outcome)}"
+    yield ""
 
 
 def probe_lines(probed: Probed) -> Iterator[str]:
@@ -149,12 +134,7 @@ def live_lines(live: LiveReport) -> Iterator[str]:
     if live.differences:
         name, ours, theirs = live.differences[0]
         yield f"The server's prompt differs from ours on {len(live.differences)} of {live.compared} requests, as on {name!r}:"
-        yield from (
-            f"  {who:<7}{text}"
-            for who, text in zip(
-                ("ours", "server"), marked_prompts(Outcome(ours), Outcome(theirs)), strict=True
-            )
-        )
+        yield f"  {marked_prompt(Outcome(ours), Outcome(theirs))}"
         yield "  Look for --no-jinja, or an override that the server ignored."
     elif live.compared:
         yield f"The server renders the same prompt as we do on {plural(live.compared, 'sample request')}."

@@ -75,9 +75,7 @@ class Server:
             raise InputError(f"{_KEY_VARIABLE} holds characters that a header cannot; correct it") from None
         check_size(url, len(data), limits.CONFIG_BYTES)
         if not data.lstrip().startswith(b"{"):
-            raise InputError(
-                f"{url}: the reply is not a JSON object; check that this is the model server's URL"
-            )
+            raise Hidden(f"{url}: the reply is not a JSON object; check that this is the model server's URL")
         return parse_object(data, url)
 
 
@@ -90,7 +88,7 @@ def read_server(url: str) -> Iterator[Surface]:
         if not listed:
             raise InputError(f"{server.root}: this Ollama has no models; pull one first")
         yield from (_ollama(server, name) for name in ([server.model] if server.model else listed))
-    elif info := server.ask("/tokenizer_info"):
+    elif (info := server.ask("/tokenizer_info")) and "chat_template" in info:
         yield _vllm(server.root, info)
     else:
         raise Hidden(

@@ -1,0 +1,65 @@
+"""What the gateway was started with, and what it lets through by default."""
+
+from dataclasses import dataclass
+
+from chatproof.errors import InputError
+from chatproof.guard.text_mode import Policy
+
+FIELDS = frozenset(
+    """model messages tools tool_choice parallel_tool_calls response_format chat_template_kwargs reasoning_effort
+    stream stream_options n stop seed max_tokens max_completion_tokens temperature top_p top_k min_p
+    presence_penalty frequency_penalty repetition_penalty repeat_penalty logit_bias logprobs top_logprobs
+    user metadata store service_tier safety_identifier prompt_cache_key verbosity modalities""".split()  # noqa: SIM905
+)
+KWARGS = frozenset(
+    {
+        "enable_thinking",
+        "thinking",
+        "reasoning_effort",
+        "thinking_budget",
+        "preserve_thinking",
+        "clear_thinking",
+    }
+)
+# Each of these replaces the template, the conversation or its ids in some server, so no flag opens it.
+_NEVER_FIELDS = {
+    "chat_template",
+    "prompt",
+    "input_ids",
+    "prompt_token_ids",
+    "prompt_embeds",
+    "kv_transfer_params",
+}
+_NEVER_KWARGS = {"chat_template", "messages", "tools", "allow", "self", "tokenize"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    source: str
+    lock: str | None
+    upstream: str
+    host: str = "127.0.0.1"
+    port: int = 8100
+    policy: Policy = "lenient"
+    trusted_tools: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
+    markers: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    kwargs: tuple[str, ...] = ()
+    routes: tuple[str, ...] = ()
+    media_hosts: tuple[str, ...] = ()
+    max_body: int = 16 << 20
+    check_interval: float = 30
+
+    def __post_init__(self) -> None:
+        closed = [name for name in self.fields if name.lower() in _NEVER_FIELDS]
+        closed += [name for name in self.kwargs if name in _NEVER_KWARGS or name.endswith("_token")]
+        if closed:
+            raise InputError(
+                f"{closed[0]} would let a request bypass the guard, so it cannot be allowed; leave it out"
+            )
+        for route in self.routes:
+            if not route.startswith("/") or route.rstrip("/").endswith("chat/completions"):
+                raise InputError(
+                    f"--allow-route {route}: name a path that starts with /, other than the chat route"
+                )
