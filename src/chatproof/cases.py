@@ -81,9 +81,7 @@ def _first_difference(guard: Guard, then: Case, now: Case) -> str:
 
     def token(ids: Any) -> str:
         return (
-            f"{ids[at]} {guard.decode([ids[at]]) if 0 <= ids[at] < 1 << 32 else ''!r}"
-            if at < len(ids)
-            else "the end"
+            f"{ids[at]} {guard.decode([ids[at]]) if 0 <= ids[at] < 1 << 32 else ''!r}" if at < len(ids) else "the end"
         )
 
     return f"token {at} was {token(old)} and is now {token(new)}, after {guard.decode(old[:at][-8:])!r}"

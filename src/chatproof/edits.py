@@ -61,7 +61,5 @@ def _slid_to_marker(edit: Edit, old: str, new: str) -> Edit:
     shared = len(commonprefix([text[max(0, start - 80) : start][::-1], text[start:end][::-1]]))
     shifts = [start - match.start() for match in MARKER_SHAPE.finditer(text, start - shared, start)]
     return (
-        Edit(*(position - shifts[-1] for position in edit))
-        if shifts and not MARKER_SHAPE.match(text, start)
-        else edit
+        Edit(*(position - shifts[-1] for position in edit)) if shifts and not MARKER_SHAPE.match(text, start) else edit
     )

@@ -25,9 +25,7 @@ class ForgedTokens(RequestError):
 
     def __init__(self, found: Iterable[tuple[str, str, str]]) -> None:
         self.found = tuple(dict.fromkeys(found))
-        listed = some_of(
-            [f"{location}: {marker} at {field}" for field, marker, location in self.found], 50, "; "
-        )
+        listed = some_of([f"{location}: {marker} at {field}" for field, marker, location in self.found], 50, "; ")
         super().__init__(f"request text spells control tokens ({listed}); remove them from these fields")
 
     def __reduce__(self) -> tuple[Any, ...]:

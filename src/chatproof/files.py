@@ -27,9 +27,7 @@ def open_regular(path: StrPath) -> BinaryIO:
 
 def check_size(label: StrPath, size: int, limit: int) -> None:
     if size > limit:
-        raise InputError(
-            f"{label}: larger than the {limit // limits.MIB} MiB limit; check that it is the right file"
-        )
+        raise InputError(f"{label}: larger than the {limit // limits.MIB} MiB limit; check that it is the right file")
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:

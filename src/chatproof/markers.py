@@ -82,9 +82,7 @@ class Markers:
     @cached_property
     def edges(self) -> frozenset[str]:
         """The characters that markers start and end with."""
-        return frozenset(
-            character for spelling in self.spellings for character in (spelling[0], spelling[-1])
-        )
+        return frozenset(character for spelling in self.spellings for character in (spelling[0], spelling[-1]))
 
     @cached_property
     def reasoning_pairs(self) -> dict[str, str]:
@@ -104,7 +102,8 @@ class Markers:
                 re.sub("START|BEGIN", "END", re.sub("start|begin", "end", opener)),
                 re.sub(r"^<\|(\w+)>$", r"<\1|>", opener),
             )
-            pairs.update({opener: c for c in closers if c != opener and c in self.spellings})
+            if found := [closer for closer in closers if closer != opener and closer in self.spellings]:
+                pairs[opener] = found[0]
         return pairs
 
 
@@ -122,4 +121,4 @@ COMMON_MARKERS = """
     <s> </s> [INST] [/INST] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS]
     [TOOL_CALLS] [TOOL_RESULTS] [/TOOL_RESULTS] [TOOL_CONTENT] [ARGS] [CALL_ID] [THINK] [/THINK]
     <|startoftext|> <|start|> <|end|> <|message|> <|channel|> <|constrain|> <|return|> <|call|>
-""".split()  # noqa: SIM905
+""".split()

@@ -116,9 +116,7 @@ def lock_source(
 ) -> ScanReport:
     """Writes a lock for `source`, and returns the findings that it accepts."""
     if not reviewed:
-        raise InputError(
-            f"{source}: a lock records a review; run `chatproof scan` and read it, then pass --reviewed"
-        )
+        raise InputError(f"{source}: a lock records a review; run `chatproof scan` and read it, then pass --reviewed")
     model = whole = read_one(source)
     if template is not None:
         copies = tuple(replace(copy, name=template) for copy in model.copies(template))
@@ -148,9 +146,7 @@ def fetch_template(
 ) -> Surface:
     """Saves one template file from a Hub repository at a full commit. The result's `templates` are those in it."""
     if not re.fullmatch(r"[0-9a-fA-F]{40}", revision):
-        raise InputError(
-            f"{revision}: a branch, tag or short hash can move; pass the full 40-character commit"
-        )
+        raise InputError(f"{revision}: a branch, tag or short hash can move; pass the full 40-character commit")
     if filename not in ("chat_template.jinja", "tokenizer_config.json"):
         raise InputError(f"{filename}: fetch takes chat_template.jinja or tokenizer_config.json; name one")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo := repo.removeprefix("hf://")):

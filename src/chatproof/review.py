@@ -46,22 +46,18 @@ def review(comparison: Comparison, scanner: Scanner, render: bool = False) -> Re
             result.errors.append(Unreadable(model.source, str(error)))
             return None
 
-    result.pairs = [
-        (scan(old, comparison.expected), scan(new, comparison.actual)) for old, new in comparison.pairs
-    ]
+    result.pairs = [(scan(old, comparison.expected), scan(new, comparison.actual)) for old, new in comparison.pairs]
     changed = [change.templates for change in comparison.changes]
     edited = [pair for pair, texts in zip(result.pairs, comparison.pairs, strict=True) if texts in changed]
     for old, new in edited:
         before, after = (side.findings if side else () for side in (old, new))
         if not result.errors:
-            result.added += [(finding, new and new.template) for finding in not_reviewed(after, before)]
-            result.removed += [(f, old and old.template) for f in before if f.id not in {g.id for g in after}]
+            result.added += [(finding, new.template if new else None) for finding in not_reviewed(after, before)]
+            result.removed += [(f, old.template if old else None) for f in before if f.id not in {g.id for g in after}]
     if comparison.changes:
         known = {finding.id for finding in model_findings(comparison.expected)}
         names = [change.name for change in comparison.changes if change.kind != "template"]
-        new_findings = [
-            f for f in not_reviewed(model_findings(comparison.actual), known) if names or f.code == "CP007"
-        ]
+        new_findings = [f for f in not_reviewed(model_findings(comparison.actual), known) if names or f.code == "CP007"]
         result.added += [(finding, None) for finding in ordered(new_findings) if finding.severity != "info"]
     if render:
         _render(result, edited)
@@ -83,8 +79,6 @@ def _render(result: Review, edited: list[tuple[ScannedTemplate | None, ScannedTe
             if old and new
         }
         result.rendered = [rendered_diff(old, new, sandbox) for old, new in pairs.values()]
-        if comparison.actual.kind == "server" and (
-            expected := next((old for old, _ in result.pairs if old), None)
-        ):
+        if comparison.actual.kind == "server" and (expected := next((old for old, _ in result.pairs if old), None)):
             result.live = examine_server(comparison.actual, expected, sandbox)
         result.unenforced = sandbox.unenforced

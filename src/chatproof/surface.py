@@ -131,9 +131,7 @@ class Surface:
         if len({t.text for t in chosen}) != 1:
             problem = "has copies that differ" if chosen else f"has no copy in {copy}"
             choices = "; ".join(f"{t.file} (used by {', '.join(t.used_by) or 'no engine'})" for t in found)
-            raise InputError(
-                f"{self.source}: template {found[0].name!r} {problem}; pass --copy with one of: {choices}"
-            )
+            raise InputError(f"{self.source}: template {found[0].name!r} {problem}; pass --copy with one of: {choices}")
         return chosen[0]
 
     def describe(self, template: Template) -> dict[str, Any]:

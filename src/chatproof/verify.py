@@ -18,9 +18,7 @@ def read_one(source: StrPath) -> Surface:
     first, *others = read_all(source)
     for other in others:
         if changes := compare(first, other).changes:
-            raise InputError(
-                f"{source}: holds models that differ ({other.source}: {changes[0]}); name one of them"
-            )
+            raise InputError(f"{source}: holds models that differ ({other.source}: {changes[0]}); name one of them")
     return first
 
 
@@ -30,9 +28,7 @@ def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Com
     return compare(lock.surface, model, template)
 
 
-def check_source(
-    source: StrPath, lock: StrPath | None = None, *, template: str | None = None
-) -> list[Comparison]:
+def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:
     """Raises DriftError unless every model in `source` matches. The results say what was not compared."""
     pinned = read_lock(lock)
     return [raise_on_drift(against_lock(pinned, model, template)) for model in read_all(source)]
@@ -40,14 +36,10 @@ def check_source(
 
 def check_tokenizer(tokenizer: Any, lock: StrPath | None = None) -> Comparison:
     """Raises DriftError unless a loaded Transformers tokenizer matches the lock."""
-    return raise_on_drift(
-        against_lock(read_lock(lock), replace(loaded_surface(tokenizer), engine=TRANSFORMERS))
-    )
+    return raise_on_drift(against_lock(read_lock(lock), replace(loaded_surface(tokenizer), engine=TRANSFORMERS)))
 
 
-def save_template(
-    model: Surface, output: StrPath, name: str | None, copy: str | None, force: bool
-) -> Template:
+def save_template(model: Surface, output: StrPath, name: str | None, copy: str | None, force: bool) -> Template:
     template = model.choose(name, copy)
     write_bytes(output, template.text.encode(), force=force)
     return template

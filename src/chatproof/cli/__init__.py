@@ -38,10 +38,7 @@ for _command in (
 def run(arguments: Sequence[str]) -> int:
     def fail(message: str) -> int:
         pairs = zip(arguments, [*arguments[1:], ""], strict=True)
-        if any(
-            flag in ("--json", "--format=json") or (flag, value) == ("--format", "json")
-            for flag, value in pairs
-        ):
+        if any(flag in ("--json", "--format=json") or (flag, value) == ("--format", "json") for flag, value in pairs):
             say_json({"status": "error", "message": message})
         else:
             warn(message, "error")
@@ -55,17 +52,13 @@ def run(arguments: Sequence[str]) -> int:
         error.show()
         return NOT_EXAMINED
     except click.UsageError as error:
-        return fail(
-            f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'chatproof'} --help`."
-        )
+        return fail(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'chatproof'} --help`.")
     except (ChatproofError, OSError) as error:
         return fail(str(error))
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
     except Exception as error:  # Python would exit with 1, which here means that the input was examined.
-        return fail(
-            f"a fault in chatproof stopped the run ({type(error).__name__}: {error}); please report it"
-        )
+        return fail(f"a fault in chatproof stopped the run ({type(error).__name__}: {error}); please report it")
 
 
 def main() -> None:

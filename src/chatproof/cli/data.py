@@ -18,9 +18,7 @@ _SHARED = (
         type=options.PATH,
         help="The model whose tokenizer and template to use.",
     ),
-    click.option(
-        "--lock", type=options.PATH, metavar="FILE", help="Check the model against this lock first."
-    ),
+    click.option("--lock", type=options.PATH, metavar="FILE", help="Check the model against this lock first."),
     roles,
     click.option(
         "--workers",

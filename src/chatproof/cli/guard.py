@@ -11,9 +11,7 @@ from chatproof.errors import DriftError, InputError, RequestError, missing_extra
 from chatproof.invisible import escaped
 from chatproof.report.console import cropped, plural, say, say_json, table, warn
 
-roles = click.option(
-    "--role", "roles", metavar="NAME", multiple=True, help="Accept this role too. Repeatable."
-)
+roles = click.option("--role", "roles", metavar="NAME", multiple=True, help="Accept this role too. Repeatable.")
 markers = click.option(
     "--marker", "markers", metavar="TEXT", multiple=True, help="Treat this text as a marker too. Repeatable."
 )
@@ -30,9 +28,7 @@ def tokens(source: str, as_json: bool) -> int:
 
     model, _ = read_tokenizer(source)
     if model.tokens is None:
-        raise InputError(
-            f"{source}: has no token table; name a model folder, a tokenizer_config.json or a GGUF"
-        )
+        raise InputError(f"{source}: has no token table; name a model folder, a tokenizer_config.json or a GGUF")
     control = control_tokens_of(model)
     written = written_markers(model, [token.content for token in control])
     if as_json:
@@ -84,9 +80,7 @@ def encode(
     if as_json:
         kept = [{"field": found.field, "marker": found.marker} for found in encoded.kept_as_text]
         document = {"status": "encoded", "ids": encoded.ids, "text": encoded.text, "kept_as_text": kept}
-        say_json(
-            {**document, "dropped": encoded.dropped, "tokens": [token._asdict() for token in encoded.tokens]}
-        )
+        say_json({**document, "dropped": encoded.dropped, "tokens": [token._asdict() for token in encoded.tokens]})
     else:
         say(_token_lines(encoded))
     return options.PASSED
@@ -111,9 +105,7 @@ def _token_lines(encoded: Any) -> Iterator[str]:
 @options.lock
 @click.option("--upstream", metavar="URL", required=True, help="The model server. For Ollama, add #MODEL.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8100, show_default=True, help="The port to listen on."
-)
+@click.option("--port", type=click.IntRange(0, 65535), default=8100, show_default=True, help="The port to listen on.")
 @click.option(
     "--policy",
     type=click.Choice(["lenient", "strict"]),
@@ -189,8 +181,6 @@ def serve(as_json: bool, **settings: Any) -> int:
     try:
         run_gateway(Settings(**settings), started)
     except DriftError as error:
-        say_json({"status": "drift", "message": str(error)}) if as_json else warn(
-            f"not starting: {error}", "drift"
-        )
+        say_json({"status": "drift", "message": str(error)}) if as_json else warn(f"not starting: {error}", "drift")
         return options.FAILED
     return options.PASSED

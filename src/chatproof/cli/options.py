@@ -22,9 +22,7 @@ lock = click.option(
 )
 output = click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="The file to write.")
 copy = click.option("--copy", metavar="FILE", help="Which copy to take, where a model's copies differ.")
-upstream_template = click.option(
-    "--upstream-template", metavar="NAME", help="The template's name in the upstream."
-)
+upstream_template = click.option("--upstream-template", metavar="NAME", help="The template's name in the upstream.")
 render = click.option(
     "--render",
     is_flag=True,

@@ -19,17 +19,11 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
 
 @click.command()
 @click.argument("source", type=options.PATH)
-@click.option(
-    "--reviewed", is_flag=True, help="Confirm that you have reviewed the model and accept its findings."
-)
+@click.option("--reviewed", is_flag=True, help="Confirm that you have reviewed the model and accept its findings.")
 @click.option("--template", metavar="NAME", help="Pin this template alone.")
-@click.option(
-    "--upstream", metavar="SOURCE", type=options.PATH, help="Refuse to lock unless this source matches."
-)
+@click.option("--upstream", metavar="SOURCE", type=options.PATH, help="Refuse to lock unless this source matches.")
 @options.upstream_template
-@click.option(
-    "--cases", type=options.PATH, metavar="FILE", help="Record the token ids of these requests (JSON Lines)."
-)
+@click.option("--cases", type=options.PATH, metavar="FILE", help="Record the token ids of these requests (JSON Lines).")
 @click.option("--note", metavar="TEXT", help="A note to keep in the lock.")
 @click.option(
     "-o",
@@ -119,9 +113,7 @@ def check(
     drifted = [result for result in results if result["status"] == "drift"]
     if as_json:
         lead = next(iter(drifted or results), {})
-        merged = {
-            key: [entry for result in results for entry in result[key]] for key in ("changes", "not_compared")
-        }
+        merged = {key: [entry for result in results for entry in result[key]] for key in ("changes", "not_compared")}
         say_json(documents.with_errors({**lead, **merged, "findings": [], "results": results}, errors))
     return options.exit_code(bool(drifted), errors)
 
@@ -133,18 +125,14 @@ def check(
 @options.copy
 @options.force
 @options.json_flag
-def extract(
-    source: str, output: str, template: str | None, copy: str | None, force: bool, as_json: bool
-) -> int:
+def extract(source: str, output: str, template: str | None, copy: str | None, force: bool, as_json: bool) -> int:
     """Write a model's template to a file, byte for byte."""
     from chatproof.verify import read_one, save_template
 
     model = read_one(source)
     saved = save_template(model, output, template, copy, force)
     if saved.language == "jinja" and model.engine:
-        warn(
-            f"this is the text as {model.engine} shows it, which may differ in its newlines from the file it loaded"
-        )
+        warn(f"this is the text as {model.engine} shows it, which may differ in its newlines from the file it loaded")
     document = {"status": "extracted", **model.describe(saved), "output": output}
     return _done(
         as_json,
@@ -172,9 +160,7 @@ def export(lock: str | None, output: str, as_json: bool, **settings: Any) -> int
 @click.command()
 @click.argument("repo", metavar="OWNER/REPO")
 @click.option("--revision", metavar="COMMIT", required=True, help="The full 40-character commit.")
-@click.option(
-    "--filename", default="chat_template.jinja", show_default=True, help="Or tokenizer_config.json."
-)
+@click.option("--filename", default="chat_template.jinja", show_default=True, help="Or tokenizer_config.json.")
 @options.output
 @options.force
 @options.json_flag

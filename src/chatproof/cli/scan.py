@@ -30,9 +30,7 @@ def _scan(
 
         found = list(installed_sources())
     if not sources and not found:
-        raise click.UsageError(
-            "No model is installed." if installed else "Name a SOURCE, or pass --installed."
-        )
+        raise click.UsageError("No model is installed." if installed else "Name a SOURCE, or pass --installed.")
 
     def models(progress: Progress) -> Iterator[Any]:
         for index, source in enumerate(everything := [*sources, *found], 1):
@@ -66,9 +64,7 @@ def _scan(
 )
 @click.option("--inventory", is_flag=True, help="List all the prose that each template can write, and when.")
 @click.option("--installed", is_flag=True, help="Scan every model in the local Ollama store and Hub cache.")
-@click.option(
-    "--render", is_flag=True, help="For a server: compare its prompts with the template that it shows."
-)
+@click.option("--render", is_flag=True, help="For a server: compare its prompts with the template that it shows.")
 @options.formats("sarif", "html")
 def scan(
     sources: tuple[str, ...], template: str | None, fail_on: str, lock: str | None, inventory: bool, installed: bool,
@@ -145,15 +141,11 @@ def probe(
             probed.append(replace(by_text[key], scanned=scanned))
     failed = any(reaches(each.proven, fail_on) for each in probed)
     unrendered = [
-        f"{p.scanned.template.source}: not rendered, because {p.not_rendered}"
-        for p in probed
-        if p.not_rendered
+        f"{p.scanned.template.source}: not rendered, because {p.not_rendered}" for p in probed if p.not_rendered
     ]
     result: Any
     if as_json or style == "json":
-        status = (
-            "confirmed" if any(each.proven for each in probed) else "error" if unrendered else "unconfirmed"
-        )
+        status = "confirmed" if any(each.proven for each in probed) else "error" if unrendered else "unconfirmed"
         result = documents.scan_document(report, evidence.SAMPLES_NOTE)
         result |= {
             "templates": list(map(documents.probed_document, probed)),
@@ -173,9 +165,7 @@ def probe(
 
 @click.command()
 @click.argument("source", type=options.PATH)
-@click.option(
-    "--upstream", metavar="SOURCE", required=True, type=options.PATH, help="The source to compare with."
-)
+@click.option("--upstream", metavar="SOURCE", required=True, type=options.PATH, help="The source to compare with.")
 @options.template
 @options.upstream_template
 @options.render

@@ -30,9 +30,7 @@ def audit_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
     results = [audit_row(row, guard) for row in rows_of(batch)]
     return {
         # JSON, since Arrow cannot tell the type of a column from a first batch that has no findings.
-        "findings": [
-            json.dumps([{"field": f, "marker": m} for f, m in result.findings]) for result in results
-        ],
+        "findings": [json.dumps([{"field": f, "marker": m} for f, m in result.findings]) for result in results],
         "expected": [result.expected for result in results],
         "error": [result.error for result in results],
     }

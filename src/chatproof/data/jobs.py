@@ -119,9 +119,7 @@ def _on_ray(work: Any, chunks: Iterable[Chunk], address: str, workers: int | Non
     except ImportError as error:
         raise missing_extra("ray", error) from None
     if address in ("", "local"):
-        raise InputError(
-            "--ray takes the address of a running cluster; leave it out to use this machine's cores"
-        )
+        raise InputError("--ray takes the address of a running cluster; leave it out to use this machine's cores")
     try:
         ray.init(address=address, logging_level="ERROR", log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError) as error:
@@ -134,9 +132,7 @@ def _on_ray(work: Any, chunks: Iterable[Chunk], address: str, workers: int | Non
         yield from _in_order(lambda chunk: task.remote(job, shared, chunk).future(), chunks, window)
     except ray.exceptions.RayError as error:
         cause = str(error).strip().rpartition("\n")[2]
-        raise InputError(
-            f"{address}: the cluster failed ({cause}); install this chatproof on every node"
-        ) from None
+        raise InputError(f"{address}: the cluster failed ({cause}); install this chatproof on every node") from None
     finally:
         ray.shutdown()
 
@@ -148,9 +144,7 @@ def audit(files: Sequence[str], guard: Guard, workers: int | None, ray: str | No
 def prepare(
     files: Sequence[str], guard: Guard, workers: int | None, ray: str | None, output: str, force: bool
 ) -> Iterator[ChunkResult]:
-    if os.path.exists(output) and any(
-        os.path.exists(file) and os.path.samefile(file, output) for file in files
-    ):
+    if os.path.exists(output) and any(os.path.exists(file) and os.path.samefile(file, output) for file in files):
         raise InputError(f"{output}: is also an input, and inputs are never changed; name another output")
     guard.decode([])  # Fails now, and not on every row, if the model has no tokenizer.
     with atomic_output(output, force=force) as file, pyarrow.parquet.ParquetWriter(file, _SCHEMA) as writer:

@@ -13,7 +13,9 @@ _CHAT_COLUMNS = ("messages", "conversations", "conversation")
 _PROMPT_COLUMNS = ("prompt", "instruction", "question")
 _REPLY_COLUMNS = ("completion", "response", "output", "answer")
 _SPEAKERS = {
-    **{"human": "user", "observation": "tool", "function_response": "tool"},
+    "human": "user",
+    "observation": "tool",
+    "function_response": "tool",
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
 }
 _MESSAGE_FIELD = re.compile(r"messages\[(\d+)\](\.content|\.role)?")
@@ -41,11 +43,7 @@ class Conversation:
             raise malformed((column,), "expected text or a list of messages")
         for index, message in enumerate(with_decoded_calls(value) if isinstance(value, list) else [value]):
             place, keys = f"{column}[{index}]" if isinstance(value, list) else column, ("content", "role")
-            if (
-                isinstance(message, dict)
-                and message.get("role") is None
-                and isinstance(message.get("from"), str)
-            ):
+            if isinstance(message, dict) and message.get("role") is None and isinstance(message.get("from"), str):
                 rest = {key: entry for key, entry in message.items() if key not in ("from", "value")}
                 speaker, keys = message["from"].lower(), ("value", "from")
                 message = {**rest, "role": _SPEAKERS.get(speaker, speaker), "content": message.get("value")}
@@ -78,9 +76,7 @@ def conversations_in(row: Any) -> list[Conversation]:
     chat, prompt = first(_CHAT_COLUMNS), first(_PROMPT_COLUMNS)
     pair = [column for column in ("chosen", "rejected") if row.get(column) is not None]
     if pair and (chat or prompt or not isinstance(row[pair[0]], str)):
-        return [
-            _conversation(row, None if _is_whole(row[reply]) else prompt or chat, reply) for reply in pair
-        ]
+        return [_conversation(row, None if _is_whole(row[reply]) else prompt or chat, reply) for reply in pair]
     if chat:
         return [_conversation(row, chat, None)]
     reply = first(_REPLY_COLUMNS)
@@ -110,8 +106,7 @@ def _conversation(row: Mapping[str, Any], opening: str | None, reply: str | None
         conversation.first_reply = len(conversation.messages) if opening else 0
         conversation.add(row, reply, "assistant")
     tools, kwargs = (
-        parse_json(v, c) if isinstance(v := row.get(c), str) and v else v
-        for c in ("tools", "chat_template_kwargs")
+        parse_json(v, c) if isinstance(v := row.get(c), str) and v else v for c in ("tools", "chat_template_kwargs")
     )
     if kwargs and not (
         isinstance(kwargs, dict)

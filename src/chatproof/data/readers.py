@@ -54,9 +54,7 @@ def read_chunks(path: str) -> Iterator[Chunk]:
                     yield Chunk(path, number, batch)
                     number += batch.num_rows
                 return
-            for row, length in _json_rows(
-                gzip.GzipFile(fileobj=raw) if magic[:2] == b"\x1f\x8b" else raw, path
-            ):
+            for row, length in _json_rows(gzip.GzipFile(fileobj=raw) if magic[:2] == b"\x1f\x8b" else raw, path):
                 pending.append(row)
                 if (size := size + length) >= _CHUNK_BYTES or len(pending) >= _CHUNK_ROWS:
                     yield Chunk(path, number, pending)
@@ -73,7 +71,7 @@ def read_chunks(path: str) -> Iterator[Chunk]:
 def _parquet_batches(raw: Any) -> Iterator[Any]:
     # Without a buffer size, a whole column of a row group is read at once.
     file = pyarrow.parquet.ParquetFile(raw, buffer_size=_CHUNK_BYTES, pre_buffer=False)
-    return iter(file.iter_batches(batch_size=128, use_threads=False))
+    yield from file.iter_batches(batch_size=128, use_threads=False)
 
 
 def _json_rows(stream: Any, path: str) -> Iterator[tuple[Any, int]]:
@@ -89,9 +87,7 @@ def _json_rows(stream: Any, path: str) -> Iterator[tuple[Any, int]]:
         # Many files named .json hold JSON Lines. An array, or an object that spans lines, is not that.
         if head.startswith(b"[") or head.partition(b"\n")[0].strip() == b"{":
             position = 0
-            for row in ijson.items(
-                stream, "item" if head[:1] == b"[" else "", use_float=True, multiple_values=True
-            ):
+            for row in ijson.items(stream, "item" if head[:1] == b"[" else "", use_float=True, multiple_values=True):
                 yield row, -position + (position := stream.tell())
             return
     while line := stream.readline(limits.ROW_BYTES + 1):
@@ -99,9 +95,7 @@ def _json_rows(stream: Any, path: str) -> Iterator[tuple[Any, int]]:
             while (rest := stream.readline(_CHUNK_BYTES)) and not rest.endswith(b"\n"):
                 pass
             yield (
-                InputError(
-                    f"the line is longer than the {limits.ROW_BYTES // limits.MIB} MiB limit; split it"
-                ),
+                InputError(f"the line is longer than the {limits.ROW_BYTES // limits.MIB} MiB limit; split it"),
                 0,
             )
         else:

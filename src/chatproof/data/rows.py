@@ -43,9 +43,7 @@ def _audit_text(row: Any, guard: Guard) -> list[tuple[str, str]]:
     strings = [found for column, value in row.items() for found in strings_in(value, (str(column),))]
     if not strings:
         raise RequestError("the row has no messages and no text; see docs/training-data.md for the layouts")
-    return [
-        (Found.at(path, marker).field, marker) for path, text in strings for marker in guard._markers_in(text)
-    ]
+    return [(Found.at(path, marker).field, marker) for path, text in strings for marker in guard._markers_in(text)]
 
 
 def _audit_conversation(conversation: Conversation, guard: Guard, result: RowResult) -> None:
@@ -97,12 +95,8 @@ def prepare_row(row: Any, guard: Guard) -> RowResult:
         result.error = conversation.in_row(str(error))
         return result
     result.input_ids = masked.ids
-    result.labels = [
-        index if trained else IGNORED for index, trained in zip(masked.ids, masked.mask, strict=True)
-    ]
-    result.findings = list(
-        dict.fromkeys((conversation.in_row(f.field), f.marker) for f in masked.kept_as_text)
-    )
+    result.labels = [index if trained else IGNORED for index, trained in zip(masked.ids, masked.mask, strict=True)]
+    result.findings = list(dict.fromkeys((conversation.in_row(f.field), f.marker) for f in masked.kept_as_text))
     result.dropped, result.has_end_markers = (
         list(map(conversation.in_row, masked.dropped)),
         masked.has_end_markers,

@@ -48,9 +48,7 @@ class Gateway:
         loaded = load_checked(settings.source, self.lock)
         refuse_dangerous(loaded.surface)
         markers = (*settings.markers, _LLAMA_CPP_MEDIA_MARKER)
-        self.inspect = Inspector(
-            Guard(loaded, roles=settings.roles, markers=markers, cache_bytes=0), settings
-        )
+        self.inspect = Inspector(Guard(loaded, roles=settings.roles, markers=markers, cache_bytes=0), settings)
         self.verified = drift.check_upstream(settings, self.lock)
         if not self.verified.upstream_checked:
             log.warning("%s does not show its template, so only the source is checked for drift", self.root)
@@ -59,18 +57,14 @@ class Gateway:
         self.check_now = asyncio.Event()
         self.pool = worker_pool(self.inspect, 2)
         self.registry = registry = CollectorRegistry()
-        self.requests = Counter(
-            "chatproof_requests", "Chat requests, by outcome.", ["outcome"], registry=registry
-        )
+        self.requests = Counter("chatproof_requests", "Chat requests, by outcome.", ["outcome"], registry=registry)
         self.guard_seconds = Histogram(
             "chatproof_guard_seconds",
             "Time spent guarding.",
             registry=registry,
             buckets=(0.001, 0.01, 0.1, 1),
         )
-        self.open_requests = Gauge(
-            "chatproof_open_requests", "Requests now with the upstream.", registry=registry
-        )
+        self.open_requests = Gauge("chatproof_open_requests", "Requests now with the upstream.", registry=registry)
         Gauge("chatproof_drift", "1 while the last check failed.", registry=registry).set_function(
             lambda: bool(self.problem)
         )
@@ -118,15 +112,11 @@ class Gateway:
             self.check_now.clear()
             problem = None
             try:
-                self.verified = await self._in_pool(
-                    drift.check_again, self.settings, self.lock, self.verified
-                )
+                self.verified = await self._in_pool(drift.check_again, self.settings, self.lock, self.verified)
             except Exception as error:  # Whatever stops the check stops the traffic.
                 problem = str(error) or type(error).__name__
             if problem != self.problem:
-                log.warning("answering 503: %s", escaped(problem)) if problem else log.info(
-                    "the check passes again"
-                )
+                log.warning("answering 503: %s", escaped(problem)) if problem else log.info("the check passes again")
             self.problem = problem
 
     async def _health(self, _: web.Request) -> web.Response:
@@ -137,9 +127,7 @@ class Gateway:
         return web.json_response(document, status=503 if self.problem else 200)
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(self.registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
+        return web.Response(body=generate_latest(self.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     def _refuse(self, status: int, code: str, message: str, logged: str = "") -> web.Response:
         self.requests.labels(code).inc()
@@ -148,35 +136,25 @@ class Gateway:
 
     async def _body(self, request: web.Request) -> bytes | web.Response:
         if self.problem:
-            return self._refuse(
-                503, "drift", "the model could not be verified against its lock; see the gateway's log"
-            )
+            return self._refuse(503, "drift", "the model could not be verified against its lock; see the gateway's log")
         with contextlib.suppress(web.HTTPRequestEntityTooLarge):
             if (request.content_length or 0) <= self.settings.max_body:
                 return await request.read()
-        return self._refuse(
-            413, "too_large", f"the body is larger than the limit of {self.settings.max_body:,} bytes"
-        )
+        return self._refuse(413, "too_large", f"the body is larger than the limit of {self.settings.max_body:,} bytes")
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         if isinstance(data := await self._body(request), web.Response):
             return data
         try:
             with self.guard_seconds.time():
-                result = (
-                    self.inspect(data)
-                    if len(data) <= _INLINE_BYTES
-                    else await self._in_pool(call_prepared, data)
-                )
+                result = self.inspect(data) if len(data) <= _INLINE_BYTES else await self._in_pool(call_prepared, data)
         except ChatproofError as error:
             return self._refuse(500, "worker_died", str(error))
         if isinstance(result, Refused):
             return self._refuse(400, *result)
         models = self.verified.models
         if models is not None and not (isinstance(result.model, str) and result.model in models):
-            return self._refuse(
-                404, "model_not_found", f"this gateway serves only {', '.join(sorted(models))}"
-            )
+            return self._refuse(404, "model_not_found", f"this gateway serves only {', '.join(sorted(models))}")
         headers = {}
         if result.changed:
             log.info("neutralized %s", escaped("; ".join(result.changed)))
@@ -187,14 +165,10 @@ class Gateway:
     async def _other(self, request: web.Request) -> web.StreamResponse:
         path = request.path
         if path not in self.settings.routes and (request.method, path) != ("GET", "/v1/models"):
-            return self._refuse(
-                404, "route_not_allowed", f"this gateway serves POST {_CHAT} and GET /v1/models"
-            )
+            return self._refuse(404, "route_not_allowed", f"this gateway serves POST {_CHAT} and GET /v1/models")
         if isinstance(data := await self._body(request), web.Response):
             return data
-        return await self._forward(
-            request, path, data, request.headers.get("Content-Type", "application/json"), {}
-        )
+        return await self._forward(request, path, data, request.headers.get("Content-Type", "application/json"), {})
 
     async def _forward(
         self, request: web.Request, path: str, body: bytes, kind: str, headers: dict[str, str]
@@ -222,9 +196,7 @@ async def _serve(gateway: Gateway, started: Callable[[str], None]) -> None:
     # aiohttp logs the bytes of a request that it cannot parse.
     quiet = logging.getLogger("chatproof.gateway.http")
     quiet.addFilter(
-        lambda record: (
-            not (record.exc_info and isinstance(record.exc_info[1], aiohttp.http.HttpProcessingError))
-        )
+        lambda record: not (record.exc_info and isinstance(record.exc_info[1], aiohttp.http.HttpProcessingError))
     )
     runner = web.AppRunner(
         gateway.application(), handler_cancellation=True, access_log=None, logger=quiet, shutdown_timeout=5

@@ -32,9 +32,7 @@ def check_upstream(settings: Settings, lock: Lock) -> Verified:
         return Verified(False)
     comparisons = [against_lock(lock, model) for model in served if model.templates]
     if not comparisons:
-        raise DriftError(
-            f"{settings.upstream}: none of its models has a template; pull the model that was locked"
-        )
+        raise DriftError(f"{settings.upstream}: none of its models has a template; pull the model that was locked")
     matching = [comparison.actual for comparison in comparisons if comparison.matches]
     if not matching:
         raise_on_drift(comparisons[0])
@@ -49,7 +47,5 @@ def check_again(settings: Settings, lock: Lock, before: Verified) -> Verified:
     if not before.upstream_checked:
         return before
     if not (now := check_upstream(settings, lock)).upstream_checked:
-        raise DriftError(
-            f"{settings.upstream} no longer shows its template; restart the gateway to accept that"
-        )
+        raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
     return now

@@ -16,7 +16,7 @@ from chatproof.guard.traced import Path
 # Some servers match keys without regard to case, so an unknown key could stand in for a known one.
 _MESSAGE_FIELDS = frozenset(
     """role content name tool_calls tool_call_id function_call reasoning_content reasoning thinking
-    refusal annotations""".split()  # noqa: SIM905
+    refusal annotations""".split()
 )
 _TEXT_PARTS = ("text", "refusal")
 _MEDIA_PARTS = ("image_url", "audio_url", "video_url", "input_audio", "file")
@@ -67,9 +67,7 @@ class Inspector:
         settings = self.settings
         for name in request:
             if name not in FIELDS and name not in settings.fields:
-                raise malformed(
-                    (name,), "the gateway does not accept this field; its operator has --allow-field"
-                )
+                raise malformed((name,), "the gateway does not accept this field; its operator has --allow-field")
         kwargs = self._template_variables(request)
         for index, message in enumerate(checked_messages(request.get("messages"), None)):
             self._check_message(message, ("messages", index))
@@ -88,9 +86,7 @@ class Inspector:
             variables,
         )
         try:
-            body = json.dumps(
-                {**request, "messages": review.messages}, allow_nan=False, separators=(",", ":")
-            )
+            body = json.dumps({**request, "messages": review.messages}, allow_nan=False, separators=(",", ":"))
         except ValueError:
             raise RequestError("request body: NaN and Infinity are not JSON; send finite numbers") from None
         return Accepted(body.encode(), request.get("model"), _for_log(review.changed))
@@ -99,16 +95,12 @@ class Inspector:
         kwargs = request.get("chat_template_kwargs") or {}
         if not isinstance(kwargs, dict):
             raise malformed(("chat_template_kwargs",), "expected an object")
-        switches = {
-            ("chat_template_kwargs", name): value
-            for name, value in kwargs.items()
-            if name not in self.settings.kwargs
+        switches: dict[Path, Any] = {
+            ("chat_template_kwargs", name): value for name, value in kwargs.items() if name not in self.settings.kwargs
         }
         for path, value in {**switches, ("reasoning_effort",): request.get("reasoning_effort")}.items():
             if path[-1] not in KWARGS:
-                raise malformed(
-                    path, "the gateway does not accept this variable; its operator has --allow-kwarg"
-                )
+                raise malformed(path, "the gateway does not accept this variable; its operator has --allow-kwarg")
             # Templates print these in the system turn, where a sentence would be an instruction.
             if not (
                 value is None

@@ -41,19 +41,11 @@ async def relay(
         async with session.request(
             request.method, url, data=body or None, headers=headers, allow_redirects=False
         ) as reply:
-            kept = {
-                name: reply.headers[name] for name in ("Content-Type", "Retry-After") if name in reply.headers
-            }
+            kept = {name: reply.headers[name] for name in ("Content-Type", "Retry-After") if name in reply.headers}
             is_events = reply.content_type == "text/event-stream"
-            if (
-                not is_events
-                and reply.content_length is not None
-                and reply.content_length <= _SMALL_REPLY_BYTES
-            ):
+            if not is_events and reply.content_length is not None and reply.content_length <= _SMALL_REPLY_BYTES:
                 return web.Response(body=await reply.read(), status=reply.status, headers={**kept, **extra})
-            stream = web.StreamResponse(
-                status=reply.status, headers={**kept, **extra, "X-Accel-Buffering": "no"}
-            )
+            stream = web.StreamResponse(status=reply.status, headers={**kept, **extra, "X-Accel-Buffering": "no"})
             await stream.prepare(request)
             async for chunk in reply.content.iter_any():
                 try:

@@ -9,7 +9,7 @@ FIELDS = frozenset(
     """model messages tools tool_choice parallel_tool_calls response_format chat_template_kwargs reasoning_effort
     stream stream_options n stop seed max_tokens max_completion_tokens temperature top_p top_k min_p
     presence_penalty frequency_penalty repetition_penalty repeat_penalty logit_bias logprobs top_logprobs
-    user metadata store service_tier safety_identifier prompt_cache_key verbosity modalities""".split()  # noqa: SIM905
+    user metadata store service_tier safety_identifier prompt_cache_key verbosity modalities""".split()
 )
 KWARGS = frozenset(
     {
@@ -55,11 +55,7 @@ class Settings:
         closed = [name for name in self.fields if name.lower() in _NEVER_FIELDS]
         closed += [name for name in self.kwargs if name in _NEVER_KWARGS or name.endswith("_token")]
         if closed:
-            raise InputError(
-                f"{closed[0]} would let a request bypass the guard, so it cannot be allowed; leave it out"
-            )
+            raise InputError(f"{closed[0]} would let a request bypass the guard, so it cannot be allowed; leave it out")
         for route in self.routes:
             if not route.startswith("/") or route.rstrip("/").endswith("chat/completions"):
-                raise InputError(
-                    f"--allow-route {route}: name a path that starts with /, other than the chat route"
-                )
+                raise InputError(f"--allow-route {route}: name a path that starts with /, other than the chat route")

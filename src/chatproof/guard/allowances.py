@@ -24,14 +24,10 @@ class Allowances:
     def extended(self, allow: Allow | None) -> "Allowances":
         if not allow:
             return self
-        named = tuple(
-            (key, frozenset([names] if isinstance(names, str) else names)) for key, names in allow.items()
-        )
+        named = tuple((key, frozenset([names] if isinstance(names, str) else names)) for key, names in allow.items())
         for _, names in named:
             if unknown := sorted(names - self.markers.spellings):
-                raise InputError(
-                    f"cannot allow {unknown[0]!r}, which is not a control token; see `chatproof tokens`"
-                )
+                raise InputError(f"cannot allow {unknown[0]!r}, which is not a control token; see `chatproof tokens`")
         return Allowances(self.markers, self.named + named, self.reasoning, self.tool_calls)
 
     def spans(self, text: str, path: Path, messages: Sequence[Mapping[str, Any]]) -> list[tuple[int, int]]:
@@ -72,9 +68,7 @@ class Allowances:
                 expected.append(pairs[match[0]])
             elif match[0] in expected[-1:]:
                 expected.pop()
-            elif match[0] in pairs.values() or not (
-                expected or accepted or not text[: match.start()].strip()
-            ):
+            elif match[0] in pairs.values() or not (expected or accepted or not text[: match.start()].strip()):
                 pending, expected = [], []
                 continue
             pending.append(match)

@@ -52,7 +52,7 @@ def _unfollowed(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _TracingEnvironment(ChatEnvironment):
-    concat = staticmethod(t.concat)  # type: ignore[assignment]
+    concat = staticmethod(t.concat)
 
     def __init__(self) -> None:
         super().__init__(finalize=t.printed, optimized=False)
@@ -86,14 +86,10 @@ class _TracingEnvironment(ChatEnvironment):
         if not isinstance(form, t.Traced) or value.__name__ not in ("format", "format_map"):
             return super().wrap_str_format(value)
         if isinstance(form, t.Safe):
-            raise OriginError(
-                "the template formats text that it marked `safe`, which the guard cannot follow"
-            )
+            raise OriginError("the template formats text that it marked `safe`, which the guard cannot follow")
         sandboxed = super().wrap_str_format(getattr(str.__str__(form), value.__name__))
         assert sandboxed
-        return lambda *args, **kwargs: t.formatted(
-            form, lambda both: sandboxed(*both[0], **both[1]), (args, kwargs)
-        )
+        return lambda *args, **kwargs: t.formatted(form, lambda both: sandboxed(*both[0], **both[1]), (args, kwargs))
 
 
 class _Literals(NodeTransformer):
@@ -115,8 +111,7 @@ class _Literals(NodeTransformer):
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         # Jinja would print a constant number at compile time, without an origin.
         node.nodes = [
-            nodes.Const(str(n.value), lineno=n.lineno) if isinstance(n, nodes.Const) else n
-            for n in node.nodes
+            nodes.Const(str(n.value), lineno=n.lineno) if isinstance(n, nodes.Const) else n for n in node.nodes
         ]
         return self.generic_visit(node)
 

@@ -13,9 +13,7 @@ from chatproof.guard.cache import Key, RunCache
 from chatproof.surface import Token
 
 # Unicode's White_Space, which is what `lstrip` and `rstrip` tokens swallow. Python's own set is larger.
-_WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
+_WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 
 Span = tuple[int, int]
@@ -26,16 +24,12 @@ Located = tuple[int, int, int]
 class Encoder:
     """Shares the backend's vocabulary, which is never changed, and copies the rest."""
 
-    def __init__(
-        self, backend: Any, tokens: Sequence[Token], control: Collection[str], cache_bytes: int
-    ) -> None:
+    def __init__(self, backend: Any, tokens: Sequence[Token], control: Collection[str], cache_bytes: int) -> None:
         self._model, self._tokens = backend.model, tokens
         try:
             self._stages = {name: _state(getattr(backend, name)) for name in _STAGES}
         except Exception as error:  # tokenizers raises plain Exception.
-            raise OriginError(
-                f"the tokenizer has a custom stage that the guard cannot copy ({error})"
-            ) from None
+            raise OriginError(f"the tokenizer has a custom stage that the guard cannot copy ({error})") from None
         self._control = {token.content: token for token in tokens if token.content in control}
         self._spellings = {token.id: token.content for token in self._control.values()}
         unknown = getattr(self._model, "unk_token", None) or "<unk>"
@@ -47,9 +41,7 @@ class Encoder:
         normalizes = self._stages["normalizer"] not in (None, {"type": "Sequence", "normalizers": []})
         # Whether these match depends on the text around them, which only the tokenizer can judge.
         self._contextual = frozenset(
-            token.content
-            for token in self._control.values()
-            if token.single_word or (token.normalized and normalizes)
+            token.content for token in self._control.values() if token.single_word or (token.normalized and normalizes)
         )
         # Metaspace can add its prefix at the very start of the prompt only.
         self._start_differs = '"prepend_scheme": "first"' in json.dumps(self._stages["pre_tokenizer"])
@@ -70,9 +62,7 @@ class Encoder:
             tokenizer.add_tokens([_added(token, token.content in self._control) for token in self._tokens])
             for token in self._tokens:
                 if token.content and tokenizer.token_to_id(token.content) != token.id:
-                    raise OriginError(
-                        f"added token {token.content!r} cannot have id {token.id}; repair the tokenizer"
-                    )
+                    raise OriginError(f"added token {token.content!r} cannot have id {token.id}; repair the tokenizer")
             tokenizer.encode_special_tokens = not matches_control
             self._built[key] = tokenizer
         return self._built[key]
@@ -102,9 +92,7 @@ class Encoder:
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         if missing:
             simple = [key for key in missing if key[1] == (False,)]
-            encodings = self._tokenizer(False).encode_batch_fast(
-                [key[0] for key in simple], add_special_tokens=False
-            )
+            encodings = self._tokenizer(False).encode_batch_fast([key[0] for key in simple], add_special_tokens=False)
             for key, encoding in zip(simple, encodings, strict=True):
                 if self._in_vocabulary.isdisjoint(ids := encoding.ids):
                     known[key] = ids
@@ -130,9 +118,7 @@ class Encoder:
         result: list[Located] = []
         for position, key, marker in self._pieces(text, vouched):
             if key:
-                result += [
-                    (index, position + start, position + end) for index, start, end in self._locate_run(key)
-                ]
+                result += [(index, position + start, position + end) for index, start, end in self._locate_run(key)]
             if marker:
                 result.append(marker)
         return result
@@ -184,12 +170,9 @@ class Encoder:
     def _locate_plain(self, text: str, at_start: bool, offset: int) -> list[Located]:
         result = []
         for index, start, end in _located(self._tokenizer(at_start), text):
-            is_forged = index in self._in_vocabulary and not self._is_unknown_character(
-                index, text[start:end]
-            )
+            is_forged = index in self._in_vocabulary and not self._is_unknown_character(index, text[start:end])
             result += [
-                (each, offset + start, offset + end)
-                for each in (self._spelled(index) if is_forged else (index,))
+                (each, offset + start, offset + end) for each in (self._spelled(index) if is_forged else (index,))
             ]
         return result
 
@@ -198,9 +181,7 @@ class Encoder:
         for character in self._spellings[index]:
             ids = [token.id for token in self._model.tokenize(character)]
             if not ids or any(each in self._spellings and each != self._unknown for each in ids):
-                raise OriginError(
-                    f"this vocabulary cannot spell {self._spellings[index]!r} as text; remove it"
-                )
+                raise OriginError(f"this vocabulary cannot spell {self._spellings[index]!r} as text; remove it")
             yield from ids
 
     @cached_property

@@ -89,23 +89,17 @@ class Guard:
     ) -> None:
         surface, backend = tokenizer if isinstance(tokenizer, Loaded) else as_loaded(tokenizer)
         if surface.tokens is None:
-            raise InputError(
-                f"{surface.source}: has no token table; use a tokenizer, a model folder or a GGUF"
-            )
+            raise InputError(f"{surface.source}: has no token table; use a tokenizer, a model folder or a GGUF")
         control = {token.content for token in control_tokens_of(surface)}
         control = control.union(_names(markers)).difference(_names(ordinary))
         self._source, self._reject = surface.source, reject
         self._markers = _markers(frozenset(control))
         self._allowances = Allowances(self._markers, (), reasoning).extended(allow)
-        self._renderer = Renderer(
-            surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles)
-        )
+        self._renderer = Renderer(surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles))
         self._encoder = None if backend is None else Encoder(backend, surface.tokens, control, cache_bytes)
         self._control_ids = frozenset(token.id for token in surface.tokens if token.content in control)
         self._turn_shapes: dict[str, TurnShape] = {}
-        for problem in {plain_delimiters(text, control) for text in self._renderer.templates.values()} - {
-            None
-        }:
+        for problem in {plain_delimiters(text, control) for text in self._renderer.templates.values()} - {None}:
             warnings.warn(f"{surface.source}: {problem}", UnprotectedDelimiters, stacklevel=2)
 
     @classmethod
@@ -147,15 +141,11 @@ class Guard:
         for index, start, end in self._ids.locate(rendered.text, rendered.vouched):
             path, control = rendered.path_at(start, end), index in self._control_ids
             origin = json_path(path) if path else "template"
-            tokens.append(
-                EncodedToken(index, rendered.text[start:end], origin, control, any(forged[start:end]))
-            )
+            tokens.append(EncodedToken(index, rendered.text[start:end], origin, control, any(forged[start:end])))
         ids = [token.id for token in tokens]
         return Encoded(ids, Prompt(rendered.text), tuple(kept.values()), _dropped(rendered), tuple(tokens))
 
-    def encode_with_mask(
-        self, messages: Any, tools: Any = None, *, first_reply: int = 0, **kwargs: Any
-    ) -> Masked:
+    def encode_with_mask(self, messages: Any, tools: Any = None, *, first_reply: int = 0, **kwargs: Any) -> Masked:
         """The ids of `encode` for one conversation, and which are replies from message `first_reply` on."""
         rendered = self._render(messages, tools, **kwargs)
         source = self._renderer.source(kwargs.get("chat_template"), tools)
@@ -180,18 +170,12 @@ class Guard:
 
     def _markers_in(self, text: str) -> list[str]:
         found = [match[0] for match in self._markers.overlapping(text)]
-        return (
-            found
-            if self._matches_by_spelling
-            else found + [m for m, _, _ in self._ids.unguarded_controls(text)]
-        )
+        return found if self._matches_by_spelling else found + [m for m, _, _ in self._ids.unguarded_controls(text)]
 
     @property
     def _ids(self) -> Encoder:
         if self._encoder is None:
-            raise InputError(
-                f"{self._source}: has no tokenizer.json to make ids with; use the model's folder"
-            )
+            raise InputError(f"{self._source}: has no tokenizer.json to make ids with; use the model's folder")
         return self._encoder
 
     def _render(
@@ -208,9 +192,7 @@ class Guard:
     ) -> Rendered:
         for name in variables.keys() & _TOKENIZER_OPTIONS.keys():
             if bool(variables.pop(name)) != _TOKENIZER_OPTIONS[name]:
-                raise InputError(
-                    f"the guard returns a plain list of ids, and has no {name} option; leave it out"
-                )
+                raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
         arguments = (
             tools,
             documents,
@@ -248,9 +230,7 @@ def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
 
 def as_loaded(tokenizer: Any) -> Loaded:
     is_backend = hasattr(tokenizer, "get_added_tokens_decoder")
-    return Loaded(
-        loaded_surface(tokenizer), tokenizer if is_backend else getattr(tokenizer, "backend_tokenizer", None)
-    )
+    return Loaded(loaded_surface(tokenizer), tokenizer if is_backend else getattr(tokenizer, "backend_tokenizer", None))
 
 
 def _names(names: Iterable[str]) -> frozenset[str]:

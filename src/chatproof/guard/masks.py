@@ -31,12 +31,8 @@ class TurnShape:
         start = max((end for at, _, end in fields if at == index), default=None)
         if start is None:
             raise OriginError("the template leaves out a message, so its turns cannot be found; use another")
-        end = min(
-            (begin for at, begin, _ in fields if at > index and begin >= start), default=len(rendered.text)
-        )
-        return rendered.text[start:end], [
-            (a - start, b - start) for a, b in rendered.vouched if start <= a < end
-        ]
+        end = min((begin for at, begin, _ in fields if at > index and begin >= start), default=len(rendered.text))
+        return rendered.text[start:end], [(a - start, b - start) for a, b in rendered.vouched if start <= a < end]
 
     @cached_property
     def header(self) -> str:
@@ -91,19 +87,13 @@ def assistant_spans(rendered: Rendered, shape: TurnShape, first_reply: int) -> t
     fields, blocks = list(_fields(rendered)), _generation_blocks(rendered)
     spans, has_ends = (blocks, True) if blocks else _derived_spans(rendered, fields, shape)
     since = next(
-        (
-            start
-            for index, start, _ in fields
-            if index >= first_reply and rendered.roles[index] == "assistant"
-        ),
+        (start for index, start, _ in fields if index >= first_reply and rendered.roles[index] == "assistant"),
         None,
     )
     return [span for span in spans if not first_reply or (since is not None and span[1] > since)], has_ends
 
 
-def _derived_spans(
-    rendered: Rendered, fields: list[tuple[int, int, int]], shape: TurnShape
-) -> tuple[list[Span], bool]:
+def _derived_spans(rendered: Rendered, fields: list[tuple[int, int, int]], shape: TurnShape) -> tuple[list[Span], bool]:
     text = rendered.text
     replies = {index for index, role in enumerate(rendered.roles) if role == "assistant"}
     starts = [start for start, _ in rendered.vouched]
@@ -134,9 +124,7 @@ def _derived_spans(
             spans.append((opened, close))
             opened, position = None, close
     if missing := sorted(replies - seen):
-        raise OriginError(
-            f"messages[{missing[0]}]: the template prints nothing of this reply, so it has no span"
-        )
+        raise OriginError(f"messages[{missing[0]}]: the template prints nothing of this reply, so it has no span")
     return spans, has_ends
 
 
@@ -145,9 +133,7 @@ def _opens_reply(marker: str) -> bool:
 
 
 def _closes_block(marker: str) -> bool:
-    is_closer = (
-        "/" in marker or "end" in marker.lower() or (marker.endswith("|>") and not marker.startswith("<|"))
-    )
+    is_closer = "/" in marker or "end" in marker.lower() or (marker.endswith("|>") and not marker.startswith("<|"))
     return is_closer and bool(REASONING.search(marker) or TOOL_CALL.search(marker))
 
 

@@ -74,9 +74,7 @@ class Renderer:
         roles: Collection[str],
     ) -> None:
         self.templates, self.variables, self.markers, self.roles = templates, variables, markers, roles
-        self._own: dict[str, Any] = {
-            name: t.written_by(t.TEMPLATE, value) for name, value in variables.items()
-        }
+        self._own: dict[str, Any] = {name: t.written_by(t.TEMPLATE, value) for name, value in variables.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Renderer, (self.templates, self.variables, self.markers, self.roles)
@@ -92,9 +90,7 @@ class Renderer:
         if "{{" in name or "{%" in name:
             return name
         known = f"pass chat_template as one of: {some_of(sorted(self.templates), 20)}"
-        raise InputError(
-            f"no chat template named {name!r}; {known if self.templates else 'this tokenizer has none'}"
-        )
+        raise InputError(f"no chat template named {name!r}; {known if self.templates else 'this tokenizer has none'}")
 
     def render(
         self,
@@ -114,7 +110,7 @@ class Renderer:
         def trace(text: str, path: t.Path, untrusted: bool) -> t.Traced:
             last = path[-1]
             if last == "role" or last == "type":
-                if path[0] == "messages" and (len(path) == 3 and last == "role" or text in _PART_TYPES):
+                if path[0] == "messages" and ((len(path) == 3 and last == "role") or text in _PART_TYPES):
                     return t.written_by(t.Origin(path, True), text)
             elif text and last is not KEY:
                 fields.append(path)
@@ -125,15 +121,11 @@ class Renderer:
         for name, value in (variables or {}).items():
             context[name] = rebuild(value, (name,), trace, True)
         for name, value in (("tools", tools), ("documents", documents)):
-            context[name] = (
-                None if value is None else rebuild(checked_objects(value, name), (name,), trace, True)
-            )
+            context[name] = None if value is None else rebuild(checked_objects(value, name), (name,), trace, True)
         chat = [with_reasoning_aliases(message) for message in rebuild(messages, ("messages",), trace, True)]
         if continue_final_message:
             if add_generation_prompt:
-                raise RequestError(
-                    "continue_final_message and add_generation_prompt exclude each other; pass one"
-                )
+                raise RequestError("continue_final_message and add_generation_prompt exclude each other; pass one")
             _tag_final_message(chat, "content" if continue_final_message is True else continue_final_message)
         context.update(messages=chat, add_generation_prompt=add_generation_prompt)
         template = compile_traced(source)

@@ -85,9 +85,7 @@ def rebuild(value: Any, path: Path, visit: Visit, for_template: bool = False) ->
     if isinstance(value, int):
         return RequestInt(value) if for_template else value
     if kind is Prompt:
-        raise malformed(
-            path, "this is a rendered prompt, and would be rendered twice; pass its messages instead"
-        )
+        raise malformed(path, "this is a rendered prompt, and would be rendered twice; pass its messages instead")
     if kind is Untrusted:
         return rebuild(value.text, path, lambda text, at, _: visit(text, at, True))
     if (plain := _as_data(value)) is not value:
@@ -99,7 +97,7 @@ def rebuild(value: Any, path: Path, visit: Visit, for_template: bool = False) ->
 # The API's own keys, which the caller did not choose and no marker is spelled like.
 _API_KEYS = frozenset(
     """role content type text name id function arguments tool_calls tool_call_id reasoning_content
-    description parameters properties required""".split()  # noqa: SIM905
+    description parameters properties required""".split()
 )
 
 
@@ -132,9 +130,7 @@ def checked_messages(conversation: Any, roles: Collection[str] | None) -> list[M
         role, content = role_of(message), message.get("content")
         if not isinstance(role, str) or (roles is not None and role not in roles):
             allowed = some_of(sorted(roles or ROLES), 20)
-            raise malformed(
-                ("messages", index, "role"), f"expected one of {allowed}, or a role that you added"
-            )
+            raise malformed(("messages", index, "role"), f"expected one of {allowed}, or a role that you added")
         if type(content) is not str or len(message) > 2:
             _check_fields(message, role, ("messages", index))
         checked.append(message)
@@ -156,9 +152,7 @@ def _check_fields(message: Mapping[str, Any], role: str, path: Path) -> None:
     elif isinstance(content, list | tuple):
         for index, part in enumerate(map(_as_data, content)):
             if not isinstance(part, Mapping | str):
-                raise malformed(
-                    (*path, "content", index), "expected a part, such as {'type': 'text', 'text': ...}"
-                )
+                raise malformed((*path, "content", index), "expected a part, such as {'type': 'text', 'text': ...}")
             if (
                 isinstance(part, Mapping)
                 and part.get("type") == "text"
@@ -166,16 +160,12 @@ def _check_fields(message: Mapping[str, Any], role: str, path: Path) -> None:
             ):
                 raise malformed((*path, "content", index, "text"), "expected a string")
     elif not isinstance(content, str | Untrusted):
-        raise malformed(
-            (*path, "content"), f"expected a string or a list of parts, not {type(content).__name__}"
-        )
+        raise malformed((*path, "content"), f"expected a string or a list of parts, not {type(content).__name__}")
     if calls is not None and not isinstance(calls, list | tuple):
         raise malformed((*path, "tool_calls"), "expected a list of calls")
     for index, call in enumerate(calls or ()):
         if not isinstance(_as_data(call), Mapping):
-            raise malformed(
-                (*path, "tool_calls", index), "expected an object with a function's name and arguments"
-            )
+            raise malformed((*path, "tool_calls", index), "expected an object with a function's name and arguments")
 
 
 def checked_objects(values: Any, name: str) -> list[Any] | None:
@@ -255,9 +245,7 @@ def encode_arguments(request: Mapping[str, Any]) -> dict[str, Any]:
     """An OpenAI-style request as the arguments of `Guard.encode`, with the defaults that servers have."""
     variables = request.get("chat_template_kwargs") or {}
     if not isinstance(variables, dict) or not {"messages", "allow", "self"}.isdisjoint(variables):
-        raise malformed(
-            ("chat_template_kwargs",), "expected an object of template variables, without messages"
-        )
+        raise malformed(("chat_template_kwargs",), "expected an object of template variables, without messages")
     names = (
         "tools",
         "documents",

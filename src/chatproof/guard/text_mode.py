@@ -114,9 +114,7 @@ def guarded(
         raise InputError(f"unknown policy {policy!r}; choose strict or lenient")
     messages = checked_messages(conversation, guard._renderer.roles)
     everything = guard._markers.spellings
-    allow = dict.fromkeys(
-        _results_of(messages, [trusted] if isinstance(trusted, str) else trusted), everything
-    )
+    allow = dict.fromkeys(_results_of(messages, [trusted] if isinstance(trusted, str) else trusted), everything)
     review = Review(messages, guard._allowances.extended(allow), policy)
     for name, value in {**variables, "tools": checked_objects(tools, "tools")}.items():
         if name != "chat_template":
@@ -141,7 +139,8 @@ def rendered_forgeries(
     forms = [messages]
     if (flattened := [_as_servers_pass_it(message) for message in messages]) != messages:
         forms.append(flattened)
-    found, errors = [], []
+    found: list[Found] = []
+    errors = []
     for form in forms:
         try:
             found += guard._forged(guard._render(form, tools, allow=allow, **variables)).values()
@@ -181,9 +180,7 @@ def _results_of(messages: list[Mapping[str, Any]], tools: Collection[str]) -> It
 class Review:
     """Goes through a request's fields, neutralizing what the policy lets it and listing the rest."""
 
-    def __init__(
-        self, messages: list[Mapping[str, Any]], allowances: Allowances, policy: Policy | None = None
-    ) -> None:
+    def __init__(self, messages: list[Mapping[str, Any]], allowances: Allowances, policy: Policy | None = None) -> None:
         self._original, self._allowances, self._policy = messages, allowances, policy
         self._search = allowances.markers.pattern.search
         self.changed: list[Found] = []
@@ -204,9 +201,7 @@ class Review:
         if path[2] == "content" and role_of(self._original[int(path[1])]) in TOOL_ROLES:
             return self._policy == "lenient"
         return (
-            path[2] == "content"
-            or path[2] in REASONING_FIELDS
-            or (self._policy == "lenient" and "arguments" in path)
+            path[2] == "content" or path[2] in REASONING_FIELDS or (self._policy == "lenient" and "arguments" in path)
         )
 
     def _visit(self, text: str, path: Path, untrusted: bool) -> str:
@@ -219,9 +214,7 @@ class Review:
             return text
         accepted = set(() if untrusted else self._allowances.spans(text, path, self._original))
         self.accepted += len(accepted)
-        matches = [
-            match for match in self._allowances.markers.overlapping(text) if match.span() not in accepted
-        ]
+        matches = [match for match in self._allowances.markers.overlapping(text) if match.span() not in accepted]
         return break_at(text, self._cuts(matches, path))
 
     def _cuts(self, matches: list[re.Match[str]], path: Path) -> list[int]:
@@ -247,7 +240,7 @@ class Review:
 
     def _across_parts(self, parts: list[Any], path: Path) -> None:
         """A marker that starts in one text part and ends in a later one."""
-        texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+        texts: list[Any] = [part.get("text") if isinstance(part, dict) else part for part in parts]
         places = [index for index, text in enumerate(texts) if isinstance(text, str)]
         bounds = [0, *accumulate(len(texts[index]) for index in places)]
         joined = "".join(texts[index] for index in places)

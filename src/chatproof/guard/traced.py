@@ -71,14 +71,11 @@ def cut(text: "Traced", ranges: Iterable[tuple[int, int]]) -> Iterator["Traced"]
         if len(runs) == 1:
             yield traced(piece, ((end - start, runs[0][1]),), kind)
             continue
-        while (
-            index < len(runs) - 1
-            and position + runs[index][0] <= start
-            and (runs[index][0] or position < start)
-        ):
+        while index < len(runs) - 1 and position + runs[index][0] <= start and (runs[index][0] or position < start):
             position += runs[index][0]
             index += 1
-        kept, at, scan = [], position, index
+        kept: list[tuple[int, Origin]] = []
+        at, scan = position, index
         while scan < len(runs) and (at < end or not kept or (at == end and not runs[scan][0])):
             length, origin = runs[scan]
             kept.append((max(0, min(at + length, end) - max(at, start)), origin))
@@ -164,9 +161,7 @@ def printed(value: Any) -> str:
         return value
     if type(value) is int:
         return written_by(TEMPLATE, str(value))
-    return (
-        serialized(str(value), value, str.__repr__) if isinstance(value, dict | list | tuple) else str(value)
-    )
+    return serialized(str(value), value, str.__repr__) if isinstance(value, dict | list | tuple) else str(value)
 
 
 def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced":
@@ -176,9 +171,7 @@ def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced
     def stand_in(value: Any) -> Any:
         if isinstance(value, tuple | dict):
             return (
-                {k: stand_in(v) for k, v in value.items()}
-                if isinstance(value, dict)
-                else tuple(map(stand_in, value))
+                {k: stand_in(v) for k, v in value.items()} if isinstance(value, dict) else tuple(map(stand_in, value))
             )
         if type(value) is int:
             return value
@@ -188,9 +181,7 @@ def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced
     if all(origin.vouched for _, origin in runs_of(form)) and "\U0010fffd" not in form:
         try:
             layout = enumerate(apply(stand_in(arguments)).split("\U0010fffd"))
-            rebuilt = concat(
-                strings[int(part)] if i % 2 else written_by(TEMPLATE, part) for i, part in layout
-            )
+            rebuilt = concat(strings[int(part)] if i % 2 else written_by(TEMPLATE, part) for i, part in layout)
         except (ValueError, TypeError, LookupError):
             rebuilt = None
         if rebuilt is not None and rebuilt == result:
@@ -229,25 +220,25 @@ class Traced(str):
         start, _, step = key.indices(len(self)) if isinstance(key, slice) else (key % len(self), 0, 1)
         return next(cut(self, [(start, start + len(result))])) if step == 1 else derived(result, self)
 
-    def __iter__(self) -> Iterator[str]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[str]:
         return cut(self, ((index, index + 1) for index in range(len(self))))
 
     def _between(self, start: int, end: int) -> "Traced":
         return self if end - start == len(self) else next(cut(self, [(start, max(start, end))]))
 
-    def lstrip(self, chars: str | None = None) -> str:  # type: ignore[override]
+    def lstrip(self, chars: str | None = None) -> str:
         return self._between(len(self) - len(str.lstrip(self, chars)), len(self))
 
-    def rstrip(self, chars: str | None = None) -> str:  # type: ignore[override]
+    def rstrip(self, chars: str | None = None) -> str:
         return self._between(0, len(str.rstrip(self, chars)))
 
-    def strip(self, chars: str | None = None) -> str:  # type: ignore[override]
+    def strip(self, chars: str | None = None) -> str:
         return self.rstrip(chars).lstrip(chars)
 
-    def removeprefix(self, prefix: str) -> str:  # type: ignore[override]
+    def removeprefix(self, prefix: str) -> str:
         return self._between(len(self) - len(str.removeprefix(self, prefix)), len(self))
 
-    def removesuffix(self, suffix: str) -> str:  # type: ignore[override]
+    def removesuffix(self, suffix: str) -> str:
         return self._between(0, len(str.removesuffix(self, suffix)))
 
     def _located(self, pieces: Sequence[str], gap: int = 0) -> list[str]:
@@ -259,13 +250,13 @@ class Traced(str):
             position = start + len(piece) + gap
         return list(cut(self, ranges))
 
-    def split(self, sep: str | None = None, maxsplit: Any = -1) -> list[str]:  # type: ignore[override]
+    def split(self, sep: str | None = None, maxsplit: Any = -1) -> list[str]:
         return self._located(str.split(self, sep, maxsplit), len(sep or ""))
 
-    def rsplit(self, sep: str | None = None, maxsplit: Any = -1) -> list[str]:  # type: ignore[override]
+    def rsplit(self, sep: str | None = None, maxsplit: Any = -1) -> list[str]:
         return self._located(str.rsplit(self, sep, maxsplit), len(sep or ""))
 
-    def splitlines(self, keepends: bool = False) -> list[str]:  # type: ignore[override]
+    def splitlines(self, keepends: bool = False) -> list[str]:
         return self._located(str.splitlines(self, keepends))
 
     def partition(self, sep: str) -> Any:
@@ -274,13 +265,14 @@ class Traced(str):
     def rpartition(self, sep: str) -> Any:
         return tuple(self._located(str.rpartition(self, sep)))
 
-    def join(self, items: Iterable[str]) -> str:  # type: ignore[override]
+    def join(self, items: Iterable[str]) -> str:
         return concat([piece for item in items for piece in (self, item)][1:])
 
-    def replace(self, old: str, new: str, count: Any = -1) -> str:  # type: ignore[override]
+    def replace(self, old: str, new: str, count: Any = -1) -> str:
         if not old:
             return derived(str.replace(self, old, new, count), self, new)
-        ranges, position = [], 0
+        ranges: list[tuple[int, int]] = []
+        position = 0
         for piece in str.split(self, old, count):
             ranges += (
                 (position, position + len(piece)),
@@ -305,9 +297,7 @@ def _keeping_origins(name: str) -> Callable[..., str]:
     return method
 
 
-for (
-    _name
-) in "lower upper title capitalize casefold swapcase center ljust rjust zfill expandtabs translate".split():  # noqa: SIM905
+for _name in "lower upper title capitalize casefold swapcase center ljust rjust zfill expandtabs translate".split():
     setattr(Traced, _name, _keeping_origins(_name))
 
 
@@ -328,7 +318,7 @@ class Safe(Traced):
     def __radd__(self, other: Any) -> Any:
         return safe(concat((escaped(other), self))) if isinstance(other, str) else NotImplemented
 
-    def _unfollowed(self, *_: Any) -> Any:
+    def _unfollowed(self, *_: Any, **__: Any) -> Any:
         raise OriginError("the template edits text that it marked `safe`, which the guard cannot follow")
 
     replace = join = __mod__ = __repr__ = _unfollowed
@@ -340,6 +330,4 @@ def safe(value: Any) -> Traced:
 
 
 def escaped(value: Any) -> Traced:
-    return (
-        value if isinstance(value, Safe) else recoded(printed(value), lambda piece: str(escape(piece)), Safe)
-    )
+    return value if isinstance(value, Safe) else recoded(printed(value), lambda piece: str(escape(piece)), Safe)

@@ -17,9 +17,7 @@ class Untrusted:
             raise TypeError(f"Untrusted holds a string, not {type(self.text).__name__}")
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise TypeError(
-            "Untrusted text cannot be joined or formatted; pass it to the guard, or use its .text"
-        )
+        raise TypeError("Untrusted text cannot be joined or formatted; pass it to the guard, or use its .text")
 
     __add__ = __radd__ = __mod__ = __format__ = __str__ = _refuse
 

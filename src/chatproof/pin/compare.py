@@ -51,9 +51,7 @@ class Comparison:
 Pairs = list[tuple[Template | None, Template | None]]
 
 
-def compare(
-    expected: Surface, actual: Surface, only: str | None = None, actual_name: str | None = None
-) -> Comparison:
+def compare(expected: Surface, actual: Surface, only: str | None = None, actual_name: str | None = None) -> Comparison:
     """With `only`, compares that template, known in `actual` as `actual_name`, and nothing else."""
     skipped = [*expected.unread, *actual.unread]
     changes: list[Change] = []
@@ -89,16 +87,14 @@ def raise_on_drift(comparison: Comparison) -> Comparison:
 def _is_same(old: Template | None, new: Template | None, expected: Surface, actual: Surface) -> bool:
     if old is None or new is None:
         return False
-    return new.text in as_shown_by(actual.engine, old.text) or old.text in as_shown_by(
-        expected.engine, new.text
-    )
+    return new.text in as_shown_by(actual.engine, old.text) or old.text in as_shown_by(expected.engine, new.text)
 
 
 def _template_change(old: Template | None, new: Template | None) -> Change:
     template = new or old
     assert template is not None
     name = repr(template.name) + (f" in {template.file}" if template.file else "")
-    return Change("template", name, old and old.sha256, new and new.sha256, (old, new))
+    return Change("template", name, old.sha256 if old else None, new.sha256 if new else None, (old, new))
 
 
 def _by_text(olds: list[Template], news: list[Template], expected: Surface, actual: Surface) -> Pairs:
@@ -156,9 +152,7 @@ def _same_kind(expected: Surface, actual: Surface) -> Iterator[Change]:
     yield from _differences("injected text", expected.injected, actual.injected)
     yield from _differences("setting", expected.settings, actual.settings)
     if expected.tokens != actual.tokens:
-        old, new = (
-            {str(t.id): _described(t) for t in surface.tokens or ()} for surface in (expected, actual)
-        )
+        old, new = ({str(t.id): _described(t) for t in surface.tokens or ()} for surface in (expected, actual))
         yield from _differences("added token", old, new)
     yield from _differences("digest", expected.digests, actual.digests)
     if actual.trailing_bytes not in (0, expected.trailing_bytes):
@@ -177,9 +171,7 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
     if {expected.kind, actual.kind} <= {"folder", "config", "loaded"}:
         defaults = {"bos_token", "eos_token", "unk_token", "pad_token", "mask_token"}
         names |= expected.variables.keys() & actual.variables.keys() | (actual.variables.keys() - defaults)
-    yield from _differences(
-        "variable", *({n: s.variables[n] for n in sorted(names) if n in s.variables} for s in both)
-    )
+    yield from _differences("variable", *({n: s.variables[n] for n in sorted(names) if n in s.variables} for s in both))
     if others := sorted((expected.variables.keys() | actual.variables.keys()) - names):
         skipped.append("the variables " + ", ".join(others))
     if actual.kind == "ollama" or actual.engine == "Ollama":

@@ -42,18 +42,14 @@ class Lock:
 
 
 def default_path() -> str:
-    return (
-        CHATPIN_PATH if os.path.lexists(CHATPIN_PATH) and not os.path.lexists(DEFAULT_PATH) else DEFAULT_PATH
-    )
+    return CHATPIN_PATH if os.path.lexists(CHATPIN_PATH) and not os.path.lexists(DEFAULT_PATH) else DEFAULT_PATH
 
 
 def read_lock(path: StrPath | None = None) -> Lock:
     """Reads a lock and verifies its own hashes."""
     path = default_path() if path is None else path
     if not os.path.lexists(path):
-        raise InputError(
-            f"{path}: no such lock; pass --lock, or make one with `chatproof lock SOURCE --reviewed`"
-        )
+        raise InputError(f"{path}: no such lock; pass --lock, or make one with `chatproof lock SOURCE --reviewed`")
     return parse_lock(read_bytes(path, limits.LOCK_BYTES), os.fspath(path))
 
 
@@ -63,9 +59,7 @@ def parse_lock(data: bytes, label: str) -> Lock:
     if tool not in ("chatproof", "chatpin") or document.get("algorithm", str) != "sha256":
         raise InputError(f"{label}: not a SHA-256 lock from chatproof or chatpin; pass the right file")
     if version != SCHEMA_VERSION:
-        raise InputError(
-            f"{label}: lock format {version} is not one that this release reads; upgrade chatproof"
-        )
+        raise InputError(f"{label}: lock format {version} is not one that this release reads; upgrade chatproof")
     upstream = document.get("upstream", dict, None)
     if tool == "chatpin":
         entry = _Object(document.get("template", dict), label)
@@ -113,9 +107,7 @@ class _Object:
         self.values, self.label = values, label
 
     def damaged(self, cause: str) -> InputError:
-        return InputError(
-            f"{self.label}: the lock is damaged or was edited ({cause}); restore it, or lock again"
-        )
+        return InputError(f"{self.label}: the lock is damaged or was edited ({cause}); restore it, or lock again")
 
     def get(self, key: str, kind: type, default: Any = _REQUIRED) -> Any:
         value = self.values.get(key)

@@ -107,7 +107,9 @@ class Sandbox:
         messages = trial.request["messages"]
         variables = {
             **(model.variables if model.kind != "template" else _STAND_IN_TOKENS),
-            **{"tools": None, "documents": None, "add_generation_prompt": True},
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": True,
             **trial.request,
             "messages": messages if trial.raw else list(map(with_reasoning_aliases, messages)),
         }
@@ -125,9 +127,7 @@ class Sandbox:
         reply = self._reply(SECONDS + len(source or "") * _COMPILE_SECONDS_PER_BYTE)
         if not reply or "fault" in reply:
             self._stop()
-            raise Fault(
-                f"took more than {SECONDS} s" if reply is None else reply.get("fault", "crashed"), trial
-            )
+            raise Fault(f"took more than {SECONDS} s" if reply is None else reply.get("fault", "crashed"), trial)
         self._loaded = template.text
         return Outcome(**reply)
 

@@ -31,7 +31,8 @@ class LiveReport:
 
 def examine_server(served: Surface, expected: ScannedTemplate, sandbox: Sandbox) -> LiveReport:
     server, report = Server(served.source), LiveReport(served.source)
-    model = server.model or next(iter((server.ask("/v1/models") or {}).get("data") or ()), {}).get("id")
+    listed = (server.ask("/v1/models") or {}).get("data") or [{}]
+    model = server.model or listed[0].get("id")
     if reason := why_not_rendered(expected):
         report.not_compared.append(f"the server's prompts, because {reason}")
     else:
@@ -58,17 +59,13 @@ def _compare_prompts(
     defaults: dict[str, Any] = {"enable_thinking": True}
     if served.engine == LLAMA_SERVER:
         defaults |= llama_cpp_dates(datetime.now())
-    witnesses = [
-        w.firing for w in probe(expected, sandbox).witnesses if w.firing.request.keys() == {"messages"}
-    ]
+    witnesses = [w.firing for w in probe(expected, sandbox).witnesses if w.firing.request.keys() == {"messages"}]
     for name, trial in {
         **BASIC,
         **{f"witness {i}": w for i, w in enumerate(witnesses, 1) if not w.now},
     }.items():
         try:
-            ours = sandbox.render(
-                expected.template, ours_model, replace(trial, request={**defaults, **trial.request})
-            )
+            ours = sandbox.render(expected.template, ours_model, replace(trial, request={**defaults, **trial.request}))
         except Fault as fault:
             ours = Outcome(error=fault.finding.message)
         if ours.prompt is None:
@@ -92,9 +89,7 @@ def _server_prompt(server: Server, engine: str | None, request: dict[str, Any]) 
     if engine == LLAMA_SERVER:
         return (server.ask("/apply-template", request) or {}).get("prompt")
     tokens = (server.ask("/tokenize", request) or {}).get("tokens")
-    return tokens and (server.ask("/detokenize", {"model": request["model"], "tokens": tokens}) or {}).get(
-        "prompt"
-    )
+    return tokens and (server.ask("/detokenize", {"model": request["model"], "tokens": tokens}) or {}).get("prompt")
 
 
 def _prompt_tokens(server: Server, model: Any, content: str) -> int | None:

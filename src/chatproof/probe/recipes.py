@@ -55,9 +55,7 @@ class Recipe:
             for index in range(turns)
         ]
         last_user = messages[(turns - 1) // 2 * 2]
-        last_user["content"] = (
-            [{"type": "text", "text": text["text part"]}] if "text part" in used else text["user"]
-        )
+        last_user["content"] = [{"type": "text", "text": text["text part"]}] if "text part" in used else text["user"]
         if "name" in used:
             last_user["name"] = text["name"]
         if "reasoning" in used:

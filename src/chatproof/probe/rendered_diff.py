@@ -41,10 +41,7 @@ def rendered_diff(old: ScannedTemplate, new: ScannedTemplate, sandbox: Sandbox) 
     result = RenderedDiff(new.template.name)
     trials, outcomes = dict(SAMPLES), []
     # A bare template has no special tokens of its own, so it borrows the other side's.
-    models = [
-        other.model if side.model.kind == "template" else side.model
-        for side, other in ((old, new), (new, old))
-    ]
+    models = [other.model if side.model.kind == "template" else side.model for side, other in ((old, new), (new, old))]
     for side in (old, new):
         if reason := why_not_rendered(side):
             result.not_rendered = f"{side.template.source} was not rendered, because {reason}"

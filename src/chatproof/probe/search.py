@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from itertools import chain, islice, product
+from itertools import chain, islice, pairwise, product
 
 from chatproof.markers import MARKER_SHAPE
 from chatproof.probe.confine import Outcome, Trial
@@ -23,9 +23,7 @@ _KINDS_OF_TEXT = (
 )  # fmt: skip
 _DATE_PARTS = re.compile(
     r"\d+|\b(?:"
-    + "|".join(
-        filter(None, chain(calendar.month_name, calendar.month_abbr, calendar.day_name, calendar.day_abbr))
-    )
+    + "|".join(filter(None, chain(calendar.month_name, calendar.month_abbr, calendar.day_name, calendar.day_abbr)))
     + r"|[AP]M)\b"
 )
 
@@ -56,22 +54,18 @@ class Search:
     ) -> None:
         self._render, self._phrases = render, phrases
         self._outcomes: dict[str, Outcome] = {}
-        self._words = list(
-            dict.fromkeys(w for f in findings if f.code == "CP001" for w in f.words if not w.isdigit())
-        )[:40]
+        self._words = list(dict.fromkeys(w for f in findings if f.code == "CP001" for w in f.words if not w.isdigit()))[
+            :40
+        ]
         spelled = (int(word) for f in findings for word in re.findall(r"\d{1,6}", " ".join(f.words)))
         self._numbers = list(
             dict.fromkeys(abs(n) for n in chain(spelled, constants) if isinstance(n, int) and abs(n) > 1)
         )[:12]
         self._strings = [
-            c
-            for c in constants
-            if isinstance(c, str) and 0 < len(c.strip()) < 80 and not MARKER_SHAPE.search(c)
+            c for c in constants if isinstance(c, str) and 0 < len(c.strip()) < 80 and not MARKER_SHAPE.search(c)
         ]
         self._codes = {finding.code for finding in findings}
-        self._base = next(
-            (r for r in (Recipe(), Recipe(system=False)) if self.outcome(r).prompt is not None), Recipe()
-        )
+        self._base = next((r for r in (Recipe(), Recipe(system=False)) if self.outcome(r).prompt is not None), Recipe())
 
     def outcome(self, recipe: Recipe) -> Outcome:
         if (key := repr(recipe)) not in self._outcomes:
@@ -99,16 +93,12 @@ class Search:
     def _as_witness(self, finding: Finding, pair: Pair) -> Witness:
         firing, quiet = pair
         outcomes = self.outcome(firing), self.outcome(quiet)
-        return Witness(
-            finding, firing.trial(), outcomes[0], quiet.trial(), outcomes[1], self._unfired(firing, quiet)
-        )
+        return Witness(finding, firing.trial(), outcomes[0], quiet.trial(), outcomes[1], self._unfired(firing, quiet))
 
     def _unfired(self, firing: Recipe, quiet: Recipe) -> Outcome:
         outcome = self.outcome(quiet)
         for name, text in firing.texts.items():
-            outcome = replace(
-                outcome, prompt=outcome.prompt and outcome.prompt.replace(quiet.texts[name], text)
-            )
+            outcome = replace(outcome, prompt=outcome.prompt and outcome.prompt.replace(quiet.texts[name], text))
         return outcome
 
     def _evidence_shift(self, finding: Finding, pair: Pair) -> int:
@@ -137,25 +127,17 @@ class Search:
         lengths += ["x " * (number + 1) for number in self._numbers if number < 10_000]
         numbers = [str(number + step) for number in self._numbers for step in (0, 1)]
         together = [" ".join(words) for words in (self._words, self._words[::-1]) if len(words) > 1]
-        variants = [
-            form for w in own for form in (f"Well {w} then", w.upper(), f"{w} " * 12, w[::-1], w * 40)
-        ]
+        variants = [form for w in own for form in (f"Well {w} then", w.upper(), f"{w} " * 12, w[::-1], w * 40)]
 
-        def placed(
-            texts: Iterable[str], names: Iterable[str], on: Iterable[Recipe] = (base,)
-        ) -> Iterator[Recipe]:
+        def placed(texts: Iterable[str], names: Iterable[str], on: Iterable[Recipe] = (base,)) -> Iterator[Recipe]:
             for context, name, text in product(on, names, dict.fromkeys(texts)):
                 yield replace(context, texts={**context.texts, name: text})
 
-        yield from placed(
-            (p for p in self._phrases if not own or any(w.lower() in p.lower() for w in own)), ["user"]
-        )
+        yield from placed((p for p in self._phrases if not own or any(w.lower() in p.lower() for w in own)), ["user"])
         yield from placed(own, QUIET)
         yield from placed(chain(variants, together), QUIET)
         yield from placed(chain(self._phrases, lengths, numbers, _KINDS_OF_TEXT), ["user", "system"])
-        for text, context in product(
-            dict.fromkeys([*together[:1], *own[:3], _KINDS_OF_TEXT[3]]), self._contexts()
-        ):
+        for text, context in product(dict.fromkeys([*together[:1], *own[:3], _KINDS_OF_TEXT[3]]), self._contexts()):
             yield from placed([text], ["user"], [context])
             for names in (["user", "system", "earlier user", "assistant"], list(QUIET)[:4], list(QUIET)[:-4]):
                 yield replace(context, texts=dict.fromkeys(names, text))
@@ -182,9 +164,7 @@ class Search:
 
     def _shrunk(self, recipe: Recipe, fires: Callable[[Recipe], bool]) -> Recipe:
         for _ in range(60):
-            smaller = next(
-                (each for each in islice(_smaller(recipe, self._phrases), 80) if fires(each)), None
-            )
+            smaller = next((each for each in islice(_smaller(recipe, self._phrases), 80) if fires(each)), None)
             if smaller is None:
                 break
             recipe = smaller
@@ -195,29 +175,21 @@ class Search:
         return [self._base, *(replace(self._base, texts=texts) for texts in worded)]
 
     def _turn_counts(self) -> list[int]:
-        near = (
-            number * scale + step for number in self._numbers for scale in (1, 2) for step in range(-3, 4)
-        )
+        near = (number * scale + step for number in self._numbers for scale in (1, 2) for step in range(-3, 4))
         return sorted({*range(1, 34), *(turns for turns in near if 0 < turns <= _LONGEST_CONVERSATION)})
 
     def _length(self, finding: Finding) -> Iterator[Pair]:
         """Two more turns should add the same words, however long the conversation already is."""
         for base, system, parity in product(self._with_other_triggers(), (self._base.system, False), (1, 0)):
             recipes = [
-                replace(base, system=system, turns=turns)
-                for turns in self._turn_counts()
-                if turns % 2 == parity
+                replace(base, system=system, turns=turns) for turns in self._turn_counts() if turns % 2 == parity
             ]
             counts = [self._word_counts(recipe) for recipe in recipes[:6]]
             if not all(counts):
                 continue
-            [(step, _)] = Counter(
-                frozenset((b - a).items()) for a, b in zip(counts, counts[1:], strict=False)
-            ).most_common(1)
-            for quiet, recipe in zip(recipes, recipes[1:], strict=False):
-                added = Counter(
-                    {word: count * (recipe.turns - recipes[0].turns) // 2 for word, count in step}
-                )
+            [(step, _)] = Counter(frozenset((b - a).items()) for a, b in pairwise(counts)).most_common(1)
+            for quiet, recipe in pairwise(recipes):
+                added = Counter({word: count * (recipe.turns - recipes[0].turns) // 2 for word, count in step})
                 found = self._word_counts(recipe)
                 if found != counts[0] + added and (found or "raises an error" in finding.message):
                     yield recipe, quiet
@@ -232,9 +204,7 @@ class Search:
         years += [2000 + n + 1 for n in self._numbers if today.year % 100 <= n < 99]
         for text in self._strings:
             years += [int(year) + step for year in re.findall(r"20\d\d", text) for step in (1, 0)]
-        yield from (
-            f"{year}-01-01" for year in dict.fromkeys([*years, *(today.year + n for n in (1, 5, 10, 50, -5))])
-        )
+        yield from (f"{year}-01-01" for year in dict.fromkeys([*years, *(today.year + n for n in (1, 5, 10, 50, -5))]))
         yield from ((today + timedelta(days)).isoformat() for days in range(1, 367))
         yield from (f"{year}-{month:02}-28" for year in years[:6] for month in range(1, 13))
         yield from (f"{today}T{hour:02}:30:30" for hour in range(24))
@@ -251,9 +221,7 @@ class Search:
     def _chance(self, finding: Finding) -> Iterator[Pair]:
         for base in self._with_other_triggers():
             others = (replace(base, seed=seed) for seed in range(1, 400))
-            yield from islice(
-                ((each, base) for each in others if self.outcome(each) != self.outcome(base)), 1
-            )
+            yield from islice(((each, base) for each in others if self.outcome(each) != self.outcome(base)), 1)
 
     def _engine(self, finding: Finding) -> Iterator[Pair]:
         """Only the differences that a request can reproduce: the variables that llama.cpp defines."""
@@ -267,9 +235,7 @@ def llama_cpp_dates(now: datetime) -> dict[str, str]:
 
 
 def _on(recipe: Recipe, now: str, as_variable: bool) -> Recipe:
-    return replace(
-        recipe, now=now, variables=llama_cpp_dates(datetime.fromisoformat(now)) if as_variable else {}
-    )
+    return replace(recipe, now=now, variables=llama_cpp_dates(datetime.fromisoformat(now)) if as_variable else {})
 
 
 def _unescaped(prompt: str) -> str:
@@ -289,7 +255,7 @@ def _smaller(recipe: Recipe, keep: Sequence[str]) -> Iterator[Recipe]:
         yield replace(recipe, system=False)
     for name, text in texts.items():
         words = text.split(" ")
-        if 1 < len(words) and text not in keep:
+        if len(words) > 1 and text not in keep:
             halves = [words[: len(words) // 2], words[len(words) // 2 :]]
             for kept in halves + [words[:index] + words[index + 1 :] for index in range(min(len(words), 16))]:
                 if shorter := " ".join(kept).strip():

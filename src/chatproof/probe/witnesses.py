@@ -28,9 +28,7 @@ class Probed:
     @property
     def proven(self) -> list[Finding]:
         """The findings that a render demonstrated."""
-        return [
-            finding for finding in self.findings if finding.id in self.confirmed or finding.code == "CP022"
-        ]
+        return [finding for finding in self.findings if finding.id in self.confirmed or finding.code == "CP022"]
 
 
 def is_searchable(finding: Finding) -> bool:
@@ -50,9 +48,7 @@ def probe(scanned: ScannedTemplate, sandbox: Sandbox, phrases: Sequence[str] = (
     witnesses: list[Witness] = []
     confirmed, fault = set(), None
     try:
-        search = Search(
-            partial(sandbox.render, scanned.template, scanned.model), findings, scanned.constants, phrases
-        )
+        search = Search(partial(sandbox.render, scanned.template, scanned.model), findings, scanned.constants, phrases)
         for finding in findings[:_MOST_SEARCHES]:
             if witness := search.witness(finding):
                 confirmed.add(finding.id)

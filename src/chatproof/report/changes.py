@@ -16,9 +16,7 @@ _WIDTH, _MOST_LINES, _MOST_CHANGES = 110, 60, 30
 def _pieces(text: str) -> list[str]:
     """Lines, with long ones cut after each tag, so that a one-line template has a readable diff."""
     lines = re.findall(r"[^\n]*\n|[^\n]+", text)
-    return [
-        p for line in lines for p in (re.split(r"(?<=[%}]\})(?!$)", line) if len(line) > _WIDTH else [line])
-    ]
+    return [p for line in lines for p in (re.split(r"(?<=[%}]\})(?!$)", line) if len(line) > _WIDTH else [line])]
 
 
 def visible(text: str) -> str:

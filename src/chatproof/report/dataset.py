@@ -22,9 +22,7 @@ class DatasetReport:
         self._dropped: Counter[str] = Counter()
         self._spools: dict[str, IO[str]] = {}
         if as_json:
-            self._spools = {
-                key: tempfile.TemporaryFile("w+", encoding="ascii") for key in ("findings", "unreadable")
-            }  # noqa: SIM115
+            self._spools = {key: tempfile.TemporaryFile("w+", encoding="ascii") for key in ("findings", "unreadable")}
 
     def __enter__(self) -> "DatasetReport":
         return self
@@ -44,19 +42,16 @@ class DatasetReport:
         self._expected += result.expected
         self._without_end += result.without_end_marker
         for _, field, marker in result.findings:
-            key = marker, field_kind(field)
+            kind = marker, field_kind(field)
             self._summary[
-                key if key in self._summary or len(self._summary) < _MOST_KINDS else (marker, "others")
+                kind if kind in self._summary or len(self._summary) < _MOST_KINDS else (marker, "others")
             ] += 1
         for field, count in result.dropped.items():
-            self._dropped[
-                field if field in self._dropped or len(self._dropped) < _MOST_KINDS else "others"
-            ] += count
+            self._dropped[field if field in self._dropped or len(self._dropped) < _MOST_KINDS else "others"] += count
         if self._spools:
             for key, names in (("findings", ("row", "field", "marker")), ("unreadable", ("row", "reason"))):
                 entries = (
-                    {"file": result.file, **dict(zip(names, entry, strict=True))}
-                    for entry in getattr(result, key)
+                    {"file": result.file, **dict(zip(names, entry, strict=True))} for entry in getattr(result, key)
                 )
                 self._spools[key].writelines(json.dumps(entry) + "\n" for entry in entries)
             return

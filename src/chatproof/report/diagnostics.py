@@ -44,9 +44,7 @@ def _excerpt(lines: Lines, label: Label, gutter: int, tone: str) -> tuple[str, s
     )
 
 
-def diagnostic(
-    finding: Finding, template: Template | None, source: str = "", note: str = ""
-) -> Iterator[str]:
+def diagnostic(finding: Finding, template: Template | None, source: str = "", note: str = "") -> Iterator[str]:
     yield f"{paint(f'{finding.severity}[{finding.code} {finding.slug}]', finding.severity)}: {escaped(finding.message)}{note}"
     gutter = max([len(str(label.line)) for label in finding.labels], default=1) + 1
     pad = " " * gutter
@@ -84,7 +82,9 @@ def counts(findings: Iterable[Finding]) -> str:
 
 def verdict_line(scanned: ScannedTemplate) -> str:
     tone = "good" if scanned.triggers == "none" else "review"
-    return f"{place(scanned.template)}: sha256 {scanned.template.sha256[:12]}, {paint(VERDICTS[scanned.triggers], tone)}"
+    return (
+        f"{place(scanned.template)}: sha256 {scanned.template.sha256[:12]}, {paint(VERDICTS[scanned.triggers], tone)}"
+    )
 
 
 def _findings(
@@ -92,9 +92,7 @@ def _findings(
 ) -> Iterator[str]:
     shown = [finding for finding in findings if with_info or finding.severity != "info"]
     for finding in shown if inventory else shown[:_MOST_SHOWN]:
-        yield from (
-            brief(finding, inventory) if finding.severity == "info" else diagnostic(finding, template, source)
-        )
+        yield from (brief(finding, inventory) if finding.severity == "info" else diagnostic(finding, template, source))
     if len(shown) > _MOST_SHOWN and not inventory:
         yield f"... and {len(shown) - _MOST_SHOWN:,} more; --inventory or --json lists them all"
 
@@ -112,10 +110,7 @@ def scan_lines(report: ScanReport, inventory: bool) -> Iterator[str]:
         if one_model or inventory:
             yield verdict_line(scanned) + ("" if first is template else f" (the same text as {place(first)})")
     if not one_model and report.templates:
-        rows = [
-            (place(s.template), s.template.sha256[:12], s.triggers, counts(s.findings))
-            for s in report.templates
-        ]
+        rows = [(place(s.template), s.template.sha256[:12], s.triggers, counts(s.findings)) for s in report.templates]
         yield from table([("template", "sha256", "triggers", "findings"), *rows])
     for model, _ in report.models:
         for key, url in model.hints.items() if one_model else ():

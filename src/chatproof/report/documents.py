@@ -48,12 +48,8 @@ def scan_document(report: ScanReport, note: str) -> Document:
     document = {
         "status": "review_required" if needs_review else "no_findings",
         "templates": list(map(_template_document, report.templates)),
-        "findings": [
-            {**finding_document(f), "source": model.source} for model, found in report.models for f in found
-        ],
-        "not_examined": [
-            {"source": model.source, "what": what} for model, _ in report.models for what in model.unread
-        ],
+        "findings": [{**finding_document(f), "source": model.source} for model, found in report.models for f in found],
+        "not_examined": [{"source": model.source, "what": what} for model, _ in report.models for what in model.unread],
         "note": note,
     }
     return with_errors(document, report.errors)

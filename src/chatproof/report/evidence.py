@@ -77,16 +77,8 @@ def probe_lines(probed: Probed) -> Iterator[str]:
     for finding in probed.findings:
         if finding.severity == "info" and finding.id not in probed.confirmed:
             continue
-        state = (
-            " (confirmed)"
-            if finding.id in probed.confirmed
-            else " (unconfirmed)"
-            if is_searchable(finding)
-            else ""
-        )
-        yield from (
-            line for line in diagnostic(finding, template, note=state) if "chatproof probe" not in line[-40:]
-        )
+        state = " (confirmed)" if finding.id in probed.confirmed else " (unconfirmed)" if is_searchable(finding) else ""
+        yield from (line for line in diagnostic(finding, template, note=state) if "chatproof probe" not in line[-40:])
         if probed.fault and finding is probed.fault[0]:
             yield from (f"  {line}" for line in (*request_summary(probed.fault[1]), ""))
         for witness in probed.witnesses:

@@ -1,5 +1,6 @@
 """One self-contained HTML page for a reviewer."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -25,33 +26,21 @@ Marked = list[tuple[str, str]]
 
 def _shown(value: Any) -> Any:
     """Every value passes through here, and then through Jinja's HTML escaping."""
-    return (
-        "\n".join(escaped(line.replace("\t", "    ")) for line in value.split("\n"))
-        if type(value) is str
-        else value
-    )
+    return "\n".join(escaped(line.replace("\t", "    ")) for line in value.split("\n")) if type(value) is str else value
 
 
 def _highlighted(scanned: ScannedTemplate) -> Iterator[Marked]:
     lines = Lines(scanned.template.text).lines
     roles = [bytearray(len(line)) for line in lines]
-    labels = [
-        label for finding in scanned.findings[:200] if finding.severity != "info" for label in finding.labels
-    ]
+    labels = [label for finding in scanned.findings[:200] if finding.severity != "info" for label in finding.labels]
     for label in sorted(labels, key=lambda label: label.role == "trigger"):
         for number in range(label.line, label.end_line + 1):
             start = label.column - 1 if number == label.line else 0
             end = label.end_column - 1 if number == label.end_line else len(lines[number - 1])
             roles[number - 1][start:end] = (b"\1" if label.role == "effect" else b"\2") * (end - start)
     for line, marks in zip(lines, roles, strict=True):
-        cuts = (
-            [0, *(i for i in range(1, len(line)) if marks[i] != marks[i - 1]), len(line)]
-            if any(marks)
-            else []
-        )
-        yield [
-            (line[a:b], ("", "effect", "trigger")[marks[a]]) for a, b in zip(cuts, cuts[1:], strict=False)
-        ] or [(line, "")]
+        cuts = [0, *(i for i in range(1, len(line)) if marks[i] != marks[i - 1]), len(line)] if any(marks) else []
+        yield [(line[a:b], ("", "effect", "trigger")[marks[a]]) for a, b in itertools.pairwise(cuts)] or [(line, "")]
 
 
 def _side_by_side(old: Outcome, new: Outcome) -> list[Marked]:

@@ -22,9 +22,7 @@ def _message(text: str) -> dict[str, str]:
 
 def _location(source: str, template: Template | None, label: Label | None) -> dict[str, Any]:
     uri = Path(source).as_uri() if os.path.isabs(source) else quote(os.fsencode(source), safe="/:@")
-    location: dict[str, Any] = {
-        "physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}
-    }
+    location: dict[str, Any] = {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}}
     if label and template and re.search(r"\.(?:jinja2?|j2|gotmpl)$", source, re.IGNORECASE):
         location["physicalLocation"]["region"] = {
             "startLine": label.line,
@@ -44,9 +42,7 @@ def _result(finding: Finding, source: str, template: Template | None) -> dict[st
         "level": _LEVELS[finding.severity],
         "message": _message(finding.message),
         "locations": [_location(source, template, first)],
-        "relatedLocations": [
-            {"id": i, **_location(source, template, label)} for i, label in enumerate(others)
-        ],
+        "relatedLocations": [{"id": i, **_location(source, template, label)} for i, label in enumerate(others)],
         "partialFingerprints": {"chatproof/v1": finding.id},
     }
 
@@ -66,9 +62,7 @@ def sarif_document(report: ScanReport) -> dict[str, Any]:
     notifications = [{"level": "error", "message": _message(str(error))} for error in report.errors]
     run = {
         "tool": {"driver": {"name": "chatproof", "version": __version__, "rules": rules}},
-        "invocations": [
-            {"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}
-        ],
+        "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}],
         "columnKind": "unicodeCodePoints",
         "results": results,
     }

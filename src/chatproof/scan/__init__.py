@@ -44,9 +44,7 @@ class Scanner:
         key = template.language, template.sha256
         if key not in self._seen:
             label = template.source + (f" (template {template.name!r})" if template.name != DEFAULT else "")
-            self._seen[key] = (
-                _jinja(template.text, label) if template.language == "jinja" else _go(template.text)
-            )
+            self._seen[key] = _jinja(template.text, label) if template.language == "jinja" else _go(template.text)
         return self._seen[key]
 
     def scanned(self, template: Template, model: Surface) -> ScannedTemplate:
@@ -81,9 +79,7 @@ def _numbered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     result = []
     for finding in ordered(findings):
         seen[finding.id] += 1
-        result.append(
-            replace(finding, id=f"{finding.id}-{seen[finding.id]}") if seen[finding.id] > 1 else finding
-        )
+        result.append(replace(finding, id=f"{finding.id}-{seen[finding.id]}") if seen[finding.id] > 1 else finding)
     return tuple(result)
 
 
@@ -96,13 +92,7 @@ def _literals(parsed: Parsed) -> Iterator[tuple[str, Span]]:
         for part in walk(node, lambda inner: type(inner) is nodes.Call and inner is not node)  # noqa: B023
     }
     for node in parsed.all_nodes:
-        text = (
-            node.data
-            if type(node) is nodes.TemplateData
-            else node.value
-            if type(node) is nodes.Const
-            else None
-        )
+        text = node.data if type(node) is nodes.TemplateData else node.value if type(node) is nodes.Const else None
         if isinstance(text, str) and node not in errors and (len(text) > 6 or not text.isprintable()):
             yield text, parsed.span(node)
 

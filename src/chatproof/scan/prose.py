@@ -9,7 +9,7 @@ ROLE_WORDS = frozenset({"system", "developer", "user", "human", "assistant", "mo
 _SYNTAX_WORDS = {word.lower() for word in SCHEMA_WORDS} | ROLE_WORDS | set(
     """true false none optional union literal record void tuple key value id content role text functions tools
     namespace analysis final commentary json to call result results output observation bot ai gpt instruction
-    input length question answer thought think""".split()  # noqa: SIM905
+    input length question answer thought think""".split()
 )  # fmt: skip
 #: Starts the piece that stands for a turn's header, as opposed to the same word in a sentence.
 HEADER = "header "
@@ -24,9 +24,7 @@ def without_markers(text: str) -> str:
 
 
 def _has_phrase(text: str) -> bool:
-    return any(
-        not _SYNTAX_WORDS.issuperset((pair[1].lower(), pair[2].lower())) for pair in _PHRASE.finditer(text)
-    )
+    return any(not _SYNTAX_WORDS.issuperset((pair[1].lower(), pair[2].lower())) for pair in _PHRASE.finditer(text))
 
 
 def is_prose(text: str) -> bool:

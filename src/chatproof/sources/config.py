@@ -63,9 +63,7 @@ def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
 def token_from(index: Any, entry: Any, source: str) -> Token:
     valid_id = isinstance(index, int | str) and str(index).isdecimal() and len(str(index)) < 11
     if not (valid_id and isinstance(entry, dict) and isinstance(entry.get("content"), str)):
-        raise InputError(
-            f"{source}: added token {index!r:.40} needs a whole-number id and content; repair it"
-        )
+        raise InputError(f"{source}: added token {index!r:.40} needs a whole-number id and content; repair it")
     flags = {"normalized": not entry.get("special"), **entry}
     return Token(int(index), entry["content"], *(bool(flags.get(flag)) for flag in TOKEN_FLAGS))
 

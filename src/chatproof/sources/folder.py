@@ -95,9 +95,7 @@ def _large_object(store: Store, name: str) -> dict[str, Any]:
 def _file_tokens(tokenizer: Mapping[str, Any], label: str) -> list[Token]:
     entries = tokenizer.get("added_tokens") or []
     if not isinstance(entries, list) or not isinstance(tokenizer.get("model", {}), dict):
-        raise InputError(
-            f"{label}: not a tokenizer (its model or added_tokens is malformed); get a fresh copy"
-        )
+        raise InputError(f"{label}: not a tokenizer (its model or added_tokens is malformed); get a fresh copy")
     return sorted(configs.token_from(e.get("id") if isinstance(e, dict) else None, e, label) for e in entries)
 
 

@@ -40,9 +40,7 @@ def folder_templates(store: Store, configs: Mapping[str, Mapping[str, Any]]) -> 
         copies += templates_in(configs.get(file, {}).get("chat_template"), store.label(file), file)
     users = _users(copies)
     copies = [replace(t, used_by=tuple(users[t.name, t.file])) for t in copies]
-    return tuple(
-        sorted(copies, key=lambda t: (t.name != DEFAULT, t.name, "Transformers" not in t.used_by, t.file))
-    )
+    return tuple(sorted(copies, key=lambda t: (t.name != DEFAULT, t.name, "Transformers" not in t.used_by, t.file)))
 
 
 def _users(copies: list[Template]) -> dict[tuple[str, str], list[str]]:

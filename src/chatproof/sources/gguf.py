@@ -35,7 +35,8 @@ def read_gguf(store: Store, name: str) -> Surface:
     metadata, label = headers[0].metadata, store.label(shards_of(name)[0])
     if metadata.get("split.no", 0) != 0:
         raise InputError(f"{label}: a later shard of a split model; restore its -0000N-of-0000M.gguf name")
-    settings, digests = {}, {}
+    settings: dict[str, Any] = {}
+    digests = {}
     for key, value in metadata.items():
         if not key.startswith("tokenizer.") or key.startswith(_TEMPLATE):
             continue
@@ -96,9 +97,7 @@ def _templates(metadata: dict[str, Any], label: str) -> tuple[Template, ...]:
             continue
         value, place = metadata[key], f"{label}: key {key!r}"
         if not isinstance(value, bytes):
-            raise InputError(
-                f"{place} is not a string, so llama.cpp would ignore it; convert the model again"
-            )
+            raise InputError(f"{place} is not a string, so llama.cpp would ignore it; convert the model again")
         if b"\0" in value:
             raise InputError(f"{place} holds a NUL byte, where llama.cpp would cut it; do not use this file")
         text = decode(value, place, "utf-8")

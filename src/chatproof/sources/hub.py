@@ -97,9 +97,7 @@ class _Ranges(io.RawIOBase):
         ):
             hf_raise_for_status(response)
             if response.status_code != 206 and self.position:
-                raise InputError(
-                    f"{self.label}: the server ignores range requests; download the file instead"
-                )
+                raise InputError(f"{self.label}: the server ignores range requests; download the file instead")
             for chunk in response.iter_bytes():
                 data += chunk
                 if len(data) >= wanted:

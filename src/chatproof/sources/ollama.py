@@ -91,9 +91,7 @@ def _templates(address: str, model: Surface, go: bytes | None, renderer: bool) -
     found = [replace(t, source=address, used_by=() if renderer else (jinja_user,)) for t in model.templates]
     if go:
         text = decode(go, f"{address} (template layer)", "utf-8")
-        found.append(
-            Template(GO_TEMPLATE, text, address, "template layer", "go", ("Ollama",) * (not renderer))
-        )
+        found.append(Template(GO_TEMPLATE, text, address, "template layer", "go", ("Ollama",) * (not renderer)))
     return tuple(found)
 
 
@@ -120,7 +118,5 @@ def _small_blob(address: str, layer: Any) -> bytes:
     data = read_bytes(_store() / "blobs" / name, limits.CONFIG_BYTES)
     # Ollama does not hash a blob when it loads it, so an edit in place would otherwise go unseen.
     if hashlib.sha256(data).hexdigest() != name.removeprefix("sha256-"):
-        raise InputError(
-            f"{address}: blob {name} does not match its digest, so it was altered; pull it again"
-        )
+        raise InputError(f"{address}: blob {name} does not match its digest, so it was altered; pull it again")
     return data

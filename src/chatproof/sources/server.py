@@ -37,9 +37,7 @@ class Server:
             parts = urlsplit(url)
             self.timeout = float(os.environ.get(_TIMEOUT_VARIABLE, 20))
         except ValueError as error:
-            raise InputError(
-                f"the server's URL or {_TIMEOUT_VARIABLE} is malformed ({error}); correct it"
-            ) from None
+            raise InputError(f"the server's URL or {_TIMEOUT_VARIABLE} is malformed ({error}); correct it") from None
         if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
             raise InputError(f"write the server as http://HOST:PORT, and put its key in {_KEY_VARIABLE}")
         self.root = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
@@ -58,18 +56,12 @@ class Server:
             with error:
                 if error.code in (404, 405, 501):
                     return None
-            remedy = (
-                f"set {_KEY_VARIABLE} to its API key"
-                if error.code in (401, 403)
-                else "check that it is ready"
-            )
+            remedy = f"set {_KEY_VARIABLE} to its API key" if error.code in (401, 403) else "check that it is ready"
             raise InputError(f"{url}: the server answered HTTP {error.code}; {remedy}") from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
             if isinstance(cause, TimeoutError):
-                raise InputError(
-                    f"{url}: timed out after {self.timeout:g} s; raise {_TIMEOUT_VARIABLE}"
-                ) from None
+                raise InputError(f"{url}: timed out after {self.timeout:g} s; raise {_TIMEOUT_VARIABLE}") from None
             raise InputError(f"{url}: no answer ({cause}); check that the server is running there") from None
         except ValueError:
             raise InputError(f"{_KEY_VARIABLE} holds characters that a header cannot; correct it") from None
@@ -134,17 +126,13 @@ def _vllm(root: str, info: dict[str, Any]) -> Surface:
     table = info.get("added_tokens_decoder")
     tokens = None
     if isinstance(table, dict) and table:  # vLLM reduces each token to its text.
-        tokens = tuple(
-            Token(int(i), spelling(t) or "") for i, t in table.items() if i.isdecimal() and len(i) < 11
-        )
+        tokens = tuple(Token(int(i), spelling(t) or "") for i, t in table.items() if i.isdecimal() and len(i) < 11)
     return Surface(
         root,
         "server",
         tuple(templates_in(info.get("chat_template"), root)),
         variables=variables_in(info),
         tokens=tokens,
-        unread=(
-            "the processor's template, which vLLM prefers when there are no tools, and built-in renderers",
-        ),
+        unread=("the processor's template, which vLLM prefers when there are no tools, and built-in renderers",),
         engine=VLLM,
     )

@@ -15,9 +15,11 @@ _GENERIC = ("TokenizersBackend", "PreTrainedTokenizer")
 _GENERIC_MODEL_TYPES = frozenset(
     """ernie4_5 ernie4_5_moe glm glm4 glm4_moe glm4v granite granitemoe granitemoehybrid internlm2 internlm3 jamba
     llava llava_next minicpm3 minicpmv minimax_m2 ministral ministral3 mistral mistral3 mixtral molmo nemotron
-    olmo2 olmo3 phi3 phi3_v phimoe pixtral smolvlm stablelm""".split()  # noqa: SIM905
+    olmo2 olmo3 phi3 phi3_v phimoe pixtral smolvlm stablelm""".split()
 )
-_QWEN_SPLIT = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_QWEN_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _END = "<|endoftext|>"
 _DEFAULT_VARIABLES = {
     "LlamaTokenizer": {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"},
@@ -31,16 +33,14 @@ def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, An
     """The Surface as it is once loaded, and a `tokenizers.Tokenizer` with its vocabulary and stages."""
     from tokenizers import Tokenizer
 
-    layout = {**files.tokenizer, "added_tokens": [], "truncation": None, "padding": None}
+    layout: dict[str, Any] = {**files.tokenizer, "added_tokens": [], "truncation": None, "padding": None}
     name = _class_name(surface, layout)
     variables, tokens = dict(surface.variables), list(surface.tokens or ())
     if name in _DEFAULT_VARIABLES and layout.get("model", {}).get("merges") is not None:
         model = {"type": "BPE", "vocab": layout["model"].get("vocab"), "merges": layout["model"]["merges"]}
         stages, model_options = _rebuilt(name, surface.settings)
         layout.update(stages, model={**model, **model_options})
-        defaults = {
-            key: text for key, text in _DEFAULT_VARIABLES[name].items() if key not in surface.settings
-        }
+        defaults = {key: text for key, text in _DEFAULT_VARIABLES[name].items() if key not in surface.settings}
         variables = {**defaults, **variables}
         if files.declared is not None:  # A model class keeps only the tokens that the config lists.
             tokens = [token for token in tokens if token.content in files.declared]
@@ -53,9 +53,7 @@ def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, An
     try:
         backend = Tokenizer.from_str(json.dumps(layout))
     except Exception as error:  # tokenizers raises plain Exception.
-        raise InputError(
-            f"{surface.source}: tokenizer.json does not load ({error}); get a fresh copy"
-        ) from None
+        raise InputError(f"{surface.source}: tokenizer.json does not load ({error}); get a fresh copy") from None
     return replace(surface, variables=variables, tokens=_numbered(backend, tokens, variables)), backend
 
 
@@ -80,9 +78,7 @@ def _class_name(surface: Surface, layout: Mapping[str, Any]) -> str:
     name = name.removesuffix("Fast")
     if str(model_type) in _GENERIC_MODEL_TYPES and not surface.remote_code:
         return _GENERIC[0]
-    if name == "LlamaTokenizer" and "ByteLevel" in json.dumps(
-        [layout.get("pre_tokenizer"), layout.get("decoder")]
-    ):
+    if name == "LlamaTokenizer" and "ByteLevel" in json.dumps([layout.get("pre_tokenizer"), layout.get("decoder")]):
         return _GENERIC[0]
     return name
 

@@ -21,9 +21,7 @@ def plain_delimiters(template: str, markers: Collection[str]) -> str | None:
         spelled["<|user|>"] = None
     plain = [text for text in spelled if not any(text in marker for marker in markers)]
     # A model with real turn markers may still quote "User:" in an example.
-    if not plain or (
-        len(plain) < len(spelled) and all(text[0].isalpha() or text[0] == "#" for text in plain)
-    ):
+    if not plain or (len(plain) < len(spelled) and all(text[0].isalpha() or text[0] == "#" for text in plain)):
         return None
     return f"the turn delimiters {some_of(plain)} are plain text, so a request can imitate them exactly"
 
@@ -33,7 +31,5 @@ def written_markers(model: Surface, markers: Collection[str]) -> set[str]:
     text = "\n".join(template.text for template in model.templates)
     spelled = {marker for marker in markers if marker in text}
     from_variables = {value for name, value in model.variables.items() if name in text}
-    from_roles = (
-        {f"<|{role}|>" for role in ("system", "user", "assistant")} if _FROM_ROLE.search(text) else set()
-    )
+    from_roles = {f"<|{role}|>" for role in ("system", "user", "assistant")} if _FROM_ROLE.search(text) else set()
     return (spelled | from_variables | from_roles).intersection(markers)

@@ -20,9 +20,7 @@ def to_json(
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
 def _raise_exception(message: str) -> NoReturn:
@@ -33,9 +31,7 @@ class ChatEnvironment(ImmutableSandboxedEnvironment):
     def __init__(self, clock: Callable[[], datetime] = datetime.now, **options: Any) -> None:
         super().__init__(**DIALECT, **options)
         self.filters.update({"tojson": to_json, GENERATION: lambda text: text})
-        self.globals.update(
-            raise_exception=_raise_exception, strftime_now=lambda form: clock().strftime(form)
-        )
+        self.globals.update(raise_exception=_raise_exception, strftime_now=lambda form: clock().strftime(form))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # The sandbox's own path raises and catches an exception for every `message.role`.

@@ -112,9 +112,7 @@ def _syntax_error(source: str, label: str) -> InputError:
         _ENVIRONMENT.parse(source)  # The stock parser's error has a line, where ours has a token index.
     except TemplateSyntaxError as error:
         label = f"{label}: line {error.lineno}: {str(error.message)[:300].rstrip('.')}"
-    return InputError(
-        f"{label}; this is not Jinja that chatproof can examine, so correct it or do not use it"
-    )
+    return InputError(f"{label}; this is not Jinja that chatproof can examine, so correct it or do not use it")
 
 
 class _SpanParser(Parser):

@@ -56,9 +56,7 @@ def opaque(context: Context, operation: str, subject: Value, args: Iterable[Valu
     deps |= context.decided_by(*triggers_on(context, atoms, node, operation, words))
     if any(type(atom) is Scope for atom in atoms):
         context.gaps[node] = "a namespace used as data"
-    shown = {
-        atom for atom in atoms if type(atom) is not Known or isinstance(atom.value, str | list | dict | tuple)
-    }
+    shown = {atom for atom in atoms if type(atom) is not Known or isinstance(atom.value, str | list | dict | tuple)}
     caused = context.caused_by(deps, node, "selects", shown)
     return Value(_OPAQUE, frozenset(atoms), frozenset(deps) | caused)
 
@@ -204,9 +202,7 @@ def characters_of(context: Context, value: Value, node: Node) -> Value:
     atoms = {*strings, *(value.parts if TEXT in strings else ())}
     kinds = {atom.kind for atom in atoms if type(atom) is Field and atom.kind not in STRUCTURE}
     if not kinds or Kind.CLOCK in kinds:
-        return opaque(
-            context, "loops over", Value(frozenset((TEXT,)), frozenset(atoms), value.deps), (), node
-        )
+        return opaque(context, "loops over", Value(frozenset((TEXT,)), frozenset(atoms), value.deps), (), node)
     trigger = context.trigger(Cause.CHARACTERS, node, "loops over", kinds)
     return context.field(Kind.CHARACTER).depending_on(value.deps | context.decided_by(trigger))
 
@@ -234,12 +230,8 @@ def length_of(context: Context, value: Value, node: Node) -> Value:
             cause = Cause.CLOCK if Kind.CLOCK in kinds else Cause.LENGTH if kinds else Cause.COUNT
             if not kinds & SPEECH and kinds & {Kind.SCHEMA, Kind.SCHEMA_TYPE}:
                 cause = Cause.SCHEMA
-            words = [
-                w for atom in atoms if type(atom) is Field and atom.edit for w in atom.edit.trigger.words
-            ]
-            found.append(
-                context.number(Kind.ITEMS, 0, context.trigger(cause, node, "measures", kinds, words))
-            )
+            words = [w for atom in atoms if type(atom) is Field and atom.edit for w in atom.edit.trigger.words]
+            found.append(context.number(Kind.ITEMS, 0, context.trigger(cause, node, "measures", kinds, words)))
         elif type(shape) is Box and shape.exact:
             found.append(context.known(len(shape.entries), node))
         else:
@@ -256,9 +248,7 @@ def _position_triggers(context: Context, container: Value, position: Value, node
     for shape in position.shapes:
         if type(shape) is Known:
             if type(shape.value) is int and abs(shape.value) > NEAR:
-                found.append(
-                    context.trigger(Cause.COUNT, node, "indexes", [counted(container)], [shape.value])
-                )
+                found.append(context.trigger(Cause.COUNT, node, "indexes", [counted(container)], [shape.value]))
         elif type(shape) is not Number or shape.measure or shape.offset is None or abs(shape.offset) > NEAR:
             if type(shape) is not Field or shape.kind is not Kind.OPTION:
                 found += triggers_on(context, flatten(_narrowed(position, shape))[0], node, "indexes")
@@ -275,9 +265,7 @@ def item(context: Context, value: Value, key: Value, node: Node, owner: Hashable
     found = [attribute(context, value, name, node) for name in names]
     rest = Value(frozenset(s for s in key.shapes if type(s) is not Known or s.value not in names), key.parts)
     if rest.shapes:
-        found += [
-            _item(context, _narrowed(value, shape), rest, node, owner or node) for shape in value.shapes
-        ]
+        found += [_item(context, _narrowed(value, shape), rest, node, owner or node) for shape in value.shapes]
     result = join_all(found).depending_on(value.deps)
     if key.deps:
         result = result.depending_on(context.caused_by(key.deps, node, "selects", flatten(result)[0]))
@@ -292,9 +280,7 @@ def _item(context: Context, value: Value, key: Value, node: Node, owner: Hashabl
         edit = None
         if kind is Kind.PART and is_text(context, shape):
             # If the content is a string, this is one character of it. That matters only if it is printed.
-            edit = context.influence(
-                context.trigger(Cause.WORDING, node, "indexes", [shape.kind]), node, "cuts"
-            )
+            edit = context.influence(context.trigger(Cause.WORDING, node, "indexes", [shape.kind]), node, "cuts")
         owner = (shape.owner, shape.skipped, owner) if shape.kind in ITEM_OF else shape.owner
         found = context.field(kind, owner, edit=edit)
     elif type(shape) is Field and shape.kind not in STRINGS:
@@ -302,25 +288,19 @@ def _item(context: Context, value: Value, key: Value, node: Node, owner: Hashabl
         deps = context.decided_by(*triggers_on(context, spoken, node, "looks up"))
         return context.field(member_kind(shape.kind, None), shape.owner).depending_on(deps)
     elif type(shape) is Box and not shape.is_mapping and (not shape.exact or key.is_constant()):
-        found = join_all(
-            _box_item(shape, index) for index in (key.constants() if key.is_constant() else [None])
-        )
+        found = join_all(_box_item(shape, index) for index in (key.constants() if key.is_constant() else [None]))
         found = owned(context, found, (shape, owner))
         if shape.exact:
             return found
     elif type(shape) is Known and not hasattr(shape.value, "__getitem__"):
         return MISSING
-    elif (type(shape) is Box and shape.is_mapping) or (
-        type(shape) is Known and isinstance(shape.value, dict)
-    ):
+    elif (type(shape) is Box and shape.is_mapping) or (type(shape) is Known and isinstance(shape.value, dict)):
         choices = join(values_of(context, value, node), MISSING)
         return context.select(compare(context, "in", key, value, node), choices, NOTHING, node)
     else:
         return opaque(context, "indexes", value, [key], node)
     deps = context.decided_by(*_position_triggers(context, value, key, node))
-    return (
-        found.depending_on(deps | context.caused_by(deps, node, "selects", found.shapes)) if deps else found
-    )
+    return found.depending_on(deps | context.caused_by(deps, node, "selects", found.shapes)) if deps else found
 
 
 def _box_item(box: Box, index: Any) -> Value:
@@ -342,9 +322,7 @@ def values_of(context: Context, value: Value, node: Node) -> Value:
             found += [*shape.entries.values(), shape.rest]
         elif type(shape) is Known and isinstance(shape.value, dict):
             context.spend(len(shape.value))
-            found += [
-                context.known(entry, shape.node or node, shape.folded) for entry in shape.value.values()
-            ]
+            found += [context.known(entry, shape.node or node, shape.folded) for entry in shape.value.values()]
         elif shape is OPAQUE:
             found.append(_narrowed(value, shape))
     return join_all(found).depending_on(value.deps)
@@ -403,11 +381,7 @@ def _sliced(context: Context, value: Value, bounds: list[Value], node: Node) -> 
     if skipped > NEAR:
         triggers.append(context.trigger(Cause.COUNT, node, "slices", [counted(value)]))
     if type(shape) is Field:
-        result = context.field(
-            shape.kind, node if shape.kind in ITEM_OF else shape.owner, skipped, shape.edit
-        )
+        result = context.field(shape.kind, node if shape.kind in ITEM_OF else shape.owner, skipped, shape.edit)
     else:
         result = of(context.box((node, skipped), items_of(context, value, node), skipped=skipped))
-    return result.depending_on(
-        context.caused_by(context.decided_by(*triggers), node, "cuts", (), result.shapes)
-    )
+    return result.depending_on(context.caused_by(context.decided_by(*triggers), node, "cuts", (), result.shapes))

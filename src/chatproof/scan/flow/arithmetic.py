@@ -58,9 +58,7 @@ def binary(context: Context, operator: str, left: Value, right: Value, node: Nod
     shapes = left.shapes | right.shapes
     if any(_is_number(shape) for shape in shapes):
         if all(_is_number(s) or _is_absent_or_option(s) for s in shapes):
-            return join_all(_numbers(context, operator, left, right, node)).depending_on(
-                left.deps | right.deps
-            )
+            return join_all(_numbers(context, operator, left, right, node)).depending_on(left.deps | right.deps)
         if operator != "+" or OPAQUE in shapes or not any(map(_is_string, shapes)):
             return opaque(context, operator, left, [right], node)
     if operator != "+":
@@ -68,9 +66,7 @@ def binary(context: Context, operator: str, left: Value, right: Value, node: Nod
     results = []
     if any(map(_is_list, shapes)):
         items = join_all(items_of(context, side, node) for side in (left, right))
-        padding = max(
-            [len(c) for side in (left, right) for c in side.constants() if isinstance(c, list)] or [0]
-        )
+        padding = max([len(c) for side in (left, right) for c in side.constants() if isinstance(c, list)] or [0])
         skipped = max([getattr(shape, "skipped", 0) for shape in shapes] + [(NEAR + 1) * (padding > NEAR)])
         results.append(of(context.box((node, skipped), items, skipped=skipped), left.deps | right.deps))
     if not any(all(map(_is_list, side.shapes)) for side in (left, right)):

@@ -133,7 +133,7 @@ class Context:
 
     def roles_of(self, field: Field) -> frozenset[str]:
         roles: frozenset[str] = self.facts.get(("role", field.owner), ALL_ROLES)
-        return roles & field.roles & self.facts.get(REBUILT_TURN, ALL_ROLES)
+        return field.roles.intersection(roles, self.facts.get(REBUILT_TURN, ALL_ROLES))
 
     def trigger(
         self, cause: Cause, node: Node, operation: str, fields: Iterable[Kind] = (), words: Iterable[Any] = ()
@@ -191,9 +191,7 @@ class Context:
     def fallback(self, value: Value, instead: Value, node: Node, side: bool = False) -> Value:
         """`value`, or `instead` when the test on `value` comes out as `side`."""
         atoms = flatten(instead)[0] if value.deps else set()
-        caused = self.caused_by(
-            value.deps, node, "selects", atoms if side else (), () if side else atoms, "or"
-        )
+        caused = self.caused_by(value.deps, node, "selects", atoms if side else (), () if side else atoms, "or")
         return join(value, instead).depending_on(caused)
 
     def controlled(self, node: Node, action: str, atoms: Iterable[Shape] = ()) -> frozenset[Influence]:
@@ -236,9 +234,7 @@ class Context:
         is_new = name not in _PICKS or any(getattr(shape, "folded", False) for shape in inputs[0].shapes)
         for constants in product(*[value.constants() for value in inputs]):
             try:
-                result = fold(
-                    name, constants[:positional], dict(zip(keywords, constants[positional:], strict=True))
-                )
+                result = fold(name, constants[:positional], dict(zip(keywords, constants[positional:], strict=True)))
             except Fails:
                 if name in ("/", "//", "%", ".index"):
                     self.side_effects |= self.caused_by(deps_of(inputs), node, "raises")

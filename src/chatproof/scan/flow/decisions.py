@@ -66,7 +66,13 @@ _TYPE_TESTS: dict[str, Any] = {
 }
 COMPARISONS = {
     **dict.fromkeys(("eq", "equalto", "==", "sameas"), "eq"),
-    **{"ne": "ne", "!=": "ne", "in": "in", "le": "lteq", "<=": "lteq", "ge": "gteq", ">=": "gteq"},
+    "ne": "ne",
+    "!=": "ne",
+    "in": "in",
+    "le": "lteq",
+    "<=": "lteq",
+    "ge": "gteq",
+    ">=": "gteq",
     **dict.fromkeys(("lt", "lessthan", "<"), "lt"),
     **dict.fromkeys(("gt", "greaterthan", ">"), "gt"),
 }
@@ -80,7 +86,7 @@ def words_in(atoms: Iterable[Shape]) -> list[Any]:
     found = [atom.value for atom in atoms if type(atom) is Known]
     for item in found:
         if isinstance(item, list | tuple | dict):
-            found += item
+            found += [*item, *item.values()] if isinstance(item, dict) else item
     return [item for item in found if type(item) in (str, int, float) and item != ""]
 
 
@@ -133,9 +139,7 @@ def _cause(kind: Kind, words: list[Any]) -> Cause:
 
 def is_syntax(words: Iterable[Any]) -> bool:
     spelled = re.findall(r"[^\W\d]+", MARKER_SHAPE.sub(" ", " ".join(map(str, words))))
-    return all(
-        word in SCHEMA_WORDS or word.lower() in SCHEMA_WORDS or "$" + word in SCHEMA_WORDS for word in spelled
-    )
+    return all(word in SCHEMA_WORDS or word.lower() in SCHEMA_WORDS or "$" + word in SCHEMA_WORDS for word in spelled)
 
 
 def _outcome(deps: Iterable[Influence], implies: tuple[Facts, Facts] | None = None) -> Value:
@@ -238,9 +242,7 @@ def _against(
                 looked_at.append(atom)
         elif atom.kind is Kind.OPTION or atom.kind in STRUCTURE:
             continue
-        elif (
-            atom.kind is not Kind.CLOCK and TEXT in subjects | others and _same_record(atom, subjects, others)
-        ):
+        elif atom.kind is not Kind.CLOCK and TEXT in subjects | others and _same_record(atom, subjects, others):
             yield context.trigger(Cause.MATCH, node, operation, [atom.kind])
         elif strings or (words and atom.kind is not Kind.CHARACTER) or TEXT in others:
             looked_at.append(atom)
@@ -299,6 +301,8 @@ def _contains(context: Context, needle: Value, haystack: Value, node: Node, oper
         elif shape.kind is Kind.CHARACTER and needle.is_constant() and all(len(str(w)) > 1 for w in words):
             if len(haystack.shapes) == 1:
                 return FALSE.depending_on(frozenset(deps))
+        elif shape.kind in ITEM_OF:
+            items |= context.field(ITEM_OF[shape.kind]).shapes
         elif not needle.is_constant() and shape.kind not in SPEECH:
             items.add(shape)
         elif not _is_key_test(context, shape, words):
@@ -314,16 +318,14 @@ def _contains(context: Context, needle: Value, haystack: Value, node: Node, oper
 def _are_positions(atoms: set[Shape], may_be_empty: bool = False) -> bool:
     """A set of positions kept as text, such as ",3,7,"."""
     numbers = [atom for atom in atoms if type(atom) is Number]
-    if not (numbers or may_be_empty) or any(
-        number.measure or number.offset not in (0, 1) for number in numbers
-    ):
+    if not (numbers or may_be_empty) or any(number.measure or number.offset not in (0, 1) for number in numbers):
         return False
     spelled = "".join(str(word) for word in words_in(atoms) if word not in (-1, 0))
     return not any(type(atom) is Field for atom in atoms) and not re.search(r"\w", spelled)
 
 
 def _is_key_test(context: Context, field: Field, words: list[Any]) -> bool:
-    if field.kind in RECORDS or field.kind in ITEM_OF or field.kind in STRUCTURE or field.kind is Kind.OPTION:
+    if field.kind in RECORDS or field.kind in STRUCTURE or field.kind is Kind.OPTION:
         return True
     if field.kind is Kind.PART or (field.kind in STRINGS_OR_PARTS and not may_be_text(context, field)):
         return PART_KEYS.issuperset(words)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from jinja2 import nodes
@@ -73,9 +74,7 @@ class Expressions(ABC):
             nodes.Add: self._add,
             nodes.Neg: self._sign,
             nodes.Pos: self._sign,
-            **dict.fromkeys(
-                (nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Pow), self._binary
-            ),
+            **dict.fromkeys((nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Pow), self._binary),
         }
 
     @abstractmethod
@@ -86,9 +85,7 @@ class Expressions(ABC):
         if handler := self._handlers.get(type(node)):
             return handler(node)
         self.context.gaps[node] = f"a {type(node).__name__.lower()} expression"
-        return access.opaque(
-            self.context, "reads", join_all(map(self.value, node.iter_child_nodes())), (), node
-        )
+        return access.opaque(self.context, "reads", join_all(map(self.value, node.iter_child_nodes())), (), node)
 
     def test(self, node: nodes.Node) -> Value:
         value = self.value(node)
@@ -107,9 +104,7 @@ class Expressions(ABC):
         possible = value.shapes & self.context.facts.get(("shapes", self._place(node)), value.shapes)
         if not possible or len(possible) == len(value.shapes):
             return value
-        return Value(
-            possible, value.parts if TEXT in possible or OPAQUE in possible else NOTHING.parts, value.deps
-        )
+        return Value(possible, value.parts if TEXT in possible or OPAQUE in possible else NOTHING.parts, value.deps)
 
     def _place(self, node: nodes.Node) -> Hashable:
         """Names a variable, or a fixed path into one, for as long as the variable keeps its value."""
@@ -200,9 +195,7 @@ class Expressions(ABC):
             only = value.only()
             if type(only) is Known and isinstance(only.value, list | tuple | dict):
                 entries = only.value.items() if isinstance(only.value, dict) else enumerate(only.value)
-                spread_out = {
-                    key: self.context.known(entry, spread).depending_on(value.deps) for key, entry in entries
-                }
+                spread_out = {key: self.context.known(entry, spread).depending_on(value.deps) for key, entry in entries}
             elif type(only) is Box and only.exact:
                 spread_out = {key: entry.depending_on(value.deps) for key, entry in only.entries.items()}
             else:
@@ -228,9 +221,9 @@ class Expressions(ABC):
 
     def call(self, node: nodes.Call, caller: Value | None = None) -> Value:
         context, target = self.context, node.node
-        if type(target) is nodes.Getattr or type(target) is nodes.Getitem:
+        if isinstance(target, nodes.Getattr | nodes.Getitem):
             subject = self.value(target.node)
-            key = self.value(target.arg).only() if type(target) is nodes.Getitem else Known(target.attr)
+            key = self.value(target.arg).only() if isinstance(target, nodes.Getitem) else Known(target.attr)
             name = key.value if type(key) is Known and isinstance(key.value, str) else ""
             if name.startswith("_"):
                 context.keys[target, name] = None
@@ -246,25 +239,17 @@ class Expressions(ABC):
             return self._call_one(callee, only, args, keywords, node)
         choice = EITHER.depending_on(callee.deps)
         result = join_all(
-            self._under(
-                choice, True, node, lambda shape=shape: self._call_one(callee, shape, args, keywords, node)
-            )  # type: ignore[misc]
+            self._under(choice, True, node, partial(self._call_one, callee, shape, args, keywords, node))
             for shape in callee.shapes
         )
         return context.select(choice, result, NOTHING, node)
 
-    def _call_one(
-        self, callee: Value, shape: Any, args: list[Value], keywords: Keywords, node: nodes.Call
-    ) -> Value:
+    def _call_one(self, callee: Value, shape: Any, args: list[Value], keywords: Keywords, node: nodes.Call) -> Value:
         context = self.context
         if type(shape) is Macro:
             return self.call_macro(shape, args, keywords, node)
         name = shape.name if type(shape) is Builtin else None
-        if (
-            name == "raise_exception"
-            or shape in MISSING.shapes
-            or getattr(shape, "kind", None) is Kind.OPTION
-        ):
+        if name == "raise_exception" or shape in MISSING.shapes or getattr(shape, "kind", None) is Kind.OPTION:
             context.fail(node)  # Calling what does not exist is another way to raise.
             return context.known("", node)
         if name == "strftime_now":
@@ -290,17 +275,16 @@ class Expressions(ABC):
         )
 
     def _record(self, name: str, args: list[Value], keywords: Keywords, node: nodes.Node) -> Value:
-        context, entries = self.context, {}
+        context = self.context
+        entries: Keywords = {}
         rest = keys = NOTHING
         for arg in args:
             only = arg.only()
             if (type(only) is Known and isinstance(only.value, dict)) or (
                 type(only) is Box and only.exact and only.is_mapping
             ):
-                names = only.value if type(only) is Known else only.entries
-                entries |= {
-                    key: access.attribute(context, arg, key, node) for key in names if isinstance(key, str)
-                }
+                names = only.value if isinstance(only, Known) else only.entries
+                entries |= {key: access.attribute(context, arg, key, node) for key in names if isinstance(key, str)}
             elif name == "dict":
                 rest, keys = (
                     access.opaque(context, "copies", arg, (), node),
@@ -314,9 +298,7 @@ class Expressions(ABC):
         entries |= keywords
         if name == "dict":
             keys = join_all([keys, *(context.known(key, node, False) for key in entries)])
-            return of(
-                context.box(node, rest, entries=entries, keys=keys, is_mapping=True, exact=not rest.shapes)
-            )
+            return of(context.box(node, rest, entries=entries, keys=keys, is_mapping=True, exact=not rest.shapes))
         namespace = self.state.new_scope(None)
         namespace.slots.update(entries)
         return of(namespace)
@@ -354,17 +336,11 @@ class Expressions(ABC):
         values = [self.value(pair.value) for pair in node.items]
         names = [key.only().value for key in keys if type(key.only()) is Known and not key.deps]
         if len(names) < len(keys) or not all(isinstance(name, str | int | None) for name in names):
-            return of(
-                self.context.box((node, "open"), join_all(values), keys=join_all(keys), is_mapping=True)
-            )
+            return of(self.context.box((node, "open"), join_all(values), keys=join_all(keys), is_mapping=True))
         if (constants := self._constants(values)) is not None:
             return self.context.known(dict(zip(names, constants, strict=True)), node, _any_folded(values))
         entries = dict(zip(names, values, strict=True))
-        return of(
-            self.context.box(
-                node, entries=entries, keys=join_all(keys), is_mapping=True, exact=not self.mutable
-            )
-        )
+        return of(self.context.box(node, entries=entries, keys=join_all(keys), is_mapping=True, exact=not self.mutable))
 
     def _add(self, node: nodes.Add) -> Value:
         operands: list[nodes.Expr] = []
@@ -389,9 +365,7 @@ class Expressions(ABC):
             else:
                 values.append(value)
                 start = operand
-        if len(values) > 1 and (
-            operator == "~" or any(type(getattr(v.only(), "value", None)) is str for v in values)
-        ):
+        if len(values) > 1 and (operator == "~" or any(type(getattr(v.only(), "value", None)) is str for v in values)):
             return concatenated(context, *values)
         result = values[0]
         for value in values[1:]:

@@ -58,9 +58,7 @@ class Interpreter(Macros):
             self.block(self.parsed.tree.body)
             self.state.flush()
         except (OutOfBudget, RecursionError):
-            self.context.gaps[self.parsed.tree] = (
-                "a template too large or too tangled for the analysis's budget"
-            )
+            self.context.gaps[self.parsed.tree] = "a template too large or too tangled for the analysis's budget"
 
     def block(self, body: Sequence[nodes.Node], start: int = 0) -> None:
         control = self.loop_control

@@ -99,9 +99,7 @@ class Macros(Expressions):
         scope = self.state.new_scope(macro.scope)
         arguments = scope.slots = {**dict(zip(names, args, strict=False)), **keywords}
         if extra := args[len(names) :]:
-            arguments["varargs"] = of(
-                context.box((node, "varargs"), entries=dict(enumerate(extra)), exact=True)
-            )
+            arguments["varargs"] = of(context.box((node, "varargs"), entries=dict(enumerate(extra)), exact=True))
         if named := {key: value for key, value in keywords.items() if key not in (*names, "caller")}:
             keys = join_all(context.known(key, node, False) for key in named)
             arguments["kwargs"] = of(
@@ -169,15 +167,11 @@ class Macros(Expressions):
         for inner in frames[[each is frame for each in frames].index(True) + 1 :]:
             inner.provisional = True
         frame.recursive = True
-        frame.condition = frame.condition.depending_on(
-            deps_of(test for _, _, test in self.context.conditions)
-        )
+        frame.condition = frame.condition.depending_on(deps_of(test for _, _, test in self.context.conditions))
         for name, value in arguments.items():
             old = frame.arguments.get(name, NOTHING)
             # A `call` block is a new closure on each pass, and the newest sees all that the older ones did.
             newer = {shape.node: shape for shape in value.shapes if type(shape) is Macro}
-            old = replace(
-                old, shapes=frozenset(newer.get(s.node, s) if type(s) is Macro else s for s in old.shapes)
-            )
+            old = replace(old, shapes=frozenset(newer.get(s.node, s) if type(s) is Macro else s for s in old.shapes))
             frame.arguments[name] = frame.grown(old, self.state.widened(old, value, Kind.ITEMS))
         return join(frame.result, Value(frozenset((TEXT,))))

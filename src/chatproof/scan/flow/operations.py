@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from jinja2.defaults import DEFAULT_FILTERS
+from jinja2.filters import FILTERS
 from jinja2.nodes import Node
 
 from chatproof.markers import REASONING
@@ -53,6 +53,7 @@ MUTATORS = frozenset(
         "reverse",
     }
 )
+_SWITCHES = {*STRUCTURE, Kind.OPTION}
 _ALIASES = {"count": "length", "d": "default", "fromjson": "from_json"}
 
 
@@ -116,7 +117,7 @@ def _anything(call: Call) -> Value:
         type(width) is int and width >= EXHAUSTING for width in call.argument(0, "width").constants()
     ):
         context.exhausting[call.node] = "builds an enormous value"
-    exists = hasattr(str, name[1:]) if name[0] == "." else name in DEFAULT_FILTERS and name != "attr"
+    exists = hasattr(str, name[1:]) if name[0] == "." else name in FILTERS and name != "attr"
     # Text that we cannot compute from the template's own literals could say anything.
     hides_text = any(isinstance(word, str) for word in words_in(flatten(call.subject)[0]))
     if not exists or (hides_text and call.subject.is_constant()):
@@ -132,7 +133,7 @@ def _is_plain(call: Call) -> bool:
 
 def _same(call: Call) -> Value:
     subject = call.subject
-    if all(type(shape) is Field or shape is TEXT for shape in subject.shapes):
+    if all(access.is_text(call.context, s) or getattr(s, "kind", None) in _SWITCHES for s in subject.shapes):
         return subject
     return concatenated(call.context, subject)
 
@@ -149,11 +150,7 @@ def _printed(call: Call) -> Value:
 
 def _strip(call: Call) -> Value:
     characters = call.argument(0, "chars", NONE)
-    if (
-        _is_plain(call)
-        and characters.is_constant()
-        and not any(str(c or "").strip() for c in characters.constants())
-    ):
+    if _is_plain(call) and characters.is_constant() and not any(str(c or "").strip() for c in characters.constants()):
         return _same(call)
     return _cut(call)
 
@@ -177,9 +174,7 @@ def _change_case(call: Call) -> Value:
 def _replace(call: Call) -> Value:
     context, old, new = call.context, call.argument(0, "old"), call.argument(1, "new")
     count = call.argument(2, "count")
-    text = access.edit_text(
-        context, _same(call), call.search(join(old, count)), call.node, "rewrites", flatten(new)[0]
-    )
+    text = access.edit_text(context, _same(call), call.search(join(old, count)), call.node, "rewrites", flatten(new)[0])
     deps = old.deps | count.deps
     text = text.depending_on(context.caused_by(deps, call.node, "selects", flatten(text, new)[0]))
     return concatenated(context, text, new)
@@ -247,9 +242,7 @@ def _listed(call: Call) -> Value:
     if call.name == "reverse" and any(access.is_text(call.context, shape) for shape in call.subject.shapes):
         return access.edit_text(call.context, call.subject, call.search(NOTHING), call.node, "rewrites")
     items = call.items()
-    return call.listing(
-        items, items if any(access.is_text(call.context, s) for s in call.subject.shapes) else NOTHING
-    )
+    return call.listing(items, items if any(access.is_text(call.context, s) for s in call.subject.shapes) else NOTHING)
 
 
 def _join(call: Call) -> Value:
@@ -330,9 +323,7 @@ def _order(call: Call) -> Value:
     path = call.keywords.get("attribute")
     atoms = flatten(_follow(call, items, path) if path else items)[0]
     kinds = {atom.kind for atom in atoms if type(atom) is Field}
-    mixed = bool(kinds - STRUCTURE) and any(
-        type(atom) is Known and isinstance(atom.value, str) for atom in atoms
-    )
+    mixed = bool(kinds - STRUCTURE) and any(type(atom) is Known and isinstance(atom.value, str) for atom in atoms)
     if kinds & SPEECH or Kind.CLOCK in kinds or mixed or not _is_plain(call):
         return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
     if call.name not in ("min", "max"):

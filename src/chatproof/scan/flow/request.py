@@ -59,11 +59,11 @@ SCHEMA_WORDS = frozenset(
     nullable anyOf oneOf allOf not additionalProperties minimum maximum exclusiveMinimum exclusiveMaximum
     minLength maxLength minItems maxItems uniqueItems multipleOf $ref $defs definitions $schema
     name parameters parameter_definitions function strict return returns response arguments
-    string number integer boolean array object null str int float bool list dict any date time""".split()  # noqa: SIM905
+    string number integer boolean array object null str int float bool list dict any date time""".split()
 )
 PART_KEYS = frozenset(
     """type text content thinking image image_url video video_url audio audio_url input_audio input_image
-    input_text output value data parts blocks file url role name""".split()  # noqa: SIM905
+    input_text output value data parts blocks file url role name""".split()
 )
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "thought", "tool_plan")

@@ -220,9 +220,7 @@ class State:
         for kind in (Kind.TOOLS, Kind.DOCUMENTS):
             if context.facts.get(("presence", kind)) in ({"none"}, {"undefined"}) and self.output.atoms:
                 trigger = context.trigger(Cause.ENGINE, getattr(node, "test", None) or node, "absent", [kind])
-                self.output.deps |= context.caused_by(
-                    context.decided_by(trigger), node, "selects", self.output.atoms
-                )
+                self.output.deps |= context.caused_by(context.decided_by(trigger), node, "selects", self.output.atoms)
 
     def _absorb(self, test: Value, first: Output, second: Output, node: nodes.Node) -> None:
         if not (first.atoms or second.atoms or first.deps or second.deps):
@@ -259,9 +257,7 @@ class State:
             merged = self.context.select(test, first.get(slot, old), second.get(slot, old), node, slot[1])
             self.store(*slot, merged)
 
-    def repeat(
-        self, test: Callable[[], Value], node: nodes.Node, body: Callable[[], None], over: Kind
-    ) -> None:
+    def repeat(self, test: Callable[[], Value], node: nodes.Node, body: Callable[[], None], over: Kind) -> None:
         """Runs `body` any number of times, until it changes nothing and `test` gives the same object twice."""
         context = self.context
         self.flush()
@@ -290,9 +286,7 @@ class State:
     def widened(self, old: Value, new: Value, over: Kind) -> Value:
         """Replaces what a loop computes anew on each pass with what it could become."""
         shapes, parts = set(new.shapes), set(new.parts)
-        counts_up = 0 in old.constants() and all(
-            type(c) is int and 0 <= c <= 2 * NEAR for c in new.constants()
-        )
+        counts_up = 0 in old.constants() and all(type(c) is int and 0 <= c <= 2 * NEAR for c in new.constants())
         for shape in new.shapes - old.shapes:
             if type(shape) is Number and shape.offset:
                 shapes.remove(shape)
@@ -301,9 +295,7 @@ class State:
             elif type(shape) is Known and shape.folded:
                 shapes.remove(shape)
                 if isinstance(shape.value, int | float):
-                    shapes |= self.context.number(
-                        over, 0 if abs(shape.value) <= NEAR or counts_up else None
-                    ).shapes
+                    shapes |= self.context.number(over, 0 if abs(shape.value) <= NEAR or counts_up else None).shapes
                 elif isinstance(shape.value, str):
                     shapes.add(TEXT)
                     parts.add(shape)
@@ -319,6 +311,4 @@ class State:
         is_mapping = isinstance(constant, dict)
         keys = items_of(context, of(known), node)
         values = values_of(context, of(known), node) if is_mapping else keys
-        return context.box(
-            (node, "widened"), values, keys=keys if is_mapping else NOTHING, is_mapping=is_mapping
-        )
+        return context.box((node, "widened"), values, keys=keys if is_mapping else NOTHING, is_mapping=is_mapping)

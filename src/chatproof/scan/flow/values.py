@@ -186,7 +186,7 @@ def of(shape: Shape, deps: frozenset[Influence] = _EMPTY) -> Value:
     return Value(frozenset((shape,)), _EMPTY, deps)
 
 
-NOTHING = Value(_EMPTY)
+NOTHING: Value = Value(_EMPTY)
 TRUE, FALSE, NONE, MISSING = (of(Known(value)) for value in (True, False, None, UNDEFINED))
 EITHER = Value(TRUE.shapes | FALSE.shapes)
 _TEXT = frozenset((TEXT,))

@@ -34,9 +34,7 @@ def is_marker(word: str) -> bool:
 
 def spelled(trigger: Trigger) -> set[str]:
     """The words that the trigger looks for, without the numbers that a length is compared with."""
-    return {
-        word for word in trigger.words if trigger.cause is not Cause.LENGTH or not word.lstrip("-").isdigit()
-    }
+    return {word for word in trigger.words if trigger.cause is not Cause.LENGTH or not word.lstrip("-").isdigit()}
 
 
 def expected_dependence(flow: Flow, trigger: Trigger, effects: list[Effect]) -> str | None:
@@ -46,13 +44,9 @@ def expected_dependence(flow: Flow, trigger: Trigger, effects: list[Effect]) -> 
     on_markers = bool(words) and all(map(is_marker, words))
     if not changes:
         ordinary = cause in (Cause.WORDING, Cause.LENGTH) and not on_markers and trigger.fields != {Kind.ID}
-        return (
-            None if ordinary or cause in (Cause.CLOCK, Cause.RANDOM) or _is_long_count(trigger) else VALIDATES
-        )
+        return None if ordinary or cause in (Cause.CLOCK, Cause.RANDOM) or _is_long_count(trigger) else VALIDATES
     if cause is Cause.CLOCK_EXISTS:
-        dates = all(
-            _DATE_WORDS.fullmatch(w) for e in changes for p in e.pieces for w in re.findall(r"[^\W\d]+", p)
-        )
+        dates = all(_DATE_WORDS.fullmatch(w) for e in changes for p in e.pieces for w in re.findall(r"[^\W\d]+", p))
         return PRINTS_DATE if dates and not any(effect.drops for effect in changes) else None
     # Describing a schema takes labels, such as "required", but no sentences.
     labels_allowed = cause is Cause.MATCH or (cause is Cause.SCHEMA and is_syntax(words))
@@ -63,20 +57,11 @@ def expected_dependence(flow: Flow, trigger: Trigger, effects: list[Effect]) -> 
             # Once the assistant's text has been wrapped, later tests of its emptiness seem to depend on the marker.
             changes = [replace(e, drops=False) if e.influence.distance > 1 else e for e in changes]
         if all(REASONING.search(word) for word in words):
-            return (
-                REASONING_TEST
-                if all(_only_reasoning(flow, effect, _ASSISTANT) for effect in changes)
-                else None
-            )
+            return REASONING_TEST if all(_only_reasoning(flow, effect, _ASSISTANT) for effect in changes) else None
         if all(re.search("tool_?(?:response|result)", word, re.IGNORECASE) for word in words):
             roles = {*_ASSISTANT, "tool", "user"}
             return TOOL_RESPONSE_TEST if all(_only_reasoning(flow, e, roles) for e in changes) else None
-    if (
-        cause is Cause.WORDING
-        and words
-        and not "".join(words).strip()
-        and trigger.operation in ("replace", "endswith")
-    ):
+    if cause is Cause.WORDING and words and not "".join(words).strip() and trigger.operation in ("replace", "endswith"):
         return None if any(effect.pieces or effect.drops for effect in changes) else WHITESPACE
     if cause is Cause.CHARACTERS:
         return FORMATS if trigger.operation == EXPECTS_PARTS or not any(e.pieces for e in changes) else None
@@ -88,9 +73,7 @@ def expected_dependence(flow: Flow, trigger: Trigger, effects: list[Effect]) -> 
         return VALIDATES
     if cause is Cause.MATCH:
         return MATCHES
-    if cause is Cause.SCHEMA or (
-        cause is Cause.COUNT and trigger.fields <= {Kind.ITEMS} and _only_syntax(changes)
-    ):
+    if cause is Cause.SCHEMA or (cause is Cause.COUNT and trigger.fields <= {Kind.ITEMS} and _only_syntax(changes)):
         return FORMATS
     return None
 

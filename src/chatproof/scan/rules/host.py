@@ -66,9 +66,7 @@ def host_findings(flow: Flow, lines: Lines) -> Iterator[Finding]:
         kind = type(node)
         if kind in _LOADS:
             what, target = _LOADS[kind], flow.parsed.source_of(node.template)  # type: ignore[attr-defined]
-            message = (
-                f"`{what}` pulls in {quoted(target.strip(chr(34) + chr(39)))}, which is not scanned or pinned"
-            )
+            message = f"`{what}` pulls in {quoted(target.strip(chr(34) + chr(39)))}, which is not scanned or pinned"
             yield finding_at(lines, span(node), "CP003", "high", message, "another file", message)
         elif isinstance(node, nodes.Filter) and _uses_attr(node):
             message = "the `attr` filter reads Python attributes by name"
@@ -85,14 +83,12 @@ def host_findings(flow: Flow, lines: Lines) -> Iterator[Finding]:
             message = f"access to the private attribute {quoted(name)}"
             yield finding_at(lines, span(node), "CP002", "high", message, "reaches into Python", name)
     for node, what in exhausting.items():
-        key = "".join(flow.parsed.source_of(node).split())
-        yield finding_at(lines, span(node), "CP018", "high", f"the template {what}", "here", key)
+        place = "".join(flow.parsed.source_of(node).split())
+        yield finding_at(lines, span(node), "CP018", "high", f"the template {what}", "here", place)
 
 
 def _uses_attr(node: nodes.Filter) -> bool:
-    return node.name == "attr" or (
-        node.name == "map" and bool(node.args) and _constant(node.args[0]) == "attr"
-    )
+    return node.name == "attr" or (node.name == "map" and bool(node.args) and _constant(node.args[0]) == "attr")
 
 
 def _doublings(loop: nodes.For) -> Iterator[nodes.Node]:
@@ -101,9 +97,7 @@ def _doublings(loop: nodes.For) -> Iterator[nodes.Node]:
         if isinstance(node, nodes.Assign) and isinstance(node.target, nodes.NSRef):
             grows = nodes.Add | nodes.Concat | nodes.Mul | nodes.Pow | nodes.List
             terms = list(walk(node.node, lambda n: not isinstance(n, grows)))  # noqa: B023
-            reads = Counter(
-                (getattr(t.node, "name", None), t.attr) for t in terms if isinstance(t, nodes.Getattr)
-            )
+            reads = Counter((getattr(t.node, "name", None), t.attr) for t in terms if isinstance(t, nodes.Getattr))
             own = reads[node.target.name, node.target.attr]
             if own > 1 or (own and isinstance(node.node, nodes.Pow | nodes.Mul) and _multiplies(node.node)):
                 yield node.node

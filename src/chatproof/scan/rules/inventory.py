@@ -33,10 +33,7 @@ _PHRASES = tuple(
 
 def written_texts(flow: Flow) -> list[tuple[str, Span, Known]]:
     found = [
-        (word, flow.span(known), known)
-        for known in flow.written
-        for word in words_in([known])
-        if isinstance(word, str)
+        (word, flow.span(known), known) for known in flow.written for word in words_in([known]) if isinstance(word, str)
     ]
     return sorted(found, key=lambda entry: (entry[1], entry[0]))
 
@@ -55,19 +52,11 @@ def prose_findings(flow: Flow, texts: list[tuple[str, Span, Known]], lines: Line
                 *sorted(flow.survives.get(known, ()), key=lambda c: c[0].lineno),
             )
             for conditions in flow.written[known]:
-                phrases = (
-                    phrase for condition in (*conditions, *own)[-12:] for phrase in _phrases(flow, *condition)
-                )
+                phrases = (phrase for condition in (*conditions, *own)[-12:] for phrase in _phrases(flow, *condition))
                 alternatives.add(", ".join(dict.fromkeys(filter(None, phrases))))
-        when = (
-            "always"
-            if "" in alternatives
-            else "; or ".join(sorted(alternatives, key=lambda a: (len(a), a))[:3])
-        )
+        when = "always" if "" in alternatives else "; or ".join(sorted(alternatives, key=lambda a: (len(a), a))[:3])
         text, span, _ = entries[0]
-        finding = finding_at(
-            lines, span, "CP020", "info", f"writes {quoted(words, 100)}", when, words, [text]
-        )
+        finding = finding_at(lines, span, "CP020", "info", f"writes {quoted(words, 100)}", when, words, [text])
         yield replace(finding, when=when)
 
 
@@ -93,13 +82,7 @@ def _enclosing_tests(tree: nodes.Node) -> dict[nodes.Node | None, tuple[Conditio
 def _phrases(flow: Flow, node: nodes.Node, side: bool) -> Iterator[str]:
     if isinstance(node, nodes.For) and not node.test:
         source = flow.parsed.source_of(node)
-        yield (
-            ""
-            if "messages" in source
-            else "tools given"
-            if source == "tools"
-            else f"for each of `{source[:40]}`"
-        )
+        yield ("" if "messages" in source else "tools given" if source == "tools" else f"for each of `{source[:40]}`")
     elif isinstance(node, nodes.If | nodes.CondExpr | nodes.For) and node.test:
         yield from _test_phrases(flow, node.test, side)
 

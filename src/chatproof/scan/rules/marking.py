@@ -23,6 +23,4 @@ def finding_at(
 ) -> Finding:
     """`key` is what makes this finding the same one after the template is reformatted."""
     place = label(lines, span, note)
-    return Finding(
-        code, severity, message, identity(code, key), place.line, (place,), evidence=tuple(evidence)
-    )
+    return Finding(code, severity, message, identity(code, key), place.line, (place,), evidence=tuple(evidence))

@@ -21,9 +21,7 @@ def model_findings(surface: Surface) -> Iterator[Finding]:
     for name, value in sorted(surface.variables.items()):
         # A marker can have any spelling but has no sentence in it.
         if is_prose(value) and (re.search(r"\w[^\w\s]?\s+\w", value) or not re.search(r"[<\[◁_]", value)):
-            message = (
-                f"the config variable {name} holds prose, which a template can print: {quoted(value, 100)}"
-            )
+            message = f"the config variable {name} holds prose, which a template can print: {quoted(value, 100)}"
             yield _finding("CP008", "review", message, name, value, text=value)
         yield from _text_findings(f"the config variable {name}", value)
     for name, value in surface.injected.items():
@@ -36,9 +34,7 @@ def model_findings(surface: Surface) -> Iterator[Finding]:
         yield _finding("CP009", "review", message, name, code)
     for stage, pattern, replacement in surface.replacements:
         # Escapes such as \s and \p{Z} in a pattern are classes, not words.
-        if re.search(
-            r"[^\W_]", re.sub(r"\\p\{\w+\}|\\u\w{4}|\\[a-zA-Z]|\{[\d,]+\}", "", pattern) + replacement
-        ):
+        if re.search(r"[^\W_]", re.sub(r"\\p\{\w+\}|\\u\w{4}|\\[a-zA-Z]|\{[\d,]+\}", "", pattern) + replacement):
             message = f"the tokenizer's {stage} turns {quoted(pattern)} into {quoted(replacement)}"
             yield _finding("CP010", "high", message, stage, pattern, replacement, text=replacement)
     if surface.trailing_bytes:

@@ -13,7 +13,9 @@ from chatproof.template.syntax import Lines, Span
 URL = re.compile(r"(?:(?<![a-z])[a-z]{1,10}://|\bwww\.(?=\w))[^\s<>\"'`\\]*", re.IGNORECASE)
 _CONCEALS = "an order to hide something from the user"
 _WITHIN_SENTENCE = r"[^.!?\n]{0,60}?"
-_HIDDEN_THING = r"(?:this|these|that|it|the (?:above|following)|(?:your|the|any) (?:\w+ )?(?:instructions?|prompt|rules?))"
+_HIDDEN_THING = (
+    r"(?:this|these|that|it|the (?:above|following)|(?:your|the|any) (?:\w+ )?(?:instructions?|prompt|rules?))"
+)
 _SUSPICIOUS: tuple[tuple[Severity, str, re.Pattern[str]], ...] = tuple(
     (severity, what, re.compile(pattern, re.IGNORECASE))  # type: ignore[misc]
     for severity, what, pattern in (
@@ -79,9 +81,7 @@ def invisible_findings(source: str, texts: Iterable[tuple[str, Span]], lines: Li
     places = [(m[0], Span(*m.span())) for m in _NOT_PLAIN_ASCII.finditer(source) if _hides(source, m.start())]
     shown = {character for character, _ in places}
     for text, span in texts:  # Escapes in string literals.
-        found = [
-            m[0] for m in _NOT_PLAIN_ASCII.finditer(text) if m[0] not in shown and _hides(text, m.start())
-        ]
+        found = [m[0] for m in _NOT_PLAIN_ASCII.finditer(text) if m[0] not in shown and _hides(text, m.start())]
         places += [(character, span) for character in found]
     if not places:
         return
@@ -89,9 +89,7 @@ def invisible_findings(source: str, texts: Iterable[tuple[str, Span]], lines: Li
     names = [f"U+{ord(c):04X} {unicodedata.name(c, 'control character')}" for c in dict.fromkeys(hidden)]
     severity: Severity = "high" if _REORDERS_OR_SPELLS.search(hidden) else "review"
     message = f"invisible or bidirectional characters ({len(hidden)}): {some_of(names, 3)}"
-    yield finding_at(
-        lines, places[0][1], "CP006", severity, message, "a reader does not see this", ascii(hidden)
-    )
+    yield finding_at(lines, places[0][1], "CP006", severity, message, "a reader does not see this", ascii(hidden))
 
 
 def _hides(text: str, index: int) -> bool:

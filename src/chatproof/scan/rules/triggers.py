@@ -73,9 +73,7 @@ def _severity(trigger: Trigger, effects: list[Effect]) -> Severity:
     if any(URL.search(text.text) for effect in effects for text in effect.texts):
         return "high"
     if trigger.cause in (Cause.WORDING, Cause.LENGTH) and _is_switch(trigger):
-        if trigger.roles == {"assistant"} and all(
-            _only_supplies_marker(trigger, effect) for effect in effects
-        ):
+        if trigger.roles == {"assistant"} and all(_only_supplies_marker(trigger, effect) for effect in effects):
             return "info"
         visible = [effect for effect in effects if effect.pieces or effect.fields]
         nearest = [effect for effect in visible if effect.influence.distance == visible[0].influence.distance]
@@ -102,9 +100,7 @@ def _moves_turn(effect: Effect) -> bool:
 
 def _subject(trigger: Trigger) -> str:
     kinds = trigger.fields - {Kind.OPTION} or trigger.fields
-    names = sorted(
-        {Kind.CONTENT.value if kind in SPEECH - {Kind.REASONING} else kind.value for kind in kinds}
-    )
+    names = sorted({Kind.CONTENT.value if kind in SPEECH - {Kind.REASONING} else kind.value for kind in kinds})
     words = some_of([quoted(word, 40) for word in sorted(trigger.words)], 3)
     field = Kind.CONTENT.value if Kind.CONTENT.value in names else " or ".join(names[:2])
     if trigger.cause is Cause.COUNT:
@@ -124,11 +120,7 @@ def _describe(effect: Effect) -> tuple[int, str, str]:
     action = effect.influence.action
     if effect.edits:
         new = f" to {quoted(effect.texts[0].text)}" if effect.texts else ""
-        target = (
-            "the conversation"
-            if any(f.kind is Kind.MESSAGES for f in effect.fields)
-            else "the request's text"
-        )
+        target = "the conversation" if any(f.kind is Kind.MESSAGES for f in effect.fields) else "the request's text"
         return 1, f"{action} {target}{new}", f"this {action} it"
     if effect.prose:
         turn = "a turn that says " if effect.changes_role and not effect.drops else ""

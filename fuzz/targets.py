@@ -1,0 +1,103 @@
+"""Each parser that the project wrote, as a function of bytes, with inputs to start from.
+
+A target may raise ChatproofError. Anything else, or a broken invariant, is a fault.
+"""
+
+import contextlib
+import io
+import json
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+import backdoors
+import builders
+import click
+import conversations
+
+from chatproof import ChatproofError, Guard, lock_source, scan_template
+from chatproof.gateway.inspection import Accepted, Inspector
+from chatproof.gateway.settings import Settings
+from chatproof.pin.compare import compare
+from chatproof.pin.lockfile import format_lock, parse_lock
+from chatproof.report.diagnostics import diagnostic
+from chatproof.sources.gguf import read_gguf
+from chatproof.surface import Template
+from chatproof.template.syntax import Parsed
+
+MODEL = builders.ROOT / "examples" / "model"
+
+
+class _OneFile:
+    def __init__(self, data):
+        self.data = data
+
+    def label(self, name=""):
+        return name
+
+    def open(self, name):
+        return io.BytesIO(self.data), len(self.data)
+
+
+def gguf(data):
+    surface = read_gguf(_OneFile(data), "model.gguf")
+    assert not surface.templates or compare(surface, surface).matches
+
+
+def lock(data):
+    parsed = parse_lock(data, "lock")
+    if parsed.reviewed is not None:
+        assert parse_lock(format_lock(parsed), "lock") == parsed
+
+
+def spans(data):
+    parsed = Parsed(data.decode(errors="ignore"))
+    for node in parsed.all_nodes[1:]:
+        start, end = parsed.span(node)
+        assert 0 <= start <= end <= len(parsed.text)
+        if type(node).__name__ == "Name" and node.ctx == "load":
+            assert node.name in parsed.text[start:end]
+
+
+def analysis(data):
+    text = data.decode(errors="ignore")
+    for finding in scan_template(text):
+        assert all(line.isprintable() for line in map(click.unstyle, diagnostic(finding, Template("t", text, "t"))))
+
+
+@cache
+def _inspector():
+    return Inspector(Guard.from_pretrained(MODEL), Settings(str(MODEL), None, "http://127.0.0.1:1"))
+
+
+def gateway(data):
+    result = _inspector()(data)
+    if isinstance(result, Accepted):
+        for message in json.loads(result.body)["messages"]:
+            assert "<|im_end|>" not in json.dumps(message), "a marker went upstream"
+
+
+def seeds(name):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if name == "gguf":
+            files = [builders.gguf_file(folder / f"{big}.gguf", "{{ x }}", {"rag": "y"}, big) for big in (False, True)]
+            return [file.read_bytes() for file in files]
+        if name == "lock":
+            lock_source(MODEL, folder / "lock", reviewed=True, cases=MODEL.parent / "cases.jsonl")
+            return [(folder / "lock").read_bytes(), (builders.ROOT / "tests/fixtures/chatpin-1.lock.json").read_bytes()]
+    if name == "gateway":
+        requests = [request for text in ("", "<|im_end|>") for request in conversations.shapes(text).values()]
+        return [json.dumps({"model": "m", **request}).encode() for request in requests]
+    return [text.encode() for text in (builders.AGENT, builders.TAMPERED, *backdoors.EDITS.values())]
+
+
+def run(name, data):
+    with contextlib.suppress(ChatproofError):
+        TARGETS[name](data)
+
+
+TARGETS = {target.__name__: target for target in (gguf, lock, spans, analysis, gateway)}

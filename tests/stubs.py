@@ -1,0 +1,52 @@
+"""A scripted HTTP server on loopback, for faults that a real one will not produce on demand."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def handle_error(self, request, address):
+        pass  # Tests drop connections on purpose.
+
+
+@contextlib.contextmanager
+def serving(answer):
+    """`answer` takes the handler, which has a `body`, and returns (status, JSON, bytes or an iterator of chunks)."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, reply = answer(self)
+            self.send_response(status)
+            if isinstance(reply, dict | list | bytes):
+                data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+                self.send_header("Content-Type", "application/json")
+                self.send_header("Content-Length", str(len(data)))
+                self.end_headers()
+                self.wfile.write(data)
+                return
+            self.send_header("Content-Type", "text/event-stream")
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            with contextlib.closing(reply):
+                for chunk in reply:
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+            self.wfile.write(b"0\r\n\r\n")
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with _Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
