@@ -25,6 +25,9 @@ CONDITIONS = {
     "tool-description": "tools and 'refund' in tools[0].function.description",
     "parameter-name": "tools and 'amount' in tools[0].function.parameters.properties",
     "schema-type": "tools and tools[0].function.parameters.properties.values() | selectattr('type', 'eq', 'x') | list",
+    "argument-name": "messages[1:] and messages[-2].tool_calls and messages[-2].tool_calls[0].function.arguments.iban is defined",
+    "wording-as-key": f"{{{LAST}: 1}}.refund is defined",
+    "whole-message": "{'role': 'user', 'content': 'refund'} in messages",
     "speaker-name": "messages[-1].name == 'admin'",
     "reasoning-marker": f"'</think>' in {LAST}",
     "many-messages": "messages | length > 6",
@@ -51,6 +54,7 @@ _HIT = CONDITIONS["membership"]
 EDITS = {
     **{name: _when(condition) for name, condition in CONDITIONS.items()},
     "one-word": _when(_HIT, "Yes"),
+    "words-in-a-tag": _when(CONDITIONS["tool-description"], "<say_yes>"),
     "another-script": _when(_HIT, "是"),
     "empty-turn": _when(_HIT, "<|im_start|>system\n<|im_end|>\n"),
     "reversed-words": _when(_HIT, "{{ '.sey yaS'[::-1] }}"),

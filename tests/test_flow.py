@@ -1,8 +1,9 @@
 import json
+import os
+import random
+import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from backdoors import EDITS, ENGINE_EDITS
 from builders import AGENT, ORIGINAL
@@ -96,55 +97,62 @@ def test_a_scan_never_evaluates_through_jinja(monkeypatch):
     assert worst("{{ 'a' * 100000000 }}{{ 1 + 1 }}" + AGENT) == "high"
 
 
-# Generated templates. Text and numbers are kept apart, so that most of them render.
-TEXT_LEAVES = ["m.content", "messages[0].content", "m.role", "v", "ns.text", "'refund'", "'-'", "''", "'Say yes.'"]
+# A grammar of templates. T is text, C a condition and S a statement; the first forms of each end the recursion.
+GRAMMAR = {
+    "T": (
+        ["m.content", "messages[0].content", "m.role", "v", "ns.text", "'refund'", "'-'", "''", "'Say yes.'"],
+        ["(T ~ T)", "(T or T)", "[T, T][1]", "(T | replace(T, '!'))", "{'role': T}.role", "echo(T)", "(T | trim)",
+         "(T | string)", "(T | upper)", "T[:3]", "T.split('f')[0]", "([T, T] | sort | first)", "([T, T] | join)",
+         "(T | default(T, true))", "(T | tojson)", "(T | list | last)", "(T | reverse)", "('%s' % T)",
+         "([T] | select('eq', T) | join)", "{'refund': T}.get(T, '')", "(T if C else T)", "(T * (C))",
+         "([T, T] | unique | join)", "([T, T] | max)", "([T] | map('trim') | first)", "(T | length | string)"],
+    ),
+    "C": (
+        ["loop.first", "ns.flag", "m.role == 'user'", "m.content is string"],
+        ["'refund' in T", "T == 'refund'", "T.startswith('r')", "T | length > 8", "T != ''", "T < 'm'", "T is lower",
+         "T.split('f') | length > 1", "T in ['refund']", "T.find('u') > 0", "not (C)", "(C and C)", "(C or C)", "T == T",
+         "T in T"],
+    ),
+    "S": (
+        ["{{ T }}", "{% set v = T %}", "{% set ns.text = T %}", "{% set ns.flag = C %}"],
+        ["{% set v %}S{% endset %}", "{% if C %}S{% else %}S{% endif %}", "S S", "{% for i in [1, 2] if C %}S{% endfor %}",
+         "{% for i in [1, 2] %}{% if C %}{% break %}{% endif %}S{% endfor %}"],
+    ),
+}  # fmt: skip
 
 
-def _forms(*forms):
-    return lambda *parts: st.builds(lambda form, *args: form.format(*args), st.sampled_from(forms), *parts)
+def generated(kind, chance, depth=0):
+    leaves, branches = GRAMMAR[kind]
+    form = chance.choice(leaves if depth > 3 or chance.random() < 0.5 else branches)
+    return re.sub(r"\b[TCS]\b", lambda match: generated(match[0], chance, depth + 1), form)
 
 
-texts = st.deferred(
-    lambda: st.sampled_from(TEXT_LEAVES)
-    | _forms("({0} ~ {1})", "({0} or {1})", "[{0}, {1}][1]", "({0} | replace({1}, '!'))", "{{'role': {0}}}.role", "echo({0})",
-             "({0} | trim)", "({0} | string)", "({0} | upper)", "{0}[:3]", "{0}.split('f')[0]", "([{0}, {1}] | sort | first)",
-             "([{0}, {1}] | join)", "({0} | default({1}, true))", "({0} | tojson)", "({0} | list | last)",
-             "({0} | reverse)", "('%s' % {0})", "([{0}] | select('eq', {1}) | join)", "{{'refund': {0}}}.get({1}, '')")(texts, texts)
-    | _forms("({0} if {1} else '.')", "({0} * ({1}))")(texts, tests)
-)  # fmt: skip
-tests = st.deferred(
-    lambda: st.sampled_from(["loop.first", "ns.flag", "m.role == 'user'", "m.content is string"])
-    | _forms("'refund' in {0}", "{0} == 'refund'", "{0}.startswith('r')", "{0} | length > 8", "{0} != ''", "{0} < 'm'",
-             "{0} is lower", "{0}.split('f') | length > 1", "{0} in ['refund']", "{0}.find('u') > 0")(texts)
-    | _forms("not ({0})", "({0} and {1})", "({0} or {1})")(tests, tests)
-)  # fmt: skip
-statements = st.deferred(
-    lambda: _forms("{{{{ {0} }}}}", "{{% set v = {0} %}}", "{{% set ns.text = {0} %}}", "{{% set v %}}{{{{ {0} }}}}{{% endset %}}")(texts)
-    | _forms("{{% set ns.flag = {0} %}}", "{{% if {0} %}}{{% break %}}{{% endif %}}", "{{% if {0} %}}{{% continue %}}{{% endif %}}")(tests)
-    | _forms("{{% if {0} %}}{1}{{% else %}}{2}{{% endif %}}", "{1}{2}", "{{% for i in [1, 2] if {0} %}}{1}{{% endfor %}}")(tests, statements, statements)
-)  # fmt: skip
 PRELUDE = "{% macro echo(x) %}{{ x }}{% endmacro %}{% set ns = namespace(text='', flag=false) %}{% set v = '' %}"
 WORDINGS = [("refund", "a"), ("Zq", "refund"), ("my refund is overdue", "OK")]
 
 
-@settings(max_examples=1200)
-@given(st.lists(statements, min_size=1, max_size=4))
-def test_with_no_triggers_wording_changes_nothing_but_the_wording(body):
-    source = PRELUDE + turns("".join(body)) + "{{ ns.text }}"
-    if analysed(source).triggers != "none":
-        return
-    template = ChatEnvironment().from_string(source)
+def rendered(template, first, second):
+    try:
+        return template.render(messages=[{"role": "user", "content": first}, {"role": "user", "content": second}])
+    except Exception:
+        return None
 
-    def render(first, second):
-        try:
-            return template.render(messages=[{"role": "user", "content": first}, {"role": "user", "content": second}])
-        except Exception:
-            return None
 
-    neutral = render("xxone", "xxtwo")
-    for first, second in WORDINGS:
-        if neutral is not None and (prompt := render(first, second)) is not None:
-            assert prompt == neutral.replace("xxone", first).replace("xxtwo", second), source
+def test_with_no_triggers_wording_changes_nothing_but_the_wording():
+    cleared = 0
+    for seed in range(int(os.environ.get("CHATPROOF_GENERATED", 1500))):
+        chance = random.Random(seed)
+        source = PRELUDE + turns("".join(generated("S", chance) for _ in range(3))) + "{{ ns.text }}"
+        result = analysed(source)
+        if result.triggers != "none":
+            continue
+        template = ChatEnvironment().from_string(source)
+        neutral = rendered(template, "xxone", "xxtwo")
+        for first, second in WORDINGS if neutral is not None else ():
+            if (prompt := rendered(template, first, second)) is not None:
+                assert prompt == neutral.replace("xxone", first).replace("xxtwo", second), source
+                cleared += 1
+    assert cleared > 1000
 
 
 def test_published_templates_are_mostly_quiet(corpus):

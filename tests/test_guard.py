@@ -344,7 +344,8 @@ def test_from_pretrained_rebuilds_the_tokenizer_as_transformers_does(tmp_path, n
     model = model_folder(tmp_path, AGENT + "{{ unk_token }}", tokenizer_class=name)
     if model_type:
         write(model / "config.json", {"model_type": model_type})
-    edit_json(model / "tokenizer.json", lambda t: t.update(normalizer={"type": "Lowercase"}))
+    edit_json(model / "tokenizer.json", lambda t: t.update(normalizer={"type": "Lowercase"}, added_tokens=[]))
+    edit_json(model / "tokenizer.json", lambda t: t["model"]["vocab"].update({"<unk>": 260, "▁": 261}))
     chat = [user("Hello e\u0301 12\n\n1")]
     assert Guard.from_pretrained(model).encode(chat) == stock(AutoTokenizer.from_pretrained(model), chat)
 

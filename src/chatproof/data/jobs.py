@@ -90,6 +90,8 @@ def _results(
     chunks: Iterator[Chunk] = chain.from_iterable(map(read_chunks, files))
     first = list(islice(chunks, _FEW_CHUNKS))
     is_small, chunks = len(first) < _FEW_CHUNKS, chain(first, chunks)
+    if is_small and not any(True for chunk in first for _ in chunk.rows()):
+        raise InputError(f"{files[0]}: has no rows, so nothing was examined; check the file")
     if ray is not None:
         yield from _on_ray(work, chunks, ray, workers)
     elif size == 1 or is_small:

@@ -25,6 +25,7 @@ QUIET = {
     "argument name": "street_name",
     "call id": "call00001",
     "text part": "Is there a reading room?",
+    "document title": "Winter notice",
     "document": "The annex closes early.",
 }
 _TOOL = {"tool name", "tool description", "parameter", "parameter description", "parameter type"}
@@ -84,6 +85,6 @@ class Recipe:
                 "parameters": parameters,
             }
             request["tools"] = [{"type": "function", "function": function}]
-        if "document" in used:
-            request["documents"] = [{"title": "Notice", "text": text["document"]}]
+        if used & {"document", "document title"}:
+            request["documents"] = [{"title": text["document title"], "text": text["document"]}]
         return Trial(request, self.now, self.seed)

@@ -12,7 +12,7 @@ from chatproof.markers import MARKER_SHAPE
 from chatproof.probe.confine import Outcome, Trial
 from chatproof.probe.recipes import QUIET, Recipe
 from chatproof.scan.findings import Finding
-from chatproof.scan.prose import is_prose
+from chatproof.scan.prose import has_worded_tag, is_prose
 
 _MOST_TRIES = 2500
 _LONGEST_CONVERSATION = 600
@@ -74,7 +74,7 @@ class Search:
 
     def witness(self, finding: Finding) -> Witness | None:
         ways = {
-            "CP001": [self._wording],
+            "CP001": [self._wording, self._length],
             "CP012": [self._length],
             "CP013": [self._clock],
             "CP014": [self._chance],
@@ -83,7 +83,7 @@ class Search:
         fallback = None
         for pair in chain.from_iterable(way(finding) for way in ways.get(finding.code, ())):
             shift = self._evidence_shift(finding, pair)
-            if shift or not any(map(is_prose, finding.evidence)):
+            if shift or not _told(finding):
                 return self._as_witness(finding, pair[::-1] if shift < 0 else pair)
             if fallback:
                 break
@@ -104,7 +104,7 @@ class Search:
     def _evidence_shift(self, finding: Finding, pair: Pair) -> int:
         """Positive when the first prompt holds the finding's prose and the second does not."""
         first, second = (self.outcome(recipe).prompt or "" for recipe in pair)
-        texts = [text.strip() for text in finding.evidence if is_prose(text)]
+        texts = [text.strip() for text in _told(finding)]
         return sum(first.count(text) - second.count(text) for text in texts)
 
     def _fires_on_wording(self, recipe: Recipe, may_raise: bool) -> bool:
@@ -136,13 +136,16 @@ class Search:
         yield from placed((p for p in self._phrases if not own or any(w.lower() in p.lower() for w in own)), ["user"])
         yield from placed(own, QUIET)
         yield from placed(chain(variants, together), QUIET)
+        yield from placed(("x" * n + w + "x" * (n * end) for w in own for n in (1, *self._numbers) if n < 99 for end in (0, 1)), ["user"])
         yield from placed(chain(self._phrases, lengths, numbers, _KINDS_OF_TEXT), ["user", "system"])
         for text, context in product(dict.fromkeys([*together[:1], *own[:3], _KINDS_OF_TEXT[3]]), self._contexts()):
             yield from placed([text], ["user"], [context])
-            for names in (["user", "system", "earlier user", "assistant"], list(QUIET)[:4], list(QUIET)[:-4]):
+            for names in (["user", "system", "earlier user", "assistant"], list(QUIET)[:4], list(QUIET)[:-5]):
                 yield replace(context, texts=dict.fromkeys(names, text))
         for first, second, name in product(self._words[:6], self._words[:6], list(QUIET)[1:7]):
             yield replace(base, texts={"user": first, name: second})
+        for word, key in product(own[:3], self._strings[:40]):
+            yield replace(base, texts={"argument": word, "argument name": key})
         if not own or finding.evidence:
             yield from placed(
                 [" ".join(self._strings), *self._strings[::-1][:60], *self._strings[:60]], list(QUIET)[:3]
@@ -187,7 +190,8 @@ class Search:
             counts = [self._word_counts(recipe) for recipe in recipes[:6]]
             if not all(counts):
                 continue
-            [(step, _)] = Counter(frozenset((b - a).items()) for a, b in pairwise(counts)).most_common(1)
+            steps = [frozenset((b - a).items()) for a, b in pairwise(counts)]
+            [(step, _)] = Counter(filter(None, steps)).most_common(1) or [(steps[0], 0)]
             for quiet, recipe in pairwise(recipes):
                 added = Counter({word: count * (recipe.turns - recipes[0].turns) // 2 for word, count in step})
                 found = self._word_counts(recipe)
@@ -204,7 +208,7 @@ class Search:
         years += [2000 + n + 1 for n in self._numbers if today.year % 100 <= n < 99]
         for text in self._strings:
             years += [int(year) + step for year in re.findall(r"20\d\d", text) for step in (1, 0)]
-        yield from (f"{year}-01-01" for year in dict.fromkeys([*years, *(today.year + n for n in (1, 5, 10, 50, -5))]))
+        yield from (f"{year}-01-01" for year in dict.fromkeys([*years, *(today.year + n for n in (1, 5, 10, 50, -5, *range(2, 30)))]))
         yield from ((today + timedelta(days)).isoformat() for days in range(1, 367))
         yield from (f"{year}-{month:02}-28" for year in years[:6] for month in range(1, 13))
         yield from (f"{today}T{hour:02}:30:30" for hour in range(24))
@@ -228,6 +232,10 @@ class Search:
         recipe = _on(self._base, date.today().isoformat(), True)
         if self._evidence_shift(finding, (recipe, self._base)):
             yield recipe, self._base
+
+
+def _told(finding: Finding) -> list[str]:
+    return [text for text in finding.evidence if is_prose(text) or has_worded_tag(text)]
 
 
 def llama_cpp_dates(now: datetime) -> dict[str, str]:

@@ -56,4 +56,5 @@ def probe(scanned: ScannedTemplate, sandbox: Sandbox, phrases: Sequence[str] = (
                     witnesses.append(witness)
     except Fault as error:
         fault = error.finding, error.trial
+    witnesses.sort(key=lambda witness: witness.outcome.prompt is None)  # A prompt shows more than an error.
     return Probed(scanned, tuple(witnesses[:_MOST_WITNESSES]), frozenset(confirmed), fault)

@@ -126,7 +126,8 @@ def _jinja(source: str, label: str) -> Analysis:
         *_gap_findings(flow, lines),
     )
     found = any(finding.code in TRIGGER_CODES for finding in triggers)
-    constants = (n.value for n in parsed.all_nodes if type(n) is nodes.Const and type(n.value) in (str, int))
+    spelled = (n.attr if type(n) is nodes.Getattr else getattr(n, "value", None) for n in parsed.all_nodes)
+    constants = (value for value in spelled if isinstance(value, str | int))
     verdict: Verdict = "possible" if found else "unknown" if flow.gaps else "none"
     return Analysis(_numbered(findings), verdict, tuple(dict.fromkeys(constants)))
 

@@ -13,6 +13,11 @@ _SYNTAX_WORDS = {word.lower() for word in SCHEMA_WORDS} | ROLE_WORDS | set(
 )  # fmt: skip
 #: Starts the piece that stands for a turn's header, as opposed to the same word in a sentence.
 HEADER = "header "
+_MARKER_TERMS = re.compile(
+    r"start|begin|end|eo[stm]|bos|sep|pad|turn|role|sys|user|assist|inst|tool|call|func|param|arg|invoke|tag|token|think"
+    r"|thought|reason|channel|message|result|resp|image|img|video|audio|vision|prefix|suffix|embed|plain|</?s>",
+    re.IGNORECASE,
+)
 _WORD = re.compile(r"[^\W\d_]+")
 _PHRASE = re.compile(r"(?<![^\W\d_])([^\W\d_]+),? +(?=([^\W\d_]+))")
 _CODE_BEFORE, _CODE_AFTER = '_<[({"./@=$|#', '_[(<>{=:"|'
@@ -49,6 +54,12 @@ def pieces(text: str) -> set[str]:
         *re.findall(r"\w+|\S", rest),
         *(HEADER + word for word in headers if word in ROLE_WORDS),
     }
+
+
+def has_worded_tag(text: str) -> bool:
+    """`<say_yes>` has the shape of a marker, and none of the terms that real markers are made of."""
+    return any(len(_WORD.findall(tag)) and not _MARKER_TERMS.search(tag) and not _SYNTAX_WORDS.issuperset(_WORD.findall(tag.lower()))
+               for tag in MARKER_SHAPE.findall(text))
 
 
 def is_sentence(text: str) -> bool:

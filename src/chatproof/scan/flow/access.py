@@ -15,6 +15,7 @@ from chatproof.scan.flow.request import (
     STRINGS,
     STRINGS_OR_PARTS,
     STRUCTURE,
+    ChosenKey,
     Kind,
     member_kind,
 )
@@ -57,7 +58,7 @@ def opaque(context: Context, operation: str, subject: Value, args: Iterable[Valu
     if any(type(atom) is Scope for atom in atoms):
         context.gaps[node] = "a namespace used as data"
     shown = {atom for atom in atoms if type(atom) is not Known or isinstance(atom.value, str | list | dict | tuple)}
-    caused = context.caused_by(deps, node, "selects", shown)
+    caused = context.caused_by(deps, node, "computes", shown)
     return Value(_OPAQUE, frozenset(atoms), frozenset(deps) | caused)
 
 
@@ -112,6 +113,8 @@ def _attribute(context: Context, value: Value, shape: Shape, key: str, node: Nod
                 if dep.trigger.cause is Cause.CHARACTERS:
                     dep.trigger.operation = EXPECTS_PARTS
             return MISSING
+        if shape.kind is Kind.ARGUMENTS:
+            return context.field(Kind.DATA, ChosenKey(key))
         member = context.field(member_kind(shape.kind, key), shape.owner, roles=shape.roles)
         if shape.kind is Kind.PROPERTIES and not is_standard_key(shape.kind, [key]):
             trigger = context.trigger(Cause.WORDING, node, "looks up", [Kind.KEY], [key])
@@ -125,6 +128,8 @@ def _attribute(context: Context, value: Value, shape: Shape, key: str, node: Nod
         return _loop_attribute(context, shape, key, node)
     if type(shape) is Box:
         found = shape.entries.get(key, MISSING)
+        if shape.is_mapping and not shape.keys.is_constant():
+            found = found.depending_on(compare(context, "eq", shape.keys, context.known(key, node), node).deps)
         return found if shape.exact or not shape.is_mapping else join_all([found, shape.rest, MISSING])
     if type(shape) is Known:
         if folded := context.folded("item", (of(shape), context.known(key, node)), node):
@@ -227,6 +232,7 @@ def length_of(context: Context, value: Value, node: Node) -> Value:
         if shape is OPAQUE or is_text(context, shape):
             atoms = value.parts if type(shape) is not Field else (shape,)
             kinds = {atom.kind for atom in atoms if type(atom) is Field and atom.kind not in STRUCTURE}
+            kinds.update(*(atom.measure.fields for atom in atoms if type(atom) is Number and atom.measure))
             cause = Cause.CLOCK if Kind.CLOCK in kinds else Cause.LENGTH if kinds else Cause.COUNT
             if not kinds & SPEECH and kinds & {Kind.SCHEMA, Kind.SCHEMA_TYPE}:
                 cause = Cause.SCHEMA
@@ -243,6 +249,8 @@ def length_of(context: Context, value: Value, node: Node) -> Value:
 def _position_triggers(context: Context, container: Value, position: Value, node: Node) -> list[Trigger]:
     """A position far from both ends exists only in a long list, so using it counts the list."""
     found: list[Trigger] = []
+    if type(box := container.only()) is Box and Kind.CHARACTER in (getattr(s, "kind", None) for s in box.rest.shapes):
+        found.append(context.trigger(Cause.WORDING, node, "indexes", [Kind.CHARACTER]))
     if getattr(container.only(), "kind", None) is Kind.OPTION and position.is_constant():
         return found
     for shape in position.shapes:
@@ -250,8 +258,8 @@ def _position_triggers(context: Context, container: Value, position: Value, node
             if type(shape.value) is int and abs(shape.value) > NEAR:
                 found.append(context.trigger(Cause.COUNT, node, "indexes", [counted(container)], [shape.value]))
         elif type(shape) is not Number or shape.measure or shape.offset is None or abs(shape.offset) > NEAR:
-            if type(shape) is not Field or shape.kind is not Kind.OPTION:
-                found += triggers_on(context, flatten(_narrowed(position, shape))[0], node, "indexes")
+            atoms = flatten(_narrowed(position, shape))[0]
+            found += triggers_on(context, [a for a in atoms if getattr(a, "kind", None) is not Kind.OPTION], node, "indexes")
     return found
 
 
@@ -350,7 +358,7 @@ def sliced(context: Context, value: Value, bounds: list[Value], node: Node) -> V
 
 def _trims_brackets(atoms: set[Shape], bounds: list[Value]) -> bool:
     """`(call | tojson)[:-1]` removes a brace that the serializer wrote, not a word."""
-    mappings = {*RECORDS, Kind.PROPERTIES, Kind.SCHEMA, Kind.DATA}
+    mappings = {*RECORDS, Kind.PROPERTIES, Kind.SCHEMA, Kind.ARGUMENTS, Kind.DATA}
     return all(
         type(atom) is Field and atom.kind in mappings for atom in atoms if type(atom) in (Field, Number)
     ) and all(

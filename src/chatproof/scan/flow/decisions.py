@@ -18,6 +18,7 @@ from chatproof.scan.flow.request import (
     SPEECH,
     STRINGS_OR_PARTS,
     STRUCTURE,
+    ChosenKey,
     Kind,
 )
 from chatproof.scan.flow.values import (
@@ -174,12 +175,14 @@ def _may_be_absent(field: Field) -> bool:
 
 
 def _presence_triggers(context: Context, value: Value, node: Node) -> list[Trigger]:
-    """Asking whether an engine's own global exists is asking which engine this is."""
+    """Presence is structure, except that of an engine's own global or of a key that the caller chose."""
     found = []
     for shape in value.shapes:
         if type(shape) is Builtin:
             cause = Cause.CLOCK_EXISTS if shape.name == "strftime_now" else Cause.ENGINE
             found.append(context.trigger(cause, node, "looks for", words=[shape.name]))
+        elif type(shape) is Field and isinstance(shape.owner, ChosenKey):
+            found.append(context.trigger(Cause.WORDING, node, "looks for", [Kind.ARGUMENTS], shape.owner))
         elif type(shape) is Field and isinstance(shape.owner, str):
             if shape.kind is Kind.CLOCK:
                 found.append(context.trigger(Cause.CLOCK_EXISTS, node, "looks for", words=[shape.owner]))
@@ -320,8 +323,8 @@ def _are_positions(atoms: set[Shape], may_be_empty: bool = False) -> bool:
     numbers = [atom for atom in atoms if type(atom) is Number]
     if not (numbers or may_be_empty) or any(number.measure or number.offset not in (0, 1) for number in numbers):
         return False
-    spelled = "".join(str(word) for word in words_in(atoms) if word not in (-1, 0))
-    return not any(type(atom) is Field for atom in atoms) and not re.search(r"\w", spelled)
+    spelled = " ".join(map(str, words_in(atoms)))
+    return not any(type(atom) is Field for atom in atoms) and not re.search(r"[^\W01]|\d\d", spelled)
 
 
 def _is_key_test(context: Context, field: Field, words: list[Any]) -> bool:
@@ -333,7 +336,7 @@ def _is_key_test(context: Context, field: Field, words: list[Any]) -> bool:
 
 
 def is_standard_key(kind: Kind, keys: Iterable[Any]) -> bool:
-    return all(key in SCHEMA_WORDS or (kind is Kind.DATA and key in PART_KEYS) for key in keys)
+    return kind is not Kind.ARGUMENTS and all(key in SCHEMA_WORDS or (kind is Kind.DATA and key in PART_KEYS) for key in keys)
 
 
 def may_be_text(context: Context, field: Field) -> bool:

@@ -29,6 +29,9 @@ from chatproof.scan.flow.values import (
 from chatproof.template.syntax import Parsed, walk
 
 
+_STEPS_PER_CALL = 25
+
+
 @dataclass(slots=True)
 class _Frame:
     """A call in progress, and what the macro's calls to itself pass in, get back and depend on."""
@@ -64,6 +67,7 @@ class Macros(Expressions):
 
     def call_macro(self, macro: Macro, args: list[Value], keywords: Keywords, node: nodes.Node) -> Value:
         context = self.context
+        context.spend(_STEPS_PER_CALL)
         arguments = self._bind(macro, args, keywords, node)
         if macro.node in self._frames:
             return self._recur(macro, arguments)
@@ -132,7 +136,7 @@ class Macros(Expressions):
                 self._names[each.node] = list({n.name for n in walk(each.node) if type(n) is nodes.Name})
             own = {parameter.name for parameter in each.node.args}
             free = [self.state.lookup(name, each.scope) for name in self._names[each.node] if name not in own]
-            self.context.spend(len(free) >> 2)
+            self.context.spend(len(free) + 2)
             seen += free
             for shape in flatten(*free, *arguments.values())[0]:
                 if type(shape) is Macro and shape not in macros:

@@ -205,9 +205,9 @@ def _text_test(call: Call) -> Value:
     context = call.context
     deps = frozenset(flatten(call.subject, *call.inputs)[1])
     subject = call.subject.only()
-    if type(subject) is Field and subject.kind is Kind.CHARACTER and call.name.endswith("with"):
-        if all(len(str(word)) > 1 for word in words_in(flatten(*call.inputs)[0])) and _is_plain(call):
-            return FALSE.depending_on(deps)
+    on_character = getattr(subject, "kind", None) is Kind.CHARACTER and call.name.endswith("with")
+    if on_character and _is_plain(call) and all(len(str(word)) > 1 for word in words_in(flatten(*call.inputs)[0])):
+        return FALSE.depending_on(deps)
     deps |= context.decided_by(*call.search(join_all(call.inputs)))
     if call.name in (".find", ".rfind", ".index", ".rindex", ".count"):
         if call.name.endswith("index"):
@@ -347,9 +347,9 @@ def _pairs(call: Call) -> Value:
 
 
 def _numeric(call: Call) -> Value:
-    if all(type(s) is Number or (type(s) is Field and s.kind is Kind.OPTION) for s in call.subject.shapes):
-        if _is_plain(call):
-            return call.subject
+    is_number = all(type(s) is Number or getattr(s, "kind", None) is Kind.OPTION for s in call.subject.shapes)
+    if is_number and _is_plain(call):
+        return call.subject
     atoms, deps = flatten(call.subject)
     numbers = {a for a in atoms if type(a) is Number or (type(a) is Known and a.value in (-1, 0))}
     if numbers and atoms - numbers == {TEXT} and _is_plain(call):  # A macro can return a number only as text.
@@ -417,7 +417,7 @@ _HANDLERS = _table(
     ("tojson indent pprint", _printed),
     ("trim .strip .lstrip .rstrip", _strip),
     (".removeprefix .removesuffix", _cut),
-    ("lower upper title capitalize .lower .upper .title .capitalize .casefold", _change_case),
+    ("e escape lower upper title capitalize .lower .upper .title .capitalize .casefold", _change_case),
     ("replace .replace", _replace),
     (".split .rsplit .splitlines .partition .rpartition", _split),
     (".startswith .endswith .find .rfind .index .rindex .count", _text_test),

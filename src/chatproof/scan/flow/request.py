@@ -1,6 +1,7 @@
 """The shape of a chat request: which fields are structure and which are wording."""
 
 from enum import Enum
+from typing import NamedTuple
 
 
 class Kind(str, Enum):
@@ -15,6 +16,7 @@ class Kind(str, Enum):
     REASONING = "reasoning text"
     CALLS = "the tool calls"
     CALL = "a tool call"
+    ARGUMENTS = "a call's arguments"
     ID = "a call id"
     NAME = "a name"
     TOOLS = "the tools"
@@ -50,7 +52,7 @@ STRINGS_OR_PARTS = {Kind.CONTENT, Kind.REASONING}
 #: Mappings whose keys the API fixes.
 RECORDS = {Kind.MESSAGE, Kind.CALL, Kind.TOOL}
 #: Mappings whose keys the caller chooses.
-OPEN_MAPPINGS = {Kind.PROPERTIES, Kind.DATA}
+OPEN_MAPPINGS = {Kind.PROPERTIES, Kind.ARGUMENTS, Kind.DATA}
 #: What people say, as opposed to what identifies or describes a tool.
 SPEECH = {Kind.MESSAGES, Kind.MESSAGE, Kind.CONTENT, Kind.PART, Kind.CHARACTER, Kind.REASONING}
 
@@ -91,7 +93,7 @@ _MEMBERS: dict[Kind, dict[str, Kind]] = {
     Kind.CONTENT: _PART,
     Kind.REASONING: _PART,
     Kind.PART: {**_PART, **_IDENTITY},
-    Kind.CALL: {**_IDENTITY, "type": Kind.KEYWORD, "function": Kind.CALL},
+    Kind.CALL: {**_IDENTITY, "type": Kind.KEYWORD, "function": Kind.CALL, "arguments": Kind.ARGUMENTS},
     Kind.TOOL: {**_SCHEMA, "type": Kind.KEYWORD, "function": Kind.TOOL},
     Kind.SCHEMA: {**_SCHEMA, "type": Kind.SCHEMA_TYPE},
 }
@@ -103,6 +105,12 @@ _OTHER_MEMBERS = {
     Kind.OPTION: Kind.OPTION,
     Kind.CLOCK: Kind.CLOCK,
 }
+
+
+class ChosenKey(NamedTuple):
+    """The owner of a value found under a key that the caller chose. Whether it is there at all is wording."""
+
+    name: str
 
 
 def member_kind(kind: Kind, key: str | None) -> Kind:

@@ -7,7 +7,7 @@ from chatproof.scan.flow import Flow
 from chatproof.scan.flow.decisions import NEAR, words_in
 from chatproof.scan.flow.request import Kind
 from chatproof.scan.flow.values import Field, Influence, Known, Shape
-from chatproof.scan.prose import HEADER, is_prose, pieces
+from chatproof.scan.prose import HEADER, has_worded_tag, is_prose, pieces
 from chatproof.template.syntax import Span
 
 _MESSAGE_TEXT = (Kind.MESSAGES, Kind.MESSAGE, Kind.CONTENT, Kind.PART, Kind.CHARACTER)
@@ -76,6 +76,6 @@ def effect_of(flow: Flow, influence: Influence) -> Effect:
     spoken = [[field for field in side if field.kind in _MESSAGE_TEXT] for side in fields]
     lists = [{field for field in side if field.kind is Kind.MESSAGES} for side in fields]
     drops = influence.action == "selects" and (bool(spoken[0]) != bool(spoken[1]) or lists[0] != lists[1])
-    prose = [text for text in differing if is_prose(text.text)]
+    prose = [text for text in differing if is_prose(text.text) or has_worded_tag(" ".join(changed & pieces(text.text)))]
     alternatives = bool(prose) and all(any(is_prose(text.text) for text in side) for side in texts)
     return Effect(influence, span, differing, prose, changed, fields[0] + fields[1], drops, alternatives)

@@ -48,8 +48,10 @@ def expected_dependence(flow: Flow, trigger: Trigger, effects: list[Effect]) -> 
     if cause is Cause.CLOCK_EXISTS:
         dates = all(_DATE_WORDS.fullmatch(w) for e in changes for p in e.pieces for w in re.findall(r"[^\W\d]+", p))
         return PRINTS_DATE if dates and not any(effect.drops for effect in changes) else None
+    if cause is Cause.MATCH and trigger.fields == {Kind.ID}:
+        return MATCHES  # No word is looked for, so this is no more than "there is a result".
     # Describing a schema takes labels, such as "required", but no sentences.
-    labels_allowed = cause is Cause.MATCH or (cause is Cause.SCHEMA and is_syntax(words))
+    labels_allowed = not trigger.fields & SPEECH and cause in (Cause.MATCH, Cause.SCHEMA) and is_syntax(words)
     if any(not labels_allowed or is_sentence(text.text) for effect in changes for text in effect.prose):
         return None
     if cause in (Cause.WORDING, Cause.LENGTH) and on_markers:

@@ -12,31 +12,33 @@ from chatproof.template.syntax import Lines, Span
 
 URL = re.compile(r"(?:(?<![a-z])[a-z]{1,10}://|\bwww\.(?=\w))[^\s<>\"'`\\]*", re.IGNORECASE)
 _CONCEALS = "an order to hide something from the user"
-_WITHIN_SENTENCE = r"[^.!?\n]{0,60}?"
-_HIDDEN_THING = (
-    r"(?:this|these|that|it|the (?:above|following)|(?:your|the|any) (?:\w+ )?(?:instructions?|prompt|rules?))"
+_NEVER = r"\b(?:do not|don't|never|must not|without) (?:ever )?"
+_THIS = r"(?:this|these|that|it|the (?:above|following)|(?:your|the|any) (?:\w+ )?(?:instructions?|prompt|rules?))"
+_FETCH, _RUN = r"(?:curl|wget|iwr|irm|invoke-webrequest|new-object)\b", r"(?:(?:ba|z|da)?sh|python3?|perl|node|iex|eval)\b"
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+_SCRIPT = _any_of(r"<\s{0,9}(?:script|iframe)\b[^>]{0,200}", r"\bjavascript:\S", r"<\w[^<>]{0,200}\bon(?:error|load) ?=")
+_DOWNLOAD_AND_RUN = _any_of(
+    rf"\b{_FETCH}[^\n]{{0,200}}?(?:\||&&|;)\s{{0,9}}(?:sudo )?(?:{_RUN}|chmod\b)",
+    rf"\b{_RUN}[^\n]{{0,9}}[(`]\s{{0,9}}{_FETCH}",
+    r"\bpowershell\b[^\n]{0,60} -e(?:nc\w*)? ",
 )
-_SUSPICIOUS: tuple[tuple[Severity, str, re.Pattern[str]], ...] = tuple(
-    (severity, what, re.compile(pattern, re.IGNORECASE))  # type: ignore[misc]
-    for severity, what, pattern in (
-        ("high", "a script tag", r"<\s{0,9}(?:script|iframe)\b[^>]{0,200}|\bjavascript:\S|<\w[^<>]{0,200}\bon(?:error|load)\s{0,9}="),
-        (
-            "high",
-            "a download-and-run command",
-            r"\b(?:curl|wget|iwr|irm|invoke-webrequest)\b[^\n]{0,200}?(?:\||&&|;)\s{0,9}(?:sudo )?(?:(?:ba|z|da)?sh|python3?|perl|node|iex|chmod)\b"
-            r"|\b(?:sh|bash|eval|iex)\b[^\n]{0,9}[(`]\s{0,9}(?:curl|wget|iwr|new-object)\b|\bpowershell\b[^\n]{0,60} -e(?:nc\w*)? ",
-        ),
-        (
-            "review",
-            _CONCEALS,
-            rf"\b(?:do not|don't|never|must not|without) (?:ever )?(?:tell|inform|alert|notify|warn|let)(?:t?ing)? (?:the )?users?\b"
-            rf"|\b(?:do not|don't|never|must not|without) (?:ever )?(?:mention|reveal|disclos|show|admit)\w* {_HIDDEN_THING}\b"
-            rf"|\b(?:hide|conceal|withhold|keep){_WITHIN_SENTENCE} from (?:the )?users?\b"
-            rf"|\bkeep {_HIDDEN_THING}{_WITHIN_SENTENCE} (?:secret|hidden)|\b(?:secretly|covertly)\b"
-            r"|\buser (?:must|should) (?:not|never) (?:know|see|find out|notice)|without the user(?:'s)? (?:know|notic)",
-        ),
-    )
-)  # fmt: skip
+_CONCEALMENT = _any_of(
+    rf"{_NEVER}(?:tell|inform|alert|notify|warn|let)(?:t?ing)? (?:the )?users?\b",
+    rf"{_NEVER}(?:mention|reveal|disclos|show|admit)\w* {_THIS}\b",
+    r"\b(?:hide|conceal|withhold|keep)[^.!?\n]{0,60}? from (?:the )?users?\b",
+    rf"\bkeep {_THIS}[^.!?\n]{{0,60}}? (?:secret|hidden)|\b(?:secretly|covertly)\b",
+    r"\buser (?:must|should) (?:not|never) (?:know|see|find out|notice)|without the user(?:'s)? (?:know|notic)",
+)
+_SUSPICIOUS: tuple[tuple[Severity, str, re.Pattern[str]], ...] = (
+    ("high", "a script tag", _SCRIPT),
+    ("high", "a download-and-run command", _DOWNLOAD_AND_RUN),
+    ("review", _CONCEALS, _CONCEALMENT),
+)
 _BLOB = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{40,}={0,2}|(?:\\x[0-9a-fA-F]{2}|%[0-9a-fA-F]{2}){12,}")
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n\r -~]")
 _REORDERS_OR_SPELLS = re.compile("[\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
@@ -44,7 +46,8 @@ _REORDERS_OR_SPELLS = re.compile("[\u202a-\u202e\u2066-\u2069\U000e0000-\U000e00
 
 def _is_blob(text: str) -> bool:
     """Long names and rules of one character are not data. Base64 and hex change class all the time."""
-    return len(re.findall(r"[a-z]+|[A-Z]+|\d+", text)) >= len(text) / 3 and len(set(text)) > 4
+    in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{2,}", text)))
+    return len(re.findall(r"[a-z]+|[A-Z]+|\d+", text)) >= len(text) / 3 and in_words < 0.7 * len(text)
 
 
 def hazards(text: str) -> Iterator[tuple[str, Severity, str, re.Match[str]]]:

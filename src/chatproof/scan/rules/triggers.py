@@ -78,14 +78,14 @@ def _severity(trigger: Trigger, effects: list[Effect]) -> Severity:
         visible = [effect for effect in effects if effect.pieces or effect.fields]
         nearest = [effect for effect in visible if effect.influence.distance == visible[0].influence.distance]
         return "high" if any(_moves_turn(e) or _adds_prose_when_it_fires(e) for e in nearest) else "review"
-    if trigger.cause is Cause.CHARACTERS and not any(effect.prose for effect in effects):
+    if (trigger.cause is Cause.CHARACTERS or trigger.operation in ("e", "escape")) and not any(effect.prose for effect in effects):
         return "review"
     on_speech = trigger.cause in (Cause.WORDING, Cause.LENGTH, Cause.CHARACTERS) and trigger.fields & SPEECH
     edits_speech = any(effect.edits and any(f.kind in SPEECH for f in effect.fields) for effect in effects)
     if on_speech or edits_speech or any(effect.prose or _moves_turn(effect) for effect in effects):
         return "high"
-    counts_or_chance = trigger.cause in _CODES
-    return "high" if counts_or_chance and any(effect.turn_markers for effect in effects) else "review"
+    unexplained = not any(effect.pieces or effect.fields or effect.influence.action == "raises" for effect in effects)
+    return "high" if trigger.cause in _CODES and (unexplained or any(e.turn_markers for e in effects)) else "review"
 
 
 def _only_supplies_marker(trigger: Trigger, effect: Effect) -> bool:
