@@ -123,11 +123,11 @@ def cluster(monkeypatch):
 
 
 RAY_DATA = """
-import json, sys, ray, chatproof
+import json, sys, ray, chatproof, pyarrow.parquet
 ray.init(address=sys.argv[1], logging_level="ERROR", log_to_driver=False)
 ray.data.DataContext.get_current().execution_options.preserve_order = True
 guard = chatproof.Guard.from_pretrained(sys.argv[2])
-rows = ray.data.read_parquet("in.parquet").map_batches(chatproof.prepare_batch, fn_kwargs={"guard": guard}).take_all()
+rows = ray.data.from_arrow(pyarrow.parquet.read_table("in.parquet")).map_batches(chatproof.prepare_batch, fn_kwargs={"guard": guard}).take_all()
 json.dump([{key: list(map(int, row[key])) for key in ("input_ids", "labels")} for row in rows], open("ray.json", "w"))
 """
 

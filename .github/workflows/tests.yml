@@ -1,0 +1,35 @@
+name: tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.10", "3.11", "3.12", "3.13"]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      # Tests that need the corpus or a model server skip here. .ci/run runs them all.
+      - run: scripts/test
+        env:
+          CHATPROOF_HUB: "1"
+          CHATPROOF_BROWSER: google-chrome
+      - name: The action accepts the example model
+        uses: ./
+        with:
+          sources: examples/model
+          lock: tests/fixtures/chatproof-1.lock.json
