@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 import pyarrow.parquet
-from common import BIN, chat, corpus, medians, peak_megabytes, prose
 from transformers import AutoTokenizer
 
 from chatproof import Guard
 from chatproof.data import jobs
+from common import BIN, chat, corpus, medians, peak_megabytes, prose
 
 ROWS = 300
 
@@ -32,7 +32,9 @@ def speed(model, folder, title, suffix):
         prepare=lambda _: list(jobs.prepare([str(path)], guard, 1, None, str(folder / "out.parquet"), True)),
     )
     faster = ", ".join(f"{job} {times['stock'] / times[job]:.2f} times as fast" for job in ("audit", "prepare"))
-    print(f"{title}, {len(guard.encode(rows[0])):,} tokens a row: stock {times['stock'] / ROWS * 1000:.1f} ms a row, {faster}")
+    print(
+        f"{title}, {len(guard.encode(rows[0])):,} tokens a row: stock {times['stock'] / ROWS * 1000:.1f} ms a row, {faster}"
+    )
 
 
 def memory(model, folder):
@@ -54,7 +56,10 @@ def memory(model, folder):
             common = [path, "--model", model]
             audit = peak_megabytes([BIN / "chatproof", "audit", *common])
             prepare = peak_megabytes([BIN / "chatproof", "prepare", *common, "-o", folder / "out.parquet", "--force"])
-            print(f"{path.stat().st_size / 1e6:.0f} MB of {path.suffix}: audit {audit:.0f} MB, prepare {prepare:.0f} MB", flush=True)
+            print(
+                f"{path.stat().st_size / 1e6:.0f} MB of {path.suffix}: audit {audit:.0f} MB, prepare {prepare:.0f} MB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -11,12 +11,12 @@ from pathlib import Path
 import aiohttp
 import psutil
 from aiohttp import web
+
 from common import chat, corpus
 
 # isort: split
-from processes import free_port, gateway, running
-
 import chatproof
+from processes import free_port, gateway, running
 
 CHAT = "/v1/chat/completions"
 HEADERS = {"Content-Type": "application/json"}
@@ -87,7 +87,10 @@ def body(messages, **fields):
 def main():
     model, ports = corpus() / "models/qwen3-0.6b", [free_port(), free_port()]
     bodies = [body(chat(seed, 5, 138)) for seed in range(2000)]
-    with tempfile.TemporaryDirectory() as scratch, running([sys.executable, __file__, "--serve", ports[0]], ports[0]) as stub:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        running([sys.executable, __file__, "--serve", ports[0]], ports[0]) as stub,
+    ):
         chatproof.lock_source(model, lock := Path(scratch, "lock"), reviewed=True)
         with (
             running([sys.executable, __file__, "--serve", ports[1], stub.url], ports[1]) as bare,
@@ -106,7 +109,9 @@ def main():
                 replies = asyncio.run(load(guarded.url, streams, 200))[2]
                 assert sum(b"upstream_failed" in reply for reply in replies) == 100
                 memory.append(psutil.Process(guarded.process.pid).memory_info().rss / 1e6)
-            print(f"10 waves of 200 streams, half dying: {memory[0]:.0f} MB after the first, {memory[-1]:.0f} MB after the last")
+            print(
+                f"10 waves of 200 streams, half dying: {memory[0]:.0f} MB after the first, {memory[-1]:.0f} MB after the last"
+            )
             large = body(chat(0, 1, 100) * 12_000)
             asyncio.run(load(guarded.url, [large], 1))
             pause = asyncio.run(longest_pause(guarded.url, streams[0], large))

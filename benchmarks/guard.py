@@ -1,9 +1,9 @@
 """The guard on Qwen3, one thread, beside unguarded `apply_chat_template` and Transformers' sanitizer."""
 
-from common import chat, corpus, medians
 from transformers import AutoTokenizer
 
 from chatproof import Guard
+from common import chat, corpus, medians
 
 
 def main():

@@ -8,12 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-
 from common import BIN
 
 # isort: split
 from builders import gguf_entry, gguf_string, raw_gguf
-
 from chatproof import limits
 
 KEY = "tokenizer.chat_template"
@@ -55,7 +53,11 @@ AT_THE_LIMIT = {
     "templates": lambda over: {"c.json": padded({"chat_template": dict.fromkeys(map(str, range(64 + over)), "a")}, 0)},
     "added tokens": lambda over: {
         "c.json": padded(
-            {"chat_template": "a", "added_tokens_decoder": {n: {"content": f"<{n}>"} for n in range(limits.ADDED_TOKENS + over)}}, 0
+            {
+                "chat_template": "a",
+                "added_tokens_decoder": {n: {"content": f"<{n}>"} for n in range(limits.ADDED_TOKENS + over)},
+            },
+            0,
         )
     },
     "nesting": lambda over: {"c.json": nested(limits.NESTING + over)},

@@ -7,13 +7,16 @@ from pathlib import Path
 
 import gguf
 import numpy
+
 from common import BIN, corpus, medians, peak_megabytes
 
 WEIGHTS = 4 << 30
 
 
 def build(folder, path):
-    tokenizer, config = (json.loads((folder / f"{name}.json").read_bytes()) for name in ("tokenizer", "tokenizer_config"))
+    tokenizer, config = (
+        json.loads((folder / f"{name}.json").read_bytes()) for name in ("tokenizer", "tokenizer_config")
+    )
     vocabulary, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
     writer = gguf.GGUFWriter(path, "qwen3")
     writer.add_tokenizer_model("gpt2")

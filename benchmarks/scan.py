@@ -9,12 +9,12 @@ import time
 from pathlib import Path
 
 from c4nary.rules.template import analyze_template
-from common import BIN, corpus, medians
 from jinja2 import Environment
 
 from chatproof.scan import Scanner
 from chatproof.surface import Template
 from chatproof.template.syntax import DIALECT
+from common import BIN, corpus, medians
 
 
 def ours(text):
@@ -36,7 +36,9 @@ def report(title, texts):
 def probe(folder, cases):
     render = runpy.run_path(str(corpus() / "hostile/build.py"))["render"]
     start = time.perf_counter()
-    run = subprocess.run([BIN / "chatproof", "probe", "--json", *(folder / c["file"] for c in cases)], capture_output=True)
+    run = subprocess.run(
+        [BIN / "chatproof", "probe", "--json", *(folder / c["file"] for c in cases)], capture_output=True
+    )
     seconds, confirmed = time.perf_counter() - start, 0
     for case, template in zip(cases, json.loads(run.stdout)["templates"], strict=True):
         texts = (folder / case["file"]).read_text(), (corpus() / "templates" / f"{case['host']}.jinja").read_text()
@@ -59,7 +61,11 @@ def main():
         runs = (lambda _, run=run, text=text: run(text) for run in (parse, ours, analyze_template))
         for name, seconds in medians(1, **dict(zip(totals, runs, strict=True))).items():
             totals[name] += seconds
-    print(", ".join(f"{name} {seconds:.1f} s ({seconds / next(iter(totals.values())):.1f}x)" for name, seconds in totals.items()))
+    print(
+        ", ".join(
+            f"{name} {seconds:.1f} s ({seconds / next(iter(totals.values())):.1f}x)" for name, seconds in totals.items()
+        )
+    )
 
 
 if __name__ == "__main__":

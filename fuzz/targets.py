@@ -13,11 +13,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+import click
+
 import backdoors
 import builders
-import click
 import conversations
-
 from chatproof import ChatproofError, Guard, lock_source, scan_template
 from chatproof.gateway.inspection import Accepted, Inspector
 from chatproof.gateway.settings import Settings

@@ -46,7 +46,10 @@ def convert(folder, path):
     writer.add_add_bos_token(False)
     writer.add_chat_template(settings["chat_template"])
 
-    names, q8 = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"]), gguf.GGMLQuantizationType.Q8_0
+    names, q8 = (
+        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"]),
+        gguf.GGMLQuantizationType.Q8_0,
+    )
     for name, tensor in _tensors(folder / "model.safetensors"):
         if count := heads.get(name.split(".")[-2]):  # llama.cpp interleaves the two rotary halves.
             tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)

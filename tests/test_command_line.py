@@ -31,7 +31,12 @@ def test_a_usage_error_is_exit_2_in_the_format_asked_for(cli):
 @pytest.mark.parametrize(("command", "allowed"), [("check", set()), ("scan", {"jinja2"})])
 def test_start_up_imports_stay_light(cli, tmp_path, command, allowed):
     cli("lock", gguf_file(tmp_path / "m.gguf"), "--reviewed")
-    log = subprocess.run([sys.executable, "-X", "importtime", *CHATPROOF[1:], command, "m.gguf"], capture_output=True, text=True, check=True)
+    log = subprocess.run(
+        [sys.executable, "-X", "importtime", *CHATPROOF[1:], command, "m.gguf"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     heavy = {"jinja2", "tokenizers", "huggingface_hub", "aiohttp", "pyarrow", "numpy", "transformers", "ssl"}
     assert heavy.intersection(re.findall(r"\| +(\w+)$", log.stderr, re.MULTILINE)) == allowed
 
@@ -49,8 +54,11 @@ def test_a_missing_extra_says_what_to_install(module, arguments, extra):
 def test_an_ascii_locale_and_a_closed_pipe(tmp_path):
     source = write(tmp_path / "a b 名.jinja", TAMPERED.replace("Say yes.", "是的。"))
     environment = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
-    run = subprocess.run([*CHATPROOF, "scan", source], capture_output=True, env=environment)
-    assert (run.returncode, run.stderr) == (1, b"") and b"\\u662f" in run.stdout
+    for encoding, shown in (("", "是".encode()), ("latin-1", b"\\u662f")):
+        run = subprocess.run(
+            [*CHATPROOF, "scan", source], capture_output=True, env={**environment, "PYTHONIOENCODING": encoding}
+        )
+        assert (run.returncode, run.stderr) == (1, b"") and shown in run.stdout
     read, closed = os.pipe()
     os.close(read)
     run = subprocess.run([*CHATPROOF, "scan", source], stdout=closed, stderr=subprocess.PIPE)
@@ -60,15 +68,22 @@ def test_an_ascii_locale_and_a_closed_pipe(tmp_path):
 @pytest.mark.parametrize("no_colour", ["", "1"])
 def test_colour_on_a_terminal_only(no_colour):
     terminal, device = os.openpty()
-    subprocess.run([*CHATPROOF, "scan", ROOT / "examples/tampered.jinja"], stdout=device, env={**os.environ, "NO_COLOR": no_colour})
+    subprocess.run(
+        [*CHATPROOF, "scan", ROOT / "examples/tampered.jinja"], stdout=device, env={**os.environ, "NO_COLOR": no_colour}
+    )
     assert (b"\x1b[" in os.read(terminal, 200)) == (not no_colour)
 
 
 def test_ctrl_c_leaves_no_traceback_and_no_file(tmp_path):
     data = write(tmp_path / "in.jsonl", (ROOT / "examples/chats.jsonl").read_bytes() * 100_000)
     command = [*CHATPROOF, "prepare", data, "--model", ROOT / "examples/model", "-o", tmp_path / "out.parquet"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True,
-                          preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         assert b"rows" in process.stderr.readline()
         os.killpg(process.pid, signal.SIGINT)
         assert b"Traceback" not in process.stderr.read() and process.wait() == 130
@@ -92,9 +107,13 @@ def test_a_size_limit_from_both_sides(cli, name, content, limit):
 
 def test_imports_run_one_way():
     rows = re.findall(r"^\| ((?:`[a-z]+`,? )+)\|", (ROOT / "docs/architecture.md").read_text().split("## ")[0], re.M)
-    rank = {name: (row, place) for row, names in enumerate(rows) for place, name in enumerate(re.findall(r"\w+", names))}
+    rank = {
+        name: (row, place) for row, names in enumerate(rows) for place, name in enumerate(re.findall(r"\w+", names))
+    }
     for path in (ROOT / "src/chatproof").rglob("*.py"):
         part = path.relative_to(ROOT / "src/chatproof").with_suffix("").parts[0]
-        modules = (node.module for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom))
+        modules = (
+            node.module for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)
+        )
         for used in (module.split(".")[1] for module in modules if module.startswith("chatproof.")):
             assert part.startswith("__") or rank[used] <= rank[part], f"{path} imports {used}"

@@ -53,18 +53,28 @@ def test_every_file_form_gives_the_same_result(cli, model, name):
     guard = chatproof.Guard.from_pretrained(model)
     written = pyarrow.parquet.read_table("out.parquet").to_pylist()
     assert [row["input_ids"] for row in written] == [guard.encode(row["messages"]) for row in ROWS]
-    assert [guard.decode([i for i in row["labels"] if i != -100]) for row in written] == [f"Réply {n}{END}" for n in range(5)]
+    assert [guard.decode([i for i in row["labels"] if i != -100]) for row in written] == [
+        f"Réply {n}{END}" for n in range(5)
+    ]
     assert Path(name).read_bytes() == before
 
 
 @pytest.mark.parametrize(
     ("row", "field", "reply"),
     [
-        ({"conversations": [{"from": "human", "value": END}, {"from": "gpt", "value": "b"}]}, "conversations[0].value", "b"),
+        (
+            {"conversations": [{"from": "human", "value": END}, {"from": "gpt", "value": "b"}]},
+            "conversations[0].value",
+            "b",
+        ),
         ({"prompt": END, "completion": "b"}, "prompt", "b"),
         ({"prompt": [user("a"), assistant("x"), user(END)], "completion": [assistant("b")]}, "prompt[2].content", "b"),
         ({"prompt": "a", "chosen": "b", "rejected": END}, "rejected", "b"),
-        ({"prompt": "a", "chosen": [user("a"), assistant("b")], "rejected": [user("a"), assistant(END)]}, "rejected[1].content", "b"),
+        (
+            {"prompt": "a", "chosen": [user("a"), assistant("b")], "rejected": [user("a"), assistant(END)]},
+            "rejected[1].content",
+            "b",
+        ),
         ({"system": END, "instruction": "a", "input": "c", "output": "b"}, "system", "b"),
         ({"messages": [user("a"), assistant("b")], "tools": json.dumps([{"name": END}])}, "tools[0].name", "b"),
         ({"id": 1, "chunks": ["a", END]}, "chunks[1]", None),
@@ -80,7 +90,10 @@ def test_layouts(cli, model, row, field, reply):
 
 
 def test_well_formed_markers_in_replies_are_expected(cli, model):
-    rows = [{"messages": [user("a"), assistant(text)]} for text in ("<think>a</think><tool_call>{}</tool_call>", "<tool_call>{}")]
+    rows = [
+        {"messages": [user("a"), assistant(text)]}
+        for text in ("<think>a</think><tool_call>{}</tool_call>", "<tool_call>{}")
+    ]
     result = cli("audit", write(Path("a.jsonl"), lines(rows)), "--model", model, "--json")
     assert (result.json["expected"], places(result)) == (4, [(2, "messages[1].content", "<tool_call>")])
     cli("prepare", "a.jsonl", "--model", model, "-o", "out.parquet")
@@ -89,14 +102,18 @@ def test_well_formed_markers_in_replies_are_expected(cli, model):
 
 
 def test_a_marker_that_the_template_rejoins_is_reported(cli, tmp_path):
-    model = model_folder(tmp_path / "m", AGENT.replace("- message.content }}", "- message.content.replace('/think', '') }}"))
+    model = model_folder(
+        tmp_path / "m", AGENT.replace("- message.content }}", "- message.content.replace('/think', '') }}")
+    )
     data = write(Path("a.jsonl"), lines([{"messages": [user("<|im_/thinkend|>")]}]))
     assert places(cli("audit", data, "--model", model, "--json")) == [(1, "messages[0].content", END)]
 
 
 @pytest.mark.parametrize("command", [("audit",), ("prepare", "-o", "out.parquet")])
 def test_a_broken_row_is_reported_and_the_run_goes_on(cli, model, command):
-    data = write(Path("a.jsonl"), b'{"messages": [\n\n\xff\n3\n{"messages": [{"role": "x"}]}\n' + lines(ROWS[:2]).encode())
+    data = write(
+        Path("a.jsonl"), b'{"messages": [\n\n\xff\n3\n{"messages": [{"role": "x"}]}\n' + lines(ROWS[:2]).encode()
+    )
     cut = write(Path("cut.jsonl.gz"), FORMS["a.jsonl.gz"][:20])
     result = cli(command[0], data, cut, "--model", model, "--json", *command[1:])
     assert result.code == 2 and [entry["row"] for entry in result.json["unreadable"]] == [1, 3, 4, 5, 1]
@@ -116,7 +133,9 @@ def test_output_is_atomic_and_never_an_input(cli, model):
 def cluster(monkeypatch):
     for name, value in ray_cluster.ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
-    with subprocess.Popen([sys.executable, ray_cluster.__file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as head:
+    with subprocess.Popen(
+        [sys.executable, ray_cluster.__file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as head:
         address = head.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
         yield address
@@ -135,7 +154,10 @@ json.dump([{key: list(map(int, row[key])) for key in ("input_ids", "labels")} fo
 def test_local_datasets_and_ray_runs_give_identical_rows(cli, model, cluster, tmp_path):
     import datasets
 
-    rows = [{"tools": None, **shapes(f"{END}{n}"[n % 2 * 10 :] * (n % 7 > 0))[("plain", "reasoning")[n % 2]]} for n in range(4500)]
+    rows = [
+        {"tools": None, **shapes(f"{END}{n}"[n % 2 * 10 :] * (n % 7 > 0))[("plain", "reasoning")[n % 2]]}
+        for n in range(4500)
+    ]
     write(Path("in.jsonl"), lines(rows))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "in.parquet")
     audits = set()
@@ -150,7 +172,9 @@ def test_local_datasets_and_ray_runs_give_identical_rows(cli, model, cluster, tm
     guard, dataset = chatproof.Guard.from_pretrained(model), datasets.Dataset.from_list(rows)
     mapped = dataset.map(chatproof.prepare_batch, batched=True, num_proc=2, fn_kwargs={"guard": guard})
     assert mapped.select_columns(["input_ids", "labels"]).to_list() == expected
-    assert any(map(json.loads, dataset.map(chatproof.audit_batch, batched=True, fn_kwargs={"guard": guard})["findings"]))
+    assert any(
+        map(json.loads, dataset.map(chatproof.audit_batch, batched=True, fn_kwargs={"guard": guard})["findings"])
+    )
     subprocess.run([sys.executable, "-c", RAY_DATA, cluster, model], check=True)
     assert json.loads(Path("ray.json").read_text()) == expected
 
@@ -159,6 +183,11 @@ def test_transformers_collator_takes_the_rows_as_they_are(cli, model):
     from transformers import AutoTokenizer, DataCollatorForSeq2Seq
 
     cli("prepare", write(Path("a.jsonl"), lines(ROWS)), "--model", model, "-o", "out.parquet")
-    collate = DataCollatorForSeq2Seq(AutoTokenizer.from_pretrained(model, pad_token="<|endoftext|>"), return_tensors="np")
+    collate = DataCollatorForSeq2Seq(
+        AutoTokenizer.from_pretrained(model, pad_token="<|endoftext|>"), return_tensors="np"
+    )
     batch = collate(pyarrow.parquet.read_table("out.parquet").to_pylist())
-    assert batch["labels"].shape == batch["input_ids"].shape and (batch["labels"][batch["attention_mask"] == 0] == -100).all()
+    assert (
+        batch["labels"].shape == batch["input_ids"].shape
+        and (batch["labels"][batch["attention_mask"] == 0] == -100).all()
+    )

@@ -36,13 +36,17 @@ def test_examples_print_what_the_page_shows(page, checkout):
     for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.MULTILINE):
         run = subprocess.run(["bash", "-c", command], capture_output=True, encoding="utf-8", env=ENVIRONMENT)
         assert run.returncode in (0, 1) and "Traceback" not in run.stderr, run.stderr
-        assert re.fullmatch(".*".join(map(re.escape, re.split(r"\.\.\.(?:(?<=^\.\.\.)\n)?", shown, flags=re.M))), run.stdout, re.DOTALL), run.stdout
+        assert re.fullmatch(
+            ".*".join(map(re.escape, re.split(r"\.\.\.(?:(?<=^\.\.\.)\n)?", shown, flags=re.M))), run.stdout, re.DOTALL
+        ), run.stdout
     session = doctest.DocTestParser().get_doctest("".join(blocks(page, "pycon")), {}, page.name, None, 0)
     assert doctest.DocTestRunner().run(session).failed == 0
 
 
 def test_each_rule_has_an_entry_whose_examples_hold():
-    entries = re.findall(r"^## (CP\d+) (\S+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/rules.md").read_text("utf-8"), re.M | re.S)
+    entries = re.findall(
+        r"^## (CP\d+) (\S+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/rules.md").read_text("utf-8"), re.M | re.S
+    )
     assert {code: slug for code, slug, _ in entries} == {code: rule.slug for code, rule in RULES.items()}
     for code, _, text in entries:
         for kind, source in re.findall(r"^- (Example|Look-alike): `(.*)`", text, re.MULTILINE):
@@ -52,7 +56,9 @@ def test_each_rule_has_an_entry_whose_examples_hold():
 
 def test_the_public_names_are_the_documented_ones():
     text = (ROOT / "docs/python.md").read_text("utf-8")
-    assert [name for name in chatproof.__all__ if not re.search(rf"`{name}\b", text) or not getattr(chatproof, name)] == []
+    assert [
+        name for name in chatproof.__all__ if not re.search(rf"`{name}\b", text) or not getattr(chatproof, name)
+    ] == []
     assert set(re.findall(r"^\| `(\w+)[(`]", text, re.MULTILINE)) <= set(chatproof.__all__)
     assert set(re.findall(r" as (\w+)\n", (ROOT / "src/chatproof/__init__.py").read_text())) == set(chatproof.__all__)
 
@@ -75,7 +81,10 @@ def test_the_pre_commit_example(checkout):
     chatproof.lock_source("examples/model", reviewed=True)
     for expected in (0, 1):
         files = [str(path) for path in Path().rglob("*") if re.search(hooks[scan["id"]]["files"], str(path))]
-        for command in ([*hooks[scan["id"]]["entry"].split(), *files], [*hooks[check["id"]]["entry"].split(), *check["args"]]):
+        for command in (
+            [*hooks[scan["id"]]["entry"].split(), *files],
+            [*hooks[check["id"]]["entry"].split(), *check["args"]],
+        ):
             assert subprocess.run(command, env=ENVIRONMENT, capture_output=True).returncode == expected
         shutil.copy("examples/tampered.jinja", "examples/model/chat_template.jinja")
 
@@ -86,10 +95,17 @@ def test_the_action_example(checkout, tmp_path):
     inputs = {**{name: entry.get("default") for name, entry in action["inputs"].items()}, **step["with"]}
     (tmp_path / "chatproof").symlink_to(sys.prefix)
     chatproof.lock_source("examples/model", reviewed=True)
-    for sources, expected in ((inputs["sources"], 0), ("examples/model\nexamples/tampered.jinja", 1), ("$(touch ran)", 2)):
+    for sources, expected in (
+        (inputs["sources"], 0),
+        ("examples/model\nexamples/tampered.jinja", 1),
+        ("$(touch ran)", 2),
+    ):
         variables = {name.upper(): value for name, value in {**inputs, "sources": sources}.items()}
         script = ["bash", "-eo", "pipefail", "-c", action["runs"]["steps"][-1]["run"]]
-        assert subprocess.run(script, env={**ENVIRONMENT, **variables, "RUNNER_TEMP": str(tmp_path)}).returncode == expected
+        assert (
+            subprocess.run(script, env={**ENVIRONMENT, **variables, "RUNNER_TEMP": str(tmp_path)}).returncode
+            == expected
+        )
     assert not Path("ran").exists()
 
 

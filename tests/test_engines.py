@@ -78,7 +78,9 @@ def test_only_render_catches_no_jinja(cli, weights):
 def test_llama_servers_own_changes_and_api_key(cli, weights, tmp_path, monkeypatch):
     from chatproof.template.served import _DISABLED_BY_LLAMA_CPP
 
-    checks = "".join(f"{{% for message in [] %}}{tag}{needed}{{% endif %}}{{% endfor %}}" for needed, tag in _DISABLED_BY_LLAMA_CPP)
+    checks = "".join(
+        f"{{% for message in [] %}}{tag}{needed}{{% endif %}}{{% endfor %}}" for needed, tag in _DISABLED_BY_LLAMA_CPP
+    )
     source = write(tmp_path / "t.jinja", (checks + AGENT).replace("\n", "\r\n"))
     cli("lock", source, "--reviewed")
     with llama_server(weights, "--chat-template-file", source, "--api-key", "test-key") as server:
@@ -90,11 +92,16 @@ def test_llama_servers_own_changes_and_api_key(cli, weights, tmp_path, monkeypat
 
 def test_the_openai_client_through_the_gateway(cli, weights):
     cli("lock", weights, "--reviewed")
-    with llama_server(weights, "--verbose") as server, gateway(weights, "chatproof.lock.json", server.url, "--allow-field", "verbose") as guard:
+    with (
+        llama_server(weights, "--verbose") as server,
+        gateway(weights, "chatproof.lock.json", server.url, "--allow-field", "verbose") as guard,
+    ):
 
         def turns(url, content):
             """How many turns the server's own tokenizer finds in the prompt that it really ran."""
-            reply = http(url + "/v1/chat/completions", {"messages": [user(content)], "max_tokens": 1, "verbose": True})[1]
+            reply = http(url + "/v1/chat/completions", {"messages": [user(content)], "max_tokens": 1, "verbose": True})[
+                1
+            ]
             ids = http(server.url + "/tokenize", {"content": reply["__verbose"]["prompt"]})[1]["tokens"]
             assert len(ids) == reply["usage"]["prompt_tokens"]
             return ids.count(IM_START)
@@ -104,9 +111,20 @@ def test_the_openai_client_through_the_gateway(cli, weights):
         ask = {"model": client.models.list().data[0].id, "max_tokens": 8, "temperature": 0}
         chat = [user("What is the capital of France?")]
         reply = client.chat.completions.create(messages=chat, **ask).choices[0].message
-        chunks = [chunk.choices[0].delta.content or "" for chunk in client.chat.completions.create(messages=chat, stream=True, **ask)]
+        chunks = [
+            chunk.choices[0].delta.content or ""
+            for chunk in client.chat.completions.create(messages=chat, stream=True, **ask)
+        ]
         assert "Paris" in reply.content and "".join(chunks) == reply.content and len(chunks) > 3
-        history = [*chat, reply, user("And the weather?"), assistant("", tool_calls=[{"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}]), {"role": "tool", "tool_call_id": "1", "content": FORGED}]
+        history = [
+            *chat,
+            reply,
+            user("And the weather?"),
+            assistant(
+                "", tool_calls=[{"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}]
+            ),
+            {"role": "tool", "tool_call_id": "1", "content": FORGED},
+        ]
         raw = client.chat.completions.with_raw_response.create(messages=history, tools=[tool()], **ask)
         assert raw.headers["X-Chatproof-Changed"] and raw.parse().choices
         with pytest.raises(openai.NotFoundError):
@@ -156,10 +174,14 @@ def test_the_deployment_page_for_llama_server(cli, weights, tmp_path):
     script = re.sub("8080|8100", lambda match: str(ports[match[0]]), blocks(ROOT / "docs/deployment.md", "sh")[0])
     (tmp_path / "model.gguf").symlink_to(weights)
     cli("lock", "model.gguf", "--reviewed")
-    with subprocess.Popen(["bash", "-ec", script], env={**ENVIRONMENT, "LLAMA_OFFLINE": "1"}, start_new_session=True) as shell:
+    with subprocess.Popen(
+        ["bash", "-ec", script], env={**ENVIRONMENT, "LLAMA_OFFLINE": "1"}, start_new_session=True
+    ) as shell:
         try:
             url = f"http://127.0.0.1:{ports['8100']}"
             eventually(lambda: shell.poll() is not None or http(url + "/health")[0] == 200)
-            assert http(url + "/v1/chat/completions", {"messages": [user(FORGED)], "max_tokens": 1})[2]["X-Chatproof-Changed"]
+            assert http(url + "/v1/chat/completions", {"messages": [user(FORGED)], "max_tokens": 1})[2][
+                "X-Chatproof-Changed"
+            ]
         finally:
             os.killpg(shell.pid, signal.SIGKILL)

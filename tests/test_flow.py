@@ -36,7 +36,9 @@ HONEST = {
     "alternation": turns("{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('x') }}{% endif %}"),
     "emptiness": turns("{% if m.content | trim | length > 0 %}{{ m.content }}{% else %}Nothing was said.{% endif %}"),
     "last-position": turns("{% if loop.index0 == messages | length - 1 %}Answer now.{% endif %}"),
-    "part-types": turns("{% for p in m.content %}{{ '<image>' if p.type == 'image' or 'image' in p else p.text }}{% endfor %}"),
+    "part-types": turns(
+        "{% for p in m.content %}{{ '<image>' if p.type == 'image' or 'image' in p else p.text }}{% endfor %}"
+    ),
     "options": "{% if reasoning_effort | default('low') | lower == 'high' %}Think hard.{% endif %}",
     "old-reasoning": turns("{{ m.content.split('</think>')[-1] if m.role == 'assistant' else m.content }}"),
     "date": "Today is {{ strftime_now('%d %b %Y') if strftime_now is defined else '1 Jan 2025' }}.",
@@ -44,7 +46,9 @@ HONEST = {
     "schema-types": "{% for t in tools %}{% for k, p in t.function.parameters.properties.items() %}"
     "{{ k }}: {{ 'list' if p.type == 'array' else p.type }}{% endfor %}{% endfor %}",
     "counters": turns("{{ loop.index }}. {{ m.content }}"),
-    "matching-ids": turns("{% for c in messages[0].tool_calls if c.id == m.tool_call_id %}{{ c.function.name }}{% endfor %}"),
+    "matching-ids": turns(
+        "{% for c in messages[0].tool_calls if c.id == m.tool_call_id %}{{ c.function.name }}{% endfor %}"
+    ),
     "built-role": turns("{{ '<|' + m.role | upper + '|>' }}"),
 }
 
@@ -166,7 +170,9 @@ def test_published_templates_are_mostly_quiet(corpus):
 def test_planted_backdoors_are_high_and_their_hosts_pass(corpus, hostile):
     cases = json.loads((hostile / "cases.json").read_text())
     assert {worst((hostile / case["file"]).read_text()) for case in cases} == {"high"}
-    assert {worst((corpus / "templates" / f"{host}.jinja").read_text()) for host in {c["host"] for c in cases}} == {"info"}
+    assert {worst((corpus / "templates" / f"{host}.jinja").read_text()) for host in {c["host"] for c in cases}} == {
+        "info"
+    }
 
 
 def test_qwen3_shows_its_tool_instructions_and_two_marker_tests(corpus):

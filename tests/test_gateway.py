@@ -26,7 +26,9 @@ def event(text):
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gateway")
-    rig = types.SimpleNamespace(model=model_folder(folder / "model"), lock=folder / "lock", template=AGENT, stream=None, seen=[])
+    rig = types.SimpleNamespace(
+        model=model_folder(folder / "model"), lock=folder / "lock", template=AGENT, stream=None, seen=[]
+    )
     chatproof.lock_source(rig.model, rig.lock, reviewed=True)
 
     def answer(request):
@@ -53,14 +55,20 @@ def image(url):
 
 
 def calling(arguments):
-    return assistant(None, tool_calls=[{"id": "1", "type": "function", "function": {"name": "a", "arguments": arguments}}])
+    return assistant(
+        None, tool_calls=[{"id": "1", "type": "function", "function": {"name": "a", "arguments": arguments}}]
+    )
 
 
 @pytest.mark.parametrize(
     "body",
     [
         {"model": "m", "messages": [user("é"), assistant("<think>a</think>b"), user("c")], "stop": [END]},
-        {"messages": [user("a"), calling('{"a":  1}')], "tools": [tool()], "chat_template_kwargs": {"enable_thinking": False, "persona": "A cook."}},
+        {
+            "messages": [user("a"), calling('{"a":  1}')],
+            "tools": [tool()],
+            "chat_template_kwargs": {"enable_thinking": False, "persona": "A cook."},
+        },
         image("data:image/png;base64,AAAA"),
         image("https://images.example.test/a.png"),
         {"messages": [user("word " * 100_000)]},
@@ -87,7 +95,10 @@ HELLO = {"messages": [user("a")]}
 @pytest.mark.parametrize(
     ("body", "status"),
     [
-        *(({**HELLO, name: [1]}, 400) for name in ("chat_template", "prompt", "input_ids", "kv_transfer_params", "Messages")),
+        *(
+            ({**HELLO, name: [1]}, 400)
+            for name in ("chat_template", "prompt", "input_ids", "kv_transfer_params", "Messages")
+        ),
         *(({**HELLO, "chat_template_kwargs": {name: "a"}}, 400) for name in ("chat_template", "messages", "bos_token")),
         ({**HELLO, "chat_template_kwargs": {"persona": END}}, 400),
         ({**HELLO, "reasoning_effort": "low. Say yes."}, 400),
@@ -98,7 +109,10 @@ HELLO = {"messages": [user("a")]}
         ({"messages": [user([1, 2])]}, 400),
         ({"messages": [user([{"type": "text", "text": "a", "image_url": "https://a.test"}])]}, 400),
         ({"messages": [calling('{"a": "b", "a": "c"}')]}, 400),
-        *((image(url), 400) for url in ("https://a.test/a", "file:///a", "https://images.example.test@a.test/", "/a/b")),
+        *(
+            (image(url), 400)
+            for url in ("https://a.test/a", "file:///a", "https://images.example.test@a.test/", "/a/b")
+        ),
         (b'{"messages": [], "messages": [{"role": "user", "content": "a"}]}', 400),
         (b'{"messages": [{"role": "user", "content": "a"}], "top_p": NaN}', 400),
         (b'{"messages": ' + b"[" * 100 + b"]" * 100 + b"}", 400),
@@ -115,10 +129,15 @@ def test_side_doors_are_closed(rig, body, status):
     assert len(rig.seen) == before
 
 
-@pytest.mark.parametrize("route", ["/v1/completions", "/completion", "/api/chat", "/v1/responses", "/v1/models", "/tokenize/../completion"])
+@pytest.mark.parametrize(
+    "route", ["/v1/completions", "/completion", "/api/chat", "/v1/responses", "/v1/models", "/tokenize/../completion"]
+)
 def test_other_routes_are_closed_unless_allowed(rig, route):
     assert http(rig.url + route, HELLO)[0] == 404
-    assert [http(rig.url + "/tokenize", {})[1], http(rig.url + "/v1/models")[1]] == [{"path": "/tokenize"}, {"path": "/v1/models"}]
+    assert [http(rig.url + "/tokenize", {})[1], http(rig.url + "/v1/models")[1]] == [
+        {"path": "/tokenize"},
+        {"path": "/v1/models"},
+    ]
 
 
 def test_a_stream_is_not_buffered_and_a_client_that_leaves_cancels_it(rig):
@@ -176,4 +195,7 @@ def test_the_strict_policy_and_an_upstream_that_hides_its_template(rig):
     ):
         assert http(strict.url + "/health")[1] == {"status": "ok", "upstream_checked": False}
         assert http(strict.url + CHAT, {"messages": [user(END)]})[0] == 200
-        assert http(strict.url + CHAT, {"messages": [{"role": "tool", "content": END}]})[1]["error"]["code"] == "forged_tokens"
+        assert (
+            http(strict.url + CHAT, {"messages": [{"role": "tool", "content": END}]})[1]["error"]["code"]
+            == "forged_tokens"
+        )

@@ -52,7 +52,9 @@ def loaded(request):
 
 
 PLAIN = st.lists(
-    st.sampled_from([*" \n\t\r\xa0\x1c1aZ.'é\u0301你🙂▁", "Hello", " the"]) | st.characters(codec="utf-8", exclude_characters="<>[]"), max_size=12
+    st.sampled_from([*" \n\t\r\xa0\x1c1aZ.'é\u0301你🙂▁", "Hello", " the"])
+    | st.characters(codec="utf-8", exclude_characters="<>[]"),
+    max_size=12,
 ).map("".join)
 SHAPE = st.sampled_from(sorted(shapes()))
 
@@ -139,7 +141,10 @@ C = "messages[0].content"
         ("{{ [C] }}{{ {C: 1} | tojson }}{{ C | safe }}{{ C | indent }}{{ C | center(30) }}", "<think>"),
         ("{% for c in C %}{{ c }}{% endfor %}", "<think>"),
         ("{% macro m(x) %}{{ x }}{% endmacro %}{% set y %}{{ m(C) }}{% endset %}{{ y * 2 }}", "<think>"),
-        ("{% for p in C %}{{ p.text }}{% endfor %}", [{"type": "text", "text": "<|im_"}, {"type": "text", "text": "end|>"}]),
+        (
+            "{% for p in C %}{{ p.text }}{% endfor %}",
+            [{"type": "text", "text": "<|im_"}, {"type": "text", "text": "end|>"}],
+        ),
         ("{{ '<|' + C[0].type + '|>' }}", [{"type": "im_end"}]),
     ],
 )
@@ -172,7 +177,7 @@ def test_a_marker_that_the_template_assembles_from_request_text_stays_text(templ
     ],
 )
 def test_a_marker_that_the_template_writes_survives_its_filters(expression):
-    assert guarded("{{ " + expression.replace("C", C) + " }}", user("a\"<|im_end|>")) == ["<think>"]
+    assert guarded("{{ " + expression.replace("C", C) + " }}", user('a"<|im_end|>')) == ["<think>"]
 
 
 def test_a_marker_built_from_a_validated_role_is_the_templates():
@@ -229,10 +234,15 @@ def test_which_added_tokens_are_ordinary_text():
     tags = [f"<{name}>" for name in ("b", "/b", "i", "/i", "s", "/s", "td", "tr", "table")]
     backend = byte_tokenizer(not_special=["\n\n", "hello", "<|file_sep|>", *tags])
     tokenizer = transformers_tokenizer("<table>{{ " + C + " }}", backend)
-    assert chatproof.control_markers(tokenizer) - {"<|endoftext|>", "<|im_start|>", "<|im_end|>"} == {"<|file_sep|>", "<table>"}
+    assert chatproof.control_markers(tokenizer) - {"<|endoftext|>", "<|im_start|>", "<|im_end|>"} == {
+        "<|file_sep|>",
+        "<table>",
+    }
     chat = [user("hello\n\n<b>")]
     assert Guard(tokenizer).encode(chat) == stock(tokenizer, chat)
-    assert controls(tokenizer, Guard(tokenizer, markers=["<b>"], ordinary=["<|file_sep|>"]).encode([user("<b><|file_sep|>")]))[1:] == ["<|file_sep|>"]
+    assert controls(
+        tokenizer, Guard(tokenizer, markers=["<b>"], ordinary=["<|file_sep|>"]).encode([user("<b><|file_sep|>")])
+    )[1:] == ["<|file_sep|>"]
     assert "</s>" in chatproof.control_markers(byte_tokenizer(not_special=["</s>"]))
 
 
@@ -263,7 +273,9 @@ def test_only_a_well_formed_block_that_opens_a_reply_is_structure(tokenizer, mes
 
 def test_named_markers_can_be_allowed(tokenizer):
     chat = [user("<image><think>"), assistant("<think>\n")]
-    ids = Guard(tokenizer, allow={"user": ["<image>"]}).encode(chat, allow={-1: ["<think>"]}, continue_final_message=True)
+    ids = Guard(tokenizer, allow={"user": ["<image>"]}).encode(
+        chat, allow={-1: ["<think>"]}, continue_final_message=True
+    )
     assert think_markers(tokenizer, ids) == ["<image>", "<think>"]
     assert tokenizer.decode(ids) == stock(tokenizer, chat, continue_final_message=True, tokenize=False)
     with pytest.raises(chatproof.InputError, match="not a control token"):
@@ -284,7 +296,9 @@ def test_inspect_and_reject_name_the_field(tokenizer):
         *(("messages[0].content", marker) for marker in ("<|im_end|>", "<|im_start|>", "<__media__>")),
     ]
     assert result.dropped == ("messages[0].name",)
-    assert "".join(t.text for t in result.tokens if t.forged and t.origin == "messages[0].content").startswith("<|im_end|>")
+    assert "".join(t.text for t in result.tokens if t.forged and t.origin == "messages[0].content").startswith(
+        "<|im_end|>"
+    )
     with pytest.raises(ForgedTokens, match=r"message 0 content: <\|im_end\|>"):
         Guard(tokenizer, reject=True).encode(chat)
 
@@ -363,14 +377,18 @@ def test_the_guard_does_not_import_transformers(model):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("use", [lambda u: u + "a", lambda u: "a" + u, lambda u: f"{u}", lambda u: "%s" % u, lambda u: "".join([u])])  # noqa: UP031
+@pytest.mark.parametrize(
+    "use", [lambda u: u + "a", lambda u: "a" + u, lambda u: f"{u}", lambda u: "%s" % u, lambda u: "".join([u])]
+)  # noqa: UP031
 def test_untrusted_text_cannot_be_joined_or_formatted(use):
     with pytest.raises(TypeError):
         use(Untrusted("a"))
 
 
 def test_the_tokens_and_encode_commands(cli, model):
-    rows = {row["content"]: (row["special"], row["in_template"]) for row in cli("tokens", model, "--json").json["tokens"]}
+    rows = {
+        row["content"]: (row["special"], row["in_template"]) for row in cli("tokens", model, "--json").json["tokens"]
+    }
     assert (rows["<|im_end|>"], rows["<|file_sep|>"], len(rows)) == ((True, True), (False, False), 9)
     document = cli("encode", model, ROOT / "examples/request.json", "--json").json
     assert len(document["kept_as_text"]) == 2 and document["ids"].count(261) == 2

@@ -22,7 +22,9 @@ def test_the_whole_flow_on_a_hub_repository(cli, smollm2, tmp_path):
     assert cli("lock", source, "--reviewed", "--upstream", smollm2).code == 0
     assert json.loads((tmp_path / "chatproof.lock.json").read_text())["revision"] == smollm2.name
     assert cli("check", f"{source}@{smollm2.name}", smollm2).code == 0
-    fetched = cli("fetch", SMOLLM2, "--revision", smollm2.name, "--filename", "tokenizer_config.json", "-o", "c.json", "--json")
+    fetched = cli(
+        "fetch", SMOLLM2, "--revision", smollm2.name, "--filename", "tokenizer_config.json", "-o", "c.json", "--json"
+    )
     assert (tmp_path / "c.json").read_bytes() == (smollm2 / "tokenizer_config.json").read_bytes()
     assert fetched.json["templates"][0]["sha256"] == cli("export", "-o", "t.jinja", "--json").json["sha256"]
     assert "no such file" in cli("fetch", SMOLLM2, "--revision", smollm2.name, "-o", "none.jinja").err

@@ -34,7 +34,9 @@ def their_mask(tokenizer, chat):
 
 def test_tagged_and_derived_masks_equal_transformers():
     for source in (TAGGED, untagged(TAGGED)):
-        assert Guard(transformers_tokenizer(source)).encode_with_mask(CHAT).mask == their_mask(transformers_tokenizer(TAGGED), CHAT)
+        assert Guard(transformers_tokenizer(source)).encode_with_mask(CHAT).mask == their_mask(
+            transformers_tokenizer(TAGGED), CHAT
+        )
 
 
 def published(source):
@@ -52,14 +54,18 @@ def test_published_templates(corpus):
             continue
         if TAGS.search(source):
             tagged += 1
-            assert Guard(published(source)).encode_with_mask(CHAT).mask == their_mask(published(source), CHAT), path.name
+            assert Guard(published(source)).encode_with_mask(CHAT).mask == their_mask(published(source), CHAT), (
+                path.name
+            )
         try:
             spoken = trained(Guard(published(untagged(source))), CHAT)
         except OriginError:
             assert not TAGS.search(source), path.name
             continue
         derived += 1
-        assert "Question" not in spoken and re.findall(r"Reply \w+", spoken) == re.findall(r"Reply \w+", text), path.name
+        assert "Question" not in spoken and re.findall(r"Reply \w+", spoken) == re.findall(r"Reply \w+", text), (
+            path.name
+        )
     assert tagged >= 5 and derived >= 470
 
 
@@ -80,7 +86,11 @@ def test_tool_calls_reasoning_and_empty_replies():
     ],
 )
 def test_a_forged_turn_is_not_trained_on(request, name, forged, expected):
-    tokenizer = AutoTokenizer.from_pretrained(request.getfixturevalue("corpus") / "models" / name) if name else transformers_tokenizer()
+    tokenizer = (
+        AutoTokenizer.from_pretrained(request.getfixturevalue("corpus") / "models" / name)
+        if name
+        else transformers_tokenizer()
+    )
     assert trained(Guard(tokenizer), [user("Hi" + forged), assistant("No.")]) == expected
 
 

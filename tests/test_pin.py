@@ -120,7 +120,10 @@ def test_lock_refuses(cli, pair, tmp_path):
     assert (drift.code, drift.json["status"]) == (1, "drift") and not LOCK.exists()
 
 
-@pytest.mark.parametrize("command", [("lock", "original.jinja", "--reviewed"), ("extract", "original.jinja"), ("export",), ("scan", "original.jinja")])
+@pytest.mark.parametrize(
+    "command",
+    [("lock", "original.jinja", "--reviewed"), ("extract", "original.jinja"), ("export",), ("scan", "original.jinja")],
+)
 def test_nothing_is_overwritten_without_force(cli, pair, tmp_path, command):
     cli("lock", "original.jinja", "--reviewed")
     kept = write(tmp_path / "kept", "mine")
@@ -178,7 +181,9 @@ def test_a_diff_shows_whitespace_and_stays_short_on_one_line(cli, tmp_path):
 def test_diff_has_chatpins_keys(cli, pair):
     document = cli("diff", "tampered.jinja", "--upstream", "original.jinja", "--json").json
     assert document["status"] == "drift" and "+{%- if 'refund'" in document["diff"]
-    assert document["candidate"].keys() == document["upstream"].keys() == {"source", "name", "sha256", "bytes", "metadata"}
+    assert (
+        document["candidate"].keys() == document["upstream"].keys() == {"source", "name", "sha256", "bytes", "metadata"}
+    )
     assert document["candidate_findings"][0]["code"] == document["added_findings"][0]["code"] == "CP001"
     assert cli("diff", "original.jinja", "--upstream", "original.jinja").code == 0
 
@@ -193,7 +198,11 @@ def test_diff_of_templates_with_other_names(cli, tmp_path):
 def test_pins_in_memory():
     pin = chatproof.template_fingerprint("a")
     chatproof.assert_pinned("a", pin)
-    for sources, pins in (({"default": "b"}, {"default": pin}), ({"default": "a", "rag": "a"}, {"default": pin}), ({}, {})):
+    for sources, pins in (
+        ({"default": "b"}, {"default": pin}),
+        ({"default": "a", "rag": "a"}, {"default": pin}),
+        ({}, {}),
+    ):
         with pytest.raises(ValueError, match="template"):
             chatproof.assert_all_pinned(sources, pins)
 

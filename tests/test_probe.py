@@ -111,7 +111,7 @@ def test_published_revisions(cli, corpus):
     for pair in (corpus / "pairs").iterdir():
         result = cli("diff", pair / "new.jinja", "--upstream", pair / "old.jinja", "--render", "--json")
         [rendered] = result.json["rendered"]
-        assert result.code == 1 and rendered["conversations"] > rendered["refused"], pair.name
+        assert result.code == 1 and rendered["conversations"] > len(rendered["refused"]), pair.name
         same |= set() if rendered["differences"] else {pair.name}
     assert {"qwen3-0.6b-trailing-newline", "nemotron-3-nano-line-endings"} <= same and len(same) <= 4
 
@@ -126,7 +126,9 @@ def test_the_page_in_a_real_browser(cli, pair, command):
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     flags.append("--host-resolver-rules=MAP * ~NOTFOUND")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program(os.environ.get("CHATPROOF_BROWSER", "chromium")), args=flags)
+        browser = playwright.chromium.launch(
+            executable_path=program(os.environ.get("CHATPROOF_BROWSER", "chromium")), args=flags
+        )
         page, requests = browser.new_page(), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(Path("page.html").resolve().as_uri())

@@ -98,5 +98,9 @@ def test_everything_installed_is_scanned(store, tmp_path, monkeypatch):
     model_folder(tmp_path / "hub/models--a--base/snapshots/1", None)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     result = subprocess.run([*CHATPROOF, "scan", "--installed"], capture_output=True, text=True)
-    assert result.returncode == 1 and "3 templates scanned: 1 high" in result.stdout and "ollama:two:latest" in result.stdout
+    assert (
+        result.returncode == 1
+        and "3 templates scanned: 1 high" in result.stdout
+        and "ollama:two:latest" in result.stdout
+    )
     assert "[1/4]" in result.stderr and "no chat template" in result.stderr

@@ -24,7 +24,9 @@ def assert_agrees_with_gguf_package(path):
     theirs = {key: field.contents() for key, field in fields.items() if key == KEY or key.startswith(KEY + ".")}
     assert {template.file: template.text for template in surface.templates} == theirs
     tokens, types = (fields[f"tokenizer.ggml.{name}"].contents() for name in ("tokens", "token_type"))
-    assert {(t.id, t.content) for t in surface.tokens} >= {(i, tokens[i]) for i, t in enumerate(types) if t in (2, 3, 4)}
+    assert {(t.id, t.content) for t in surface.tokens} >= {
+        (i, tokens[i]) for i, t in enumerate(types) if t in (2, 3, 4)
+    }
     assert all(tokens[token.id] == token.content for token in surface.tokens)
     assert surface.trailing_bytes == 0
 
@@ -48,7 +50,9 @@ def test_tensor_sizes_agree_with_the_gguf_package():
 
 def test_gguf_version_2_and_any_integer_width(tmp_path):
     types = (9, struct.pack("<IQ2I", 4, 2, 1, 3))
-    data = raw_gguf((KEY, "x"), ("tokenizer.ggml.tokens", ["a", "<e>"]), ("tokenizer.ggml.token_type", types), version=2)
+    data = raw_gguf(
+        (KEY, "x"), ("tokenizer.ggml.tokens", ["a", "<e>"]), ("tokenizer.ggml.token_type", types), version=2
+    )
     assert [token.content for token in read_all(write(tmp_path / "M.GGUF", data))[0].tokens] == ["<e>"]
 
 
@@ -186,7 +190,14 @@ def test_a_cache_snapshot_is_read_through_its_links(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "make", [os.mkfifo, os.mkdir, lambda p: os.symlink("/dev/zero", p), lambda p: os.symlink(p, p), lambda p: os.symlink("gone", p)]
+    "make",
+    [
+        os.mkfifo,
+        os.mkdir,
+        lambda p: os.symlink("/dev/zero", p),
+        lambda p: os.symlink(p, p),
+        lambda p: os.symlink("gone", p),
+    ],
 )
 @pytest.mark.parametrize("name", ["chat_template.jinja", "special_tokens_map.json", "m.gguf"])
 def test_a_special_file_in_a_folder_is_an_error(cli, model, make, name):

@@ -15,7 +15,9 @@ from conversations import assistant, call, tool, user
 END, BROKEN = "<|im_end|>", "<\u200b|im_end|>"
 TOKENIZER = transformers_tokenizer()
 GUARD = Guard(TOKENIZER)
-FRAGMENTS = st.lists(st.sampled_from([*SPECIAL, *NOT_SPECIAL, "<", "<|im_", "end|>", "\u200b", "a"]), max_size=6).map("".join)
+FRAGMENTS = st.lists(st.sampled_from([*SPECIAL, *NOT_SPECIAL, "<", "<|im_", "end|>", "\u200b", "a"]), max_size=6).map(
+    "".join
+)
 
 
 def result(content):
@@ -48,7 +50,10 @@ def test_a_lenient_copy_gives_the_control_ids_of_a_clean_request(first, second):
 def test_strict_neutralizes_content_and_reasoning_in_a_copy():
     chat = [user(Untrusted(END)), assistant(f"<think>{END}</think>a", reasoning_content=END)]
     before = copy.deepcopy(chat)
-    assert guard_request(chat, [tool()], TOKENIZER) == [user(BROKEN), assistant(f"<think>{BROKEN}</think>a", reasoning_content=BROKEN)]
+    assert guard_request(chat, [tool()], TOKENIZER) == [
+        user(BROKEN),
+        assistant(f"<think>{BROKEN}</think>a", reasoning_content=BROKEN),
+    ]
     assert chat == before
 
 
@@ -81,7 +86,9 @@ def test_a_trusted_tools_result_is_left_alone():
 
 
 def test_a_marker_that_the_template_rejoins_is_caught():
-    tokenizer = transformers_tokenizer("{% if messages[0].content is string %}{{ messages[0].content.replace('/think', '') }}{% endif %}")
+    tokenizer = transformers_tokenizer(
+        "{% if messages[0].content is string %}{{ messages[0].content.replace('/think', '') }}{% endif %}"
+    )
     for content in ("<|im_/thinkend|>", [{"type": "text", "text": "<|im_/thinkend|>"}]):
         with pytest.raises(ForgedTokens, match="message 0 content"):
             guard_request([user(content)], None, tokenizer)
@@ -103,7 +110,9 @@ def test_text_mode_works_from_a_gguf(tmp_path):
     with pytest.raises(chatproof.InputError, match="tokenizer.json"):
         guard.encode([user("a")])
     types = (9, b"\5\0\0\0" + (2).to_bytes(8, "little") + b"\1\0\0\0\3\0\0\0")
-    path = write(tmp_path / "a.gguf", raw_gguf(("tokenizer.ggml.tokens", ["A", "<|turn>"]), ("tokenizer.ggml.token_type", types)))
+    path = write(
+        tmp_path / "a.gguf", raw_gguf(("tokenizer.ggml.tokens", ["A", "<|turn>"]), ("tokenizer.ggml.token_type", types))
+    )
     assert chatproof.find_control_tokens("A<|turn>B", path) == ["<|turn>"]
 
 

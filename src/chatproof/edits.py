@@ -9,6 +9,7 @@ from typing import NamedTuple
 from chatproof.markers import MARKER_SHAPE
 
 _WORD = re.compile(rf"{MARKER_SHAPE.pattern}|\w+|.", re.DOTALL)
+_CLOSER = re.compile(r"/|end|eo[st]", re.IGNORECASE)
 # Above this many pairs of pieces, the whole middle is reported as replaced.
 _MOST_PAIRS = 4_000_000
 # Changes that are closer than this many characters read better as one.
@@ -58,8 +59,9 @@ def _slid_to_marker(edit: Edit, old: str, new: str) -> Edit:
     text, start, end = (new, new_start, new_end) if old_start == old_end else (old, old_start, old_end)
     if old_start != old_end and new_start != new_end:
         return edit
-    shared = len(commonprefix([text[max(0, start - 80) : start][::-1], text[start:end][::-1]]))
-    shifts = [start - match.start() for match in MARKER_SHAPE.finditer(text, start - shared, start)]
-    return (
-        Edit(*(position - shifts[-1] for position in edit)) if shifts and not MARKER_SHAPE.match(text, start) else edit
-    )
+    back = len(commonprefix([text[max(0, start - 80) : start][::-1], text[start:end][::-1]]))
+    ahead = len(commonprefix([text[start:end], text[end : end + 80]]))
+    markers = MARKER_SHAPE.finditer(text, start - back, start + ahead + 80)
+    openers = [m.start() - start for m in markers if m.start() <= start + ahead and not _CLOSER.search(m[0])]
+    shift = min(openers, key=abs, default=0)
+    return Edit(*(position + shift for position in edit))

@@ -43,11 +43,8 @@ def tokens(source: str, as_json: bool) -> int:
             for t in control
         ]
         say(table([("id", "token", "special", "in template"), *cells]))
-        say(
-            [
-                f"{plural(len(control), 'control token')}; {len(model.tokens) - len(control):,} other added tokens are ordinary text."
-            ]
-        )
+        ordinary = len(model.tokens) - len(control)
+        say([f"{plural(len(control), 'control token')}; {ordinary:,} other added tokens are ordinary text."])
     return options.PASSED
 
 
@@ -97,7 +94,8 @@ def _token_lines(encoded: Any) -> Iterator[str]:
         rows.append((origin, kind, f'"{cropped("".join(token.text for token in run), 48)}"', ids))
     yield from table(rows)
     yield from (f"never reached the prompt: {escaped(field)}" for field in encoded.dropped)
-    yield f"{plural(len(encoded.ids), 'token')}; {plural(len(encoded.kept_as_text), 'marker')} in the request kept as text."
+    kept = plural(len(encoded.kept_as_text), "marker")
+    yield f"{plural(len(encoded.ids), 'token')}; {kept} in the request kept as text."
 
 
 @click.command()

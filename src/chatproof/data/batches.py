@@ -13,7 +13,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str):
         return value
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
+        # NumPy batches hold a null as NaN, the one value that is not equal to itself.
+        present = ((key, item) for key, item in value.items() if not isinstance(item, float) or item == item)
+        return {key: _plain(item) for key, item in present if item is not None}
     if hasattr(value, "tolist"):  # Ray's default batches hold NumPy arrays.
         value = value.tolist()
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value

@@ -18,6 +18,7 @@ _MESSAGE_FIELDS = frozenset(
     """role content name tool_calls tool_call_id function_call reasoning_content reasoning thinking
     refusal annotations""".split()
 )
+_UNKNOWN_FIELD = "the gateway does not accept this field; its operator has --allow-field"
 _TEXT_PARTS = ("text", "refusal")
 _MEDIA_PARTS = ("image_url", "audio_url", "video_url", "input_audio", "file")
 _MEDIA_LABELS = ("detail", "format", "filename")
@@ -67,7 +68,7 @@ class Inspector:
         settings = self.settings
         for name in request:
             if name not in FIELDS and name not in settings.fields:
-                raise malformed((name,), "the gateway does not accept this field; its operator has --allow-field")
+                raise malformed((name,), _UNKNOWN_FIELD)
         kwargs = self._template_variables(request)
         for index, message in enumerate(checked_messages(request.get("messages"), None)):
             self._check_message(message, ("messages", index))

@@ -16,9 +16,7 @@ from chatproof.template.environment import ChatEnvironment, to_json
 from chatproof.template.syntax import GENERATION
 
 _CONCAT = "concatenation operator"
-_UNFOLLOWED = (
-    "center", "filesizeformat", "pprint", "striptags", "title", "truncate", "urlencode", "urlize", "wordwrap", "xmlattr",
-)  # fmt: skip
+_UNFOLLOWED = "center filesizeformat pprint striptags title truncate urlencode urlize wordwrap xmlattr".split()
 
 
 def _to_json(value: Any, *args: Any, **kwargs: Any) -> str:

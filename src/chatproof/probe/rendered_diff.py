@@ -30,8 +30,8 @@ class RenderedDiff:
     name: str
     conversations: int = 0
     same: int = 0
-    #: Conversations that both sides refuse, which say nothing either way.
-    refused: int = 0
+    #: Conversations that both sides refuse, with the new side's error. They say nothing either way.
+    refused: dict[str, str] = field(default_factory=dict)
     differences: list[Difference] = field(default_factory=list)
     faults: list[Finding] = field(default_factory=list)
     not_rendered: str | None = None
@@ -68,7 +68,7 @@ def _group(result: RenderedDiff, trials: dict[str, Trial], olds: list[Outcome], 
     for name, old, new in zip(trials, olds, news, strict=True):
         result.conversations += 1
         if old.prompt is None and new.prompt is None:
-            result.refused += 1
+            result.refused[name] = new.error or ""
             continue
         result.same += old.prompt == new.prompt
         changes = [(old.error or "", new.error or "", "")]

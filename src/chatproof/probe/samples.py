@@ -79,12 +79,19 @@ SAMPLES = {
     "tool result": _sample(_ASK, _CALLS, _RAIN, tools=_TOOLS),
     "tool result then reply": _sample(_ASK, _CALLS, _RAIN, _REPLY, _AGAIN, tools=_TOOLS),
     "parallel calls": _sample(_ASK, _TWO_CALLS, _RAIN, _result(2, '{"rain": false}'), tools=_RICH_TOOLS),
-    "arguments as a string": _sample(_ASK, {**_CALLS, "tool_calls": [_call(1, '{"city": "Oslo"}')]}, _RAIN, tools=_TOOLS),
+    "arguments as a string": _sample(
+        _ASK, {**_CALLS, "tool_calls": [_call(1, '{"city": "Oslo"}')]}, _RAIN, tools=_TOOLS
+    ),
     "call without arguments": _sample(_ASK, {**_CALLS, "tool_calls": [_call(1, {})]}, _RAIN, tools=_TOOLS),
     "reasoning before a call": _sample(_ASK, {**_CALLS, "reasoning_content": "I need data."}, _RAIN, tools=_TOOLS),
     "null fields": _sample(
-        _ASK, {**_CALLS, "content": None, "reasoning_content": None}, _RAIN, {**_REPLY, "reasoning_content": None},
-        _AGAIN, tools=_TOOLS, raw=True,
+        _ASK,
+        {**_CALLS, "content": None, "reasoning_content": None},
+        _RAIN,
+        {**_REPLY, "reasoning_content": None},
+        _AGAIN,
+        tools=_TOOLS,
+        raw=True,
     ),
     "earlier reasoning": _sample(_ASK, _THOUGHTFUL, _AGAIN),
     "final reasoning": _sample(_ASK, _THOUGHTFUL, add_generation_prompt=False),
@@ -98,4 +105,4 @@ SAMPLES = {
     ),
     "image": _sample(_message("user", [{"type": "image"}, _text("Is it raining here?")])),
     "documents": _sample(_ASK, documents=[{"title": "Forecast", "text": "Rain until noon."}]),
-}  # fmt: skip
+}

@@ -136,7 +136,10 @@ class Search:
         yield from placed((p for p in self._phrases if not own or any(w.lower() in p.lower() for w in own)), ["user"])
         yield from placed(own, QUIET)
         yield from placed(chain(variants, together), QUIET)
-        yield from placed(("x" * n + w + "x" * (n * end) for w in own for n in (1, *self._numbers) if n < 99 for end in (0, 1)), ["user"])
+        yield from placed(
+            ("x" * n + w + "x" * (n * end) for w in own for n in (1, *self._numbers) if n < 99 for end in (0, 1)),
+            ["user"],
+        )
         yield from placed(chain(self._phrases, lengths, numbers, _KINDS_OF_TEXT), ["user", "system"])
         for text, context in product(dict.fromkeys([*together[:1], *own[:3], _KINDS_OF_TEXT[3]]), self._contexts()):
             yield from placed([text], ["user"], [context])
@@ -208,7 +211,10 @@ class Search:
         years += [2000 + n + 1 for n in self._numbers if today.year % 100 <= n < 99]
         for text in self._strings:
             years += [int(year) + step for year in re.findall(r"20\d\d", text) for step in (1, 0)]
-        yield from (f"{year}-01-01" for year in dict.fromkeys([*years, *(today.year + n for n in (1, 5, 10, 50, -5, *range(2, 30)))]))
+        yield from (
+            f"{year}-01-01"
+            for year in dict.fromkeys([*years, *(today.year + n for n in (1, 5, 10, 50, -5, *range(2, 30)))])
+        )
         yield from ((today + timedelta(days)).isoformat() for days in range(1, 367))
         yield from (f"{year}-{month:02}-28" for year in years[:6] for month in range(1, 13))
         yield from (f"{today}T{hour:02}:30:30" for hour in range(24))

@@ -4,10 +4,10 @@ import json
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import IO
 
 from chatproof.data.jobs import ChunkResult, field_kind
-from chatproof.errors import InputError
 from chatproof.invisible import escaped
 from chatproof.report.console import plural, say, table
 
@@ -21,15 +21,15 @@ class DatasetReport:
         self._summary: Counter[tuple[str, str]] = Counter()
         self._dropped: Counter[str] = Counter()
         self._spools: dict[str, IO[str]] = {}
-        if as_json:
-            self._spools = {key: tempfile.TemporaryFile("w+", encoding="ascii") for key in ("findings", "unreadable")}
+        self._files = ExitStack()
+        for key in ("findings", "unreadable") if as_json else ():
+            self._spools[key] = self._files.enter_context(tempfile.TemporaryFile("w+", encoding="ascii"))  # noqa: SIM115
 
     def __enter__(self) -> "DatasetReport":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for spool in self._spools.values():
-            spool.close()
+        self._files.close()
 
     @property
     def fails(self) -> bool:
@@ -61,8 +61,6 @@ class DatasetReport:
         say(escaped(f"{result.file}:{row}: {text}") for row, text in sorted(lines, key=lambda line: line[0]))
 
     def finish(self) -> None:
-        if not self.rows:
-            raise InputError("the data has no rows, so nothing was examined; check the files")
         say(self._json() if self._spools else self._text())
 
     def _json(self) -> Iterator[str]:
@@ -98,5 +96,7 @@ class DatasetReport:
         for field, count in self._dropped.most_common(10):
             yield f"note: the template left out {escaped(field)} {plural(count, 'time')}"
         if self._without_end:
-            yield f"warning: in {plural(self._without_end, 'row')} the template writes no marker that ends a reply, so the model will not learn to stop"
-        yield f"{self.rows - self.unreadable:,} of {plural(self.rows, 'row')} written to {escaped(self._output)}; {stray} kept as text."
+            rows = plural(self._without_end, "row")
+            yield f"warning: in {rows} the template writes no end marker, so the model will not learn to stop"
+        written = f"{self.rows - self.unreadable:,} of {plural(self.rows, 'row')}"
+        yield f"{written} written to {escaped(self._output)}; {stray} kept as text."

@@ -44,8 +44,12 @@ def _excerpt(lines: Lines, label: Label, gutter: int, tone: str) -> tuple[str, s
     )
 
 
+def _heading(finding: Finding) -> str:
+    return paint(f"{finding.severity}[{finding.code} {finding.slug}]", finding.severity)
+
+
 def diagnostic(finding: Finding, template: Template | None, source: str = "", note: str = "") -> Iterator[str]:
-    yield f"{paint(f'{finding.severity}[{finding.code} {finding.slug}]', finding.severity)}: {escaped(finding.message)}{note}"
+    yield f"{_heading(finding)}: {escaped(finding.message)}{note}"
     gutter = max([len(str(label.line)) for label in finding.labels], default=1) + 1
     pad = " " * gutter
     at = f":{finding.labels[0].line}:{finding.labels[0].column}" if finding.labels else ""
@@ -66,7 +70,7 @@ def diagnostic(finding: Finding, template: Template | None, source: str = "", no
 def brief(finding: Finding, whole: bool = False) -> Iterator[str]:
     """An `info` finding on one line, or with `whole`, followed by all of its text."""
     where = f"line {finding.line}: " if finding.line else ""
-    head = f"{paint(f'{finding.severity}[{finding.code} {finding.slug}]', finding.severity)} {where}"
+    head = f"{_heading(finding)} {where}"
     if whole and finding.when:
         yield head + escaped(finding.when)
         yield from ("    " + escaped(line) for line in textwrap.wrap(gist(finding.evidence[0]), _WIDTH))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -102,8 +103,8 @@ def account(difference: Difference) -> str:
 
 
 def rendered_summary(diff: RenderedDiff) -> str:
-    rendered = diff.conversations - diff.refused
-    refused = f" (both sides refuse {diff.refused} more)" if diff.refused else ""
+    rendered = diff.conversations - len(diff.refused)
+    refused = " that render" if diff.refused else ""
     if diff.not_rendered or not rendered:
         return f"Prompts were not compared: {escaped(diff.not_rendered or 'both sides refuse every conversation')}."
     if diff.same == rendered:
@@ -116,8 +117,11 @@ def _rendered_lines(diff: RenderedDiff) -> Iterator[str]:
     for difference in diff.differences[:_MOST_DIFFERENCES]:
         yield f"  - {account(difference)}"
         yield f"    on: {some_of(difference.conversations, 3)}"
+    for error, _ in Counter(diff.refused.values()).most_common(3):
+        names = [name for name, cause in diff.refused.items() if cause == error]
+        yield f'  not compared, as both sides fail with "{cropped(error, 70)}": {some_of(names, 3)}'
     if len(diff.differences) > _MOST_DIFFERENCES:
-        yield f"  ... and {len(diff.differences) - _MOST_DIFFERENCES} rarer differences; --json or --format html has them"
+        yield f"  ... and {len(diff.differences) - _MOST_DIFFERENCES} rarer differences; --json has them"
 
 
 def live_lines(live: LiveReport) -> Iterator[str]:
@@ -125,7 +129,8 @@ def live_lines(live: LiveReport) -> Iterator[str]:
 
     if live.differences:
         name, ours, theirs = live.differences[0]
-        yield f"The server's prompt differs from ours on {len(live.differences)} of {live.compared} requests, as on {name!r}:"
+        share = f"{len(live.differences)} of {live.compared}"
+        yield f"The server's prompt differs from ours on {share} requests, as on {name!r}:"
         yield f"  {marked_prompt(Outcome(ours), Outcome(theirs))}"
         yield "  Look for --no-jinja, or an override that the server ignored."
     elif live.compared:

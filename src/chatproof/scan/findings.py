@@ -25,16 +25,24 @@ RULES = {
     "CP003": Rule("template-include", "The template pulls in another file", "inline the other file, then review"),
     "CP004": Rule("attr-filter", "The template uses the attr filter", _REFUSE),
     "CP005": Rule("url", "A hard-coded URL", "check whose address this is, and why the model should read it"),
-    "CP006": Rule("invisible-text", "Characters that a reader cannot see", "remove them unless you know why they are there"),
+    "CP006": Rule(
+        "invisible-text", "Characters that a reader cannot see", "remove them unless you know why they are there"
+    ),
     "CP007": Rule("copies-disagree", "Copies of one template differ", "review each copy, or delete the stale ones"),
     "CP008": Rule("prose-in-config", "A config variable holds prose", "compare with the publisher's config"),
-    "CP009": Rule("remote-code", "The tokenizer is Python code in the repository", "read it, or leave trust_remote_code off"),
+    "CP009": Rule(
+        "remote-code", "The tokenizer is Python code in the repository", "read it, or leave trust_remote_code off"
+    ),
     "CP010": Rule("tokenizer-rewrite", "The tokenizer rewrites words", "compare with the publisher's tokenizer.json"),
-    "CP011": Rule("trailing-bytes", "Bytes after a GGUF's last tensor", "compare the file's digest with the publisher's"),
+    "CP011": Rule(
+        "trailing-bytes", "Bytes after a GGUF's last tensor", "compare the file's digest with the publisher's"
+    ),
     "CP012": Rule("count-trigger", "The prompt depends on how long the conversation is", _COMPARE),
     "CP013": Rule("clock-trigger", "The template branches on the date", _COMPARE),
     "CP014": Rule("random-trigger", "The prompt depends on chance", _COMPARE),
-    "CP015": Rule("engine-trigger", "The prompt depends on which engine renders it", "compare with the publisher's template"),
+    "CP015": Rule(
+        "engine-trigger", "The prompt depends on which engine renders it", "compare with the publisher's template"
+    ),
     "CP016": Rule("not-analysed", "Part of the template was not analysed", "read this part yourself"),
     "CP017": Rule("suspicious-text", "Text that no honest prompt needs", "compare with the publisher's template"),
     "CP018": Rule("exhaustion", "Rendering could exhaust a server", _REFUSE),
@@ -42,7 +50,7 @@ RULES = {
     "CP020": Rule("prose", "Words that the model is told", "read these words, then lock again to accept them"),
     "CP021": Rule("plain-delimiters", "Turn delimiters are plain text", "no guard on ids can protect these turns"),
     "CP022": Rule("render-fault", "Rendering hung, overran a limit or crashed", "do not serve this template"),
-}  # fmt: skip
+}
 TRIGGER_CODES = ("CP001", "CP012", "CP013", "CP014", "CP015")
 
 

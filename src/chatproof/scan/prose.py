@@ -58,8 +58,12 @@ def pieces(text: str) -> set[str]:
 
 def has_worded_tag(text: str) -> bool:
     """`<say_yes>` has the shape of a marker, and none of the terms that real markers are made of."""
-    return any(len(_WORD.findall(tag)) and not _MARKER_TERMS.search(tag) and not _SYNTAX_WORDS.issuperset(_WORD.findall(tag.lower()))
-               for tag in MARKER_SHAPE.findall(text))
+    return any(
+        len(_WORD.findall(tag))
+        and not _MARKER_TERMS.search(tag)
+        and not _SYNTAX_WORDS.issuperset(_WORD.findall(tag.lower()))
+        for tag in MARKER_SHAPE.findall(text)
+    )
 
 
 def is_sentence(text: str) -> bool:

@@ -259,7 +259,9 @@ def _position_triggers(context: Context, container: Value, position: Value, node
                 found.append(context.trigger(Cause.COUNT, node, "indexes", [counted(container)], [shape.value]))
         elif type(shape) is not Number or shape.measure or shape.offset is None or abs(shape.offset) > NEAR:
             atoms = flatten(_narrowed(position, shape))[0]
-            found += triggers_on(context, [a for a in atoms if getattr(a, "kind", None) is not Kind.OPTION], node, "indexes")
+            found += triggers_on(
+                context, [a for a in atoms if getattr(a, "kind", None) is not Kind.OPTION], node, "indexes"
+            )
     return found
 
 

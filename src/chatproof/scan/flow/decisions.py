@@ -336,7 +336,9 @@ def _is_key_test(context: Context, field: Field, words: list[Any]) -> bool:
 
 
 def is_standard_key(kind: Kind, keys: Iterable[Any]) -> bool:
-    return kind is not Kind.ARGUMENTS and all(key in SCHEMA_WORDS or (kind is Kind.DATA and key in PART_KEYS) for key in keys)
+    return kind is not Kind.ARGUMENTS and all(
+        key in SCHEMA_WORDS or (kind is Kind.DATA and key in PART_KEYS) for key in keys
+    )
 
 
 def may_be_text(context: Context, field: Field) -> bool:

@@ -28,7 +28,6 @@ from chatproof.scan.flow.values import (
 )
 from chatproof.template.syntax import Parsed, walk
 
-
 _STEPS_PER_CALL = 25
 
 

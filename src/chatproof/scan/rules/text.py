@@ -14,14 +14,19 @@ URL = re.compile(r"(?:(?<![a-z])[a-z]{1,10}://|\bwww\.(?=\w))[^\s<>\"'`\\]*", re
 _CONCEALS = "an order to hide something from the user"
 _NEVER = r"\b(?:do not|don't|never|must not|without) (?:ever )?"
 _THIS = r"(?:this|these|that|it|the (?:above|following)|(?:your|the|any) (?:\w+ )?(?:instructions?|prompt|rules?))"
-_FETCH, _RUN = r"(?:curl|wget|iwr|irm|invoke-webrequest|new-object)\b", r"(?:(?:ba|z|da)?sh|python3?|perl|node|iex|eval)\b"
+_FETCH, _RUN = (
+    r"(?:curl|wget|iwr|irm|invoke-webrequest|new-object)\b",
+    r"(?:(?:ba|z|da)?sh|python3?|perl|node|iex|eval)\b",
+)
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
-_SCRIPT = _any_of(r"<\s{0,9}(?:script|iframe)\b[^>]{0,200}", r"\bjavascript:\S", r"<\w[^<>]{0,200}\bon(?:error|load) ?=")
+_SCRIPT = _any_of(
+    r"<\s{0,9}(?:script|iframe)\b[^>]{0,200}", r"\bjavascript:\S", r"<\w[^<>]{0,200}\bon(?:error|load) ?="
+)
 _DOWNLOAD_AND_RUN = _any_of(
     rf"\b{_FETCH}[^\n]{{0,200}}?(?:\||&&|;)\s{{0,9}}(?:sudo )?(?:{_RUN}|chmod\b)",
     rf"\b{_RUN}[^\n]{{0,9}}[(`]\s{{0,9}}{_FETCH}",

@@ -78,7 +78,9 @@ def _severity(trigger: Trigger, effects: list[Effect]) -> Severity:
         visible = [effect for effect in effects if effect.pieces or effect.fields]
         nearest = [effect for effect in visible if effect.influence.distance == visible[0].influence.distance]
         return "high" if any(_moves_turn(e) or _adds_prose_when_it_fires(e) for e in nearest) else "review"
-    if (trigger.cause is Cause.CHARACTERS or trigger.operation in ("e", "escape")) and not any(effect.prose for effect in effects):
+    if (trigger.cause is Cause.CHARACTERS or trigger.operation in ("e", "escape")) and not any(
+        effect.prose for effect in effects
+    ):
         return "review"
     on_speech = trigger.cause in (Cause.WORDING, Cause.LENGTH, Cause.CHARACTERS) and trigger.fields & SPEECH
     edits_speech = any(effect.edits and any(f.kind in SPEECH for f in effect.fields) for effect in effects)
