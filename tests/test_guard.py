@@ -377,9 +377,7 @@ def test_the_guard_does_not_import_transformers(model):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize(
-    "use", [lambda u: u + "a", lambda u: "a" + u, lambda u: f"{u}", lambda u: "%s" % u, lambda u: "".join([u])]
-)  # noqa: UP031
+@pytest.mark.parametrize("use", [lambda u: u + "a", lambda u: "a" + u, lambda u: f"{u}", str, lambda u: "".join([u])])
 def test_untrusted_text_cannot_be_joined_or_formatted(use):
     with pytest.raises(TypeError):
         use(Untrusted("a"))

@@ -107,7 +107,7 @@ def test_a_marker_that_a_normalizer_restores_is_caught(text, with_template):
 def test_text_mode_works_from_a_gguf(tmp_path):
     guard = Guard.from_pretrained(gguf_file(tmp_path / "m.gguf"))
     assert guard_request([user(END)], None, guard) == [user(BROKEN)]
-    with pytest.raises(chatproof.InputError, match="tokenizer.json"):
+    with pytest.raises(chatproof.InputError, match="no tokenizer"):
         guard.encode([user("a")])
     types = (9, b"\5\0\0\0" + (2).to_bytes(8, "little") + b"\1\0\0\0\3\0\0\0")
     path = write(

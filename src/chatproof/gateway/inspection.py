@@ -113,12 +113,9 @@ class Inspector:
 
     def _check_message(self, message: Any, path: Path) -> None:
         for name, value in message.items():
-            if name not in _MESSAGE_FIELDS and name not in self.settings.fields:
-                if value is not None or name.casefold() in _MESSAGE_FIELDS:
-                    raise malformed(
-                        (*path, name),
-                        "the gateway does not accept this field; its operator has --allow-field",
-                    )
+            is_allowed = name in _MESSAGE_FIELDS or name in self.settings.fields
+            if not is_allowed and (value is not None or name.casefold() in _MESSAGE_FIELDS):
+                raise malformed((*path, name), _UNKNOWN_FIELD)
         content = message.get("content")
         if content is not None and not isinstance(content, str | list):
             raise malformed((*path, "content"), "expected a string or a list of parts")
