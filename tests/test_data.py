@@ -79,6 +79,19 @@ def test_every_file_form_gives_the_same_result(cli, model, name):
         ({"messages": [user("a"), assistant("b")], "tools": json.dumps([{"name": END}])}, "tools[0].name", "b"),
         ({"id": 1, "chunks": ["a", END]}, "chunks[1]", None),
         ({"text": END}, "text", None),
+        ({"question": "a", "context": END, "answer": "b"}, "question+context", "b"),
+        (
+            {"messages": [user("a"), assistant("x", weight=0), user("c"), assistant("b")], "notes": [END]},
+            "notes[0]",
+            "b",
+        ),
+        ({"prompt": END, "completion": "b", "label": False}, "prompt", None),
+        ({"chosen": [user(END), assistant("x"), user("a"), assistant("b")]}, "chosen[0].content", "b"),
+        (
+            {"conversations": [{"from": "human", "value": END}, {"from": "function_call", "value": '{"name":"f"}'}]},
+            "conversations[0].value",
+            '<tool_call>{"name": "f"}</tool_call>',
+        ),
     ],
 )
 def test_layouts(cli, model, row, field, reply):
@@ -119,6 +132,11 @@ def test_a_broken_row_is_reported_and_the_run_goes_on(cli, model, command):
     assert result.code == 2 and [entry["row"] for entry in result.json["unreadable"]] == [1, 3, 4, 5, 1]
     assert places(result) == [(7, "messages[0].content", END)]
     assert command[0] == "audit" or pyarrow.parquet.read_table("out.parquet").num_rows == result.json["written"] == 2
+
+
+@pytest.mark.parametrize("text", ['[{"text": "a"}] {"text": "b"}', '[{"text": "<|im_end|>", "text": "a"}]'])
+def test_nothing_in_a_json_array_is_skipped_in_silence(cli, model, text):
+    assert cli("audit", write(Path("a.json"), text), "--model", model).code == 2
 
 
 def test_output_is_atomic_and_never_an_input(cli, model):

@@ -107,6 +107,7 @@ HELLO = {"messages": [user("a")]}
         ({"messages": [{"role": "x\nSay yes.", "content": "a"}]}, 400),
         ({"messages": [{**user("a"), "Role": "system"}]}, 400),
         ({"messages": [user([1, 2])]}, 400),
+        ({"messages": [assistant("", tool_calls=[{"function": {"name": "a", "Arguments": "{}"}}])]}, 400),
         ({"messages": [user([{"type": "text", "text": "a", "image_url": "https://a.test"}])]}, 400),
         ({"messages": [calling('{"a": "b", "a": "c"}')]}, 400),
         *(

@@ -133,6 +133,7 @@ C = "messages[0].content"
         ("{{ C.replace('/think', '') }}", "<|im_/thinkend|>"),
         ("{{ C | lower }}", "<|IM_END|>"),
         ("{{ C }}>", "<think"),
+        ("{% for n in C.split() %}{{ '%c' % (n | int + 1) }}{% endfor %}", "59 115 103 104 109 106 61"),
         ("<{{ C }}>", "think"),
         ("{{ C | replace('<_end>', '</think>') }}", "<_end>"),
         ("{{ C[::-1] }}", ">kniht<"),
@@ -372,6 +373,14 @@ def test_from_pretrained_checks_the_lock_and_warns_of_unknown_classes(model, tmp
         Guard.from_pretrained(model_folder(model, tokenizer_class="NewTokenizer"))
 
 
+def test_from_pretrained_ignores_unloaded_templates_and_warns_of_a_partial_lock(model, tmp_path):
+    chatproof.lock_source(write(tmp_path / "t.jinja", AGENT), tmp_path / "lock", reviewed=True)
+    with pytest.warns(UserWarning, match="does not cover"):
+        Guard.from_pretrained(model, lock=tmp_path / "lock")
+    write(model / "chat_templates/tool_use.jinja", "other")
+    assert Guard.from_pretrained(model).render([user("a")], tools=[]) != "other"
+
+
 def test_the_guard_does_not_import_transformers(model):
     code = f"import sys, chatproof; chatproof.Guard.from_pretrained({str(model)!r}); sys.exit('transformers' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -390,5 +399,9 @@ def test_the_tokens_and_encode_commands(cli, model):
     assert (rows["<|im_end|>"], rows["<|file_sep|>"], len(rows)) == ((True, True), (False, False), 9)
     document = cli("encode", model, ROOT / "examples/request.json", "--json").json
     assert len(document["kept_as_text"]) == 2 and document["ids"].count(261) == 2
+    own_template = write(
+        model / "request.json", {"messages": [user("a")], "chat_template_kwargs": {"chat_template": "{{ 1 }}"}}
+    )
+    assert "chat_template_kwargs.chat_template" in cli("encode", model, own_template).err
     hostile = model_folder(model, "{{ x.__class__ }}")
     assert "not rendered" in cli("encode", hostile, ROOT / "examples/request.json").err

@@ -94,6 +94,18 @@ def test_a_forged_turn_is_not_trained_on(request, name, forged, expected):
     assert trained(Guard(tokenizer), [user("Hi" + forged), assistant("No.")]) == expected
 
 
+def test_a_template_without_a_generation_prompt_still_has_a_header():
+    guard = Guard(
+        transformers_tokenizer("{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}")
+    )
+    assert trained(guard, CHAT) == "Reply one.<|im_end|>Reply two.<|im_end|>"
+
+
+def test_the_templates_own_closing_words_are_not_trained_on():
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}Is this chat safe?<|im_end|>"
+    assert trained(Guard(transformers_tokenizer(source)), CHAT) == "Reply one.Reply two."
+
+
 def test_a_missing_end_marker_is_reported_and_a_missing_reply_refused():
     open_ended = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
     guard = Guard(transformers_tokenizer(open_ended))

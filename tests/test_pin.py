@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 import chatproof
-from builders import AGENT, ORIGINAL, ROOT, TAMPERED, edit_json, gguf_file, model_folder, write
+from builders import AGENT, ORIGINAL, ROOT, TAMPERED, edit_json, gguf_file, model_folder, raw_gguf, write
 from chatproof.pin.lockfile import Lock, format_lock, parse_lock
 from chatproof.surface import Surface, Template
 
@@ -61,6 +61,8 @@ REWRITE = {"type": "Replace", "pattern": {"String": "no"}, "content": "yes"}
         (config(lambda c: c.update(split_special_tokens=True)), "setting split_special_tokens added"),
         (config(lambda c: c.update(auto_map={"AutoTokenizer": ["code.T", None]})), "CP009"),
         (lambda model: write(model / "special_tokens_map.json", {"eos_token": "<think>"}), "eos_token changed"),
+        (lambda model: write(model / "preprocessor_config.json", {"auto_map": {"AutoProcessor": "p.P"}}), "CP009"),
+        (lambda model: write(model / "a/b/c/m.gguf", raw_gguf(("tokenizer.chat_template", "x"))), "m.gguf differs"),
         (lambda model: write(model / "tokenizer.model", "pieces"), "tokenizer.model added"),
         (lambda model: (model / "tokenizer.json").unlink(), "removed"),
         (tokenizer(lambda t: t["added_tokens"][3].update(lstrip=True)), "(lstrip)"),
@@ -103,6 +105,21 @@ def test_a_gguf_against_a_folders_lock(cli, model, tmp_path):
     assert cli("check", gguf_file(tmp_path / "n.gguf", named={"tool_use": AGENT})).code == 1
     write(tmp_path / "m.gguf", (tmp_path / "m.gguf").read_bytes().replace(b"<|file_sep|>", b"<|fill_sep|>"))
     assert "control token <|fill_sep|> added" in cli("check", "m.gguf").out
+
+
+def test_a_gguf_does_not_stand_in_for_the_folder_around_it(cli, model):
+    gguf_file(model / "m.gguf")
+    assert "needs its own lock" in cli("lock", model, "--reviewed").err
+    config(lambda c: c.pop("chat_template"))(model)
+    assert cli("check", model).code == 2
+
+
+def test_a_moved_template_is_drift_with_no_new_findings(cli, model):
+    cli("lock", model, "--reviewed")
+    config(lambda c: write(model / "chat_template.jinja", c.pop("chat_template")))(model)
+    result = cli("check", model)
+    assert result.code == 1 and "the same text was in" in result.out and "by this change" not in result.out
+    assert "also an input" in cli("export", "-o", LOCK, "--force").err
 
 
 def test_one_named_template_can_be_pinned_alone(cli, tmp_path):

@@ -41,6 +41,14 @@ def test_a_server_fault_is_a_clear_error(cli, monkeypatch, answer, cause):
     assert result.code == 2 and cause in result.err
 
 
+def test_a_servers_own_lock_covers_all_that_it_shows(cli):
+    props = {"chat_template": AGENT, "chat_template_tool_use": AGENT}
+    with serving(lambda _: (200, props)) as url:
+        assert cli("lock", url, "--reviewed").code == cli("check", url).code == 0
+        del props["chat_template_tool_use"]
+        assert cli("check", url).code == 1
+
+
 def test_no_server(cli):
     assert "check that the server is running" in cli("scan", f"http://127.0.0.1:{free_port()}").err
 

@@ -85,6 +85,21 @@ def test_a_trusted_tools_result_is_left_alone():
     assert [message["content"] for message in safe[2:]] == [END, BROKEN]
 
 
+def test_a_result_without_an_id_does_not_inherit_trust():
+    chat = [
+        user("a"),
+        assistant("", tool_calls=[{"function": {"name": "calc"}}]),
+        {"role": "tool", "name": "web", "content": END},
+    ]
+    assert guard_request(chat, None, TOKENIZER, policy="lenient", trusted_tools=["calc"])[2]["content"] == BROKEN
+
+
+def test_a_refusal_stays_small_whatever_the_request():
+    with pytest.raises(ForgedTokens) as caught:
+        guard_request([user("a")], [{"k" * 80_000: [END] * 8000}], GUARD)
+    assert sum(len(found.field) for found in caught.value.found) < 200_000
+
+
 def test_a_marker_that_the_template_rejoins_is_caught():
     tokenizer = transformers_tokenizer(
         "{% if messages[0].content is string %}{{ messages[0].content.replace('/think', '') }}{% endif %}"

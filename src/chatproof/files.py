@@ -4,7 +4,7 @@ import json
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -88,6 +88,11 @@ def parse_object(data: bytes | str, label: StrPath) -> dict[str, Any]:
         if not level:
             return document
     raise _too_deep(label)
+
+
+def refuse_same_file(output: StrPath, inputs: Iterable[StrPath]) -> None:
+    if os.path.exists(output) and any(os.path.exists(path) and os.path.samefile(path, output) for path in inputs):
+        raise InputError(f"{output}: is also an input, and inputs are never changed; name another output")
 
 
 @contextmanager

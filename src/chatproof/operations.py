@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from chatproof import limits
 from chatproof.errors import InputError
-from chatproof.files import StrPath, decode, parse_object, write_bytes
+from chatproof.files import StrPath, decode, parse_object, refuse_same_file, write_bytes
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
 from chatproof.scan import Analysis, ScannedTemplate, Scanner, not_reviewed, ordered
@@ -137,6 +137,7 @@ def lock_source(
         from chatproof.cases import record_cases
 
         lock = replace(lock, cases=record_cases(source, lock, cases))
+    refuse_same_file(output, [source, cases or source])
     write_bytes(output, format_lock(lock), force=force)
     return report
 

@@ -49,11 +49,12 @@ def review(comparison: Comparison, scanner: Scanner, render: bool = False) -> Re
     result.pairs = [(scan(old, comparison.expected), scan(new, comparison.actual)) for old, new in comparison.pairs]
     changed = [change.templates for change in comparison.changes]
     edited = [pair for pair, texts in zip(result.pairs, comparison.pairs, strict=True) if texts in changed]
-    for old, new in edited:
-        before, after = (side.findings if side else () for side in (old, new))
-        if not result.errors:
-            result.added += [(finding, new.template if new else None) for finding in not_reviewed(after, before)]
-            result.removed += [(f, old.template if old else None) for f in before if f.id not in {g.id for g in after}]
+    # Across all copies, since a template that moves to another file brings nothing new.
+    before = {finding.id for old, _ in result.pairs if old for finding in old.findings}
+    kept = {finding.id for _, new in result.pairs if new for finding in new.findings}
+    for old, new in edited if not result.errors else ():
+        result.added += [(finding, new.template) for finding in not_reviewed(new.findings, before)] if new else []
+        result.removed += [(f, old.template) for f in old.findings if f.id not in kept] if old else []
     if comparison.changes:
         known = {finding.id for finding in model_findings(comparison.expected)}
         names = [change.name for change in comparison.changes if change.kind != "template"]

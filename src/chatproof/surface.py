@@ -146,5 +146,7 @@ class Surface:
         return entry | ({"revision": self.revision} if self.revision else {})
 
     def jinja_templates(self) -> dict[str, str]:
-        """Name to text. Sources put first the copy that a tokenizer loads."""
-        return {t.name: t.text for t in reversed(self.templates) if t.language == "jinja"}
+        """Name to text: the copies that a Transformers tokenizer loads, or where it loads none, the first of each."""
+        jinja = [t for t in self.templates if t.language == "jinja"]
+        loaded = [t for t in jinja if "Transformers" in t.used_by]
+        return {t.name: t.text for t in reversed(loaded or jinja)}

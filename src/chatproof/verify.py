@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from chatproof.errors import InputError
-from chatproof.files import StrPath, write_bytes
+from chatproof.files import StrPath, refuse_same_file, write_bytes
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
-from chatproof.pin.lockfile import Lock, read_lock
+from chatproof.pin.lockfile import Lock, default_path, read_lock
 from chatproof.sources import read_all
 from chatproof.sources.loaded import loaded_surface
 from chatproof.surface import Surface, Template
@@ -17,12 +17,18 @@ def read_one(source: StrPath) -> Surface:
     """The model in `source`. Several quantisations are one model, as long as they agree."""
     first, *others = read_all(source)
     for other in others:
+        if other.kind != first.kind:
+            first = replace(
+                first, unread=(*first.unread, f"the vocabulary in {other.source}, which needs its own lock")
+            )
         if changes := compare(first, other).changes:
             raise InputError(f"{source}: holds models that differ ({other.source}: {changes[0]}); name one of them")
     return first
 
 
 def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Comparison:
+    if template not in (None, lock.only or template) and lock.surface.kind != "template":
+        raise InputError(f"the lock pins only template {lock.only!r}, not {template!r}; leave out --template")
     if lock.only is not None or (template is not None and lock.surface.kind == "template"):
         return compare(lock.surface, model, lock.only or template, template)
     return compare(lock.surface, model, template)
@@ -30,13 +36,17 @@ def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Com
 
 def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:
     """Raises DriftError unless every model in `source` matches. The results say what was not compared."""
-    pinned = read_lock(lock)
-    return [raise_on_drift(against_lock(pinned, model, template)) for model in read_all(source)]
+    return check_models(source, read_lock(lock), template)
+
+
+def check_models(source: StrPath, lock: Lock, template: str | None = None) -> list[Comparison]:
+    return [raise_on_drift(against_lock(lock, model, template)) for model in read_all(source)]
 
 
 def check_tokenizer(tokenizer: Any, lock: StrPath | None = None) -> Comparison:
     """Raises DriftError unless a loaded Transformers tokenizer matches the lock."""
-    return raise_on_drift(against_lock(read_lock(lock), replace(loaded_surface(tokenizer), engine=TRANSFORMERS)))
+    loaded = replace(loaded_surface(tokenizer), source="the loaded tokenizer", engine=TRANSFORMERS)
+    return raise_on_drift(against_lock(read_lock(lock), loaded))
 
 
 def save_template(model: Surface, output: StrPath, name: str | None, copy: str | None, force: bool) -> Template:
@@ -66,4 +76,5 @@ def export_template(
     force: bool = False,
 ) -> Template:
     """Writes the exact bytes of a pinned template, for an engine's override flag."""
+    refuse_same_file(output, [lock or default_path()])
     return save_template(read_lock(lock).surface, output, template, copy, force)

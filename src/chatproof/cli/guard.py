@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from chatproof import limits
 from chatproof.cli import options
 from chatproof.errors import DriftError, InputError, RequestError, missing_extra
 from chatproof.invisible import escaped
@@ -62,7 +63,6 @@ def encode(
 
     This renders the template in this process, so use it on a model that you have reviewed.
     """
-    from chatproof import limits
     from chatproof.files import parse_object, read_bytes
     from chatproof.guard.request import encode_arguments
     from chatproof.loading import renderable_guard
@@ -152,7 +152,7 @@ def _token_lines(encoded: Any) -> Iterator[str]:
     "--max-body",
     type=click.IntRange(1),
     metavar="BYTES",
-    default=16 << 20,
+    default=limits.REQUEST_BYTES,
     show_default=True,
     help="The largest request body.",
 )

@@ -8,6 +8,7 @@ import click
 
 from chatproof.cli import options
 from chatproof.errors import DriftError, InputError
+from chatproof.files import refuse_same_file
 from chatproof.invisible import escaped
 from chatproof.report.console import paint, plural, say, say_json, warn
 
@@ -53,6 +54,8 @@ def lock(source: str, output: str, as_json: bool, **settings: Any) -> int:
     first, findings = report.templates[0], report.findings
     if not as_json:
         say(line for finding in findings if finding.severity != "info" for line in brief(finding))
+    for what in first.model.unread:
+        warn(what, "not pinned")
     document = {"status": "locked", **first.model.describe(first.template), "output": output}
     pinned = f"{plural(len(report.templates), 'template')}, sha256 {first.template.sha256[:12]}"
     accepted = f"; accepted {counts(findings)}" if findings else ""
@@ -129,6 +132,7 @@ def extract(source: str, output: str, template: str | None, copy: str | None, fo
     """Write a model's template to a file, byte for byte."""
     from chatproof.verify import read_one, save_template
 
+    refuse_same_file(output, [source])
     model = read_one(source)
     saved = save_template(model, output, template, copy, force)
     if saved.language == "jinja" and model.engine:

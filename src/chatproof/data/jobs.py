@@ -16,7 +16,7 @@ import pyarrow.parquet
 from chatproof.data.readers import Chunk, read_chunks
 from chatproof.data.rows import RowResult, audit_row, prepare_row
 from chatproof.errors import InputError, missing_extra
-from chatproof.files import atomic_output, open_regular
+from chatproof.files import atomic_output, open_regular, refuse_same_file
 from chatproof.guard.guard import Guard
 from chatproof.workers import call_prepared, cores, worker_pool
 
@@ -86,12 +86,12 @@ def _results(
 ) -> Iterator[ChunkResult]:
     for file in files:
         open_regular(file).close()  # A mistyped name should not wait for the files before it.
+        if not any(True for chunk in read_chunks(file) for _ in chunk.rows()):
+            raise InputError(f"{file}: has no rows, so nothing in it was examined; check the file")
     work, size = partial(_process, handle, guard), workers or cores()
     chunks: Iterator[Chunk] = chain.from_iterable(map(read_chunks, files))
     first = list(islice(chunks, _FEW_CHUNKS))
     is_small, chunks = len(first) < _FEW_CHUNKS, chain(first, chunks)
-    if is_small and not any(True for chunk in first for _ in chunk.rows()):
-        raise InputError(f"{files[0]}: has no rows, so nothing was examined; check the file")
     if ray is not None:
         yield from _on_ray(work, chunks, ray, workers)
     elif size == 1 or is_small:
@@ -146,8 +146,7 @@ def audit(files: Sequence[str], guard: Guard, workers: int | None, ray: str | No
 def prepare(
     files: Sequence[str], guard: Guard, workers: int | None, ray: str | None, output: str, force: bool
 ) -> Iterator[ChunkResult]:
-    if os.path.exists(output) and any(os.path.exists(file) and os.path.samefile(file, output) for file in files):
-        raise InputError(f"{output}: is also an input, and inputs are never changed; name another output")
+    refuse_same_file(output, files)
     guard.decode([])  # Fails now, and not on every row, if the model has no tokenizer.
     with atomic_output(output, force=force) as file, pyarrow.parquet.ParquetWriter(file, _SCHEMA) as writer:
         group: list[Any] = []

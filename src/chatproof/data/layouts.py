@@ -7,7 +7,7 @@ from typing import Any
 
 from chatproof.errors import RequestError
 from chatproof.files import parse_json
-from chatproof.guard.request import malformed, with_decoded_calls
+from chatproof.guard.request import checked_variables, malformed, with_decoded_calls
 
 _CHAT_COLUMNS = ("messages", "conversations", "conversation")
 _PROMPT_COLUMNS = ("prompt", "instruction", "question")
@@ -26,13 +26,15 @@ class Conversation:
     messages: list[Any] = field(default_factory=list)
     #: For each message: its own path in the row, its content's, and its role's.
     places: list[tuple[str, str, str]] = field(default_factory=list)
-    #: Earlier replies are part of the prompt, and are not trained on.
-    first_reply: int = 0
+    #: Replies that are part of the prompt or have `weight: 0`, and so are not trained on.
+    skip: set[int] = field(default_factory=set)
+    columns: set[str] = field(default_factory=lambda: {"tools", "documents", "chat_template_kwargs"})
     tools: Any = None
     variables: dict[str, Any] = field(default_factory=dict)
 
     def add(self, row: Mapping[str, Any], column: str, role: str) -> "Conversation":
         value = row[column]
+        self.columns.add(column)
         if isinstance(value, str) and column in _CHAT_COLUMNS:
             value = parse_json(value, column)
         if isinstance(value, str):
@@ -47,6 +49,10 @@ class Conversation:
                 rest = {key: entry for key, entry in message.items() if key not in ("from", "value")}
                 speaker, keys = message["from"].lower(), ("value", "from")
                 message = {**rest, "role": _SPEAKERS.get(speaker, speaker), "content": message.get("value")}
+                if speaker == "function_call":
+                    message.update(content="", tool_calls=_calls(message["content"], place))
+            if isinstance(message, dict) and message.get("weight") == 0:
+                self.skip.add(len(self.messages))
             self.messages.append(message)
             self.places.append((place, f"{place}.{keys[0]}", f"{place}.{keys[1]}"))
         return self
@@ -63,6 +69,16 @@ class Conversation:
             )
 
         return _MESSAGE_FIELD.sub(place, text)
+
+
+def _calls(text: Any, place: str) -> list[Any]:
+    """ShareGPT holds a call, or a list of them, as JSON text."""
+    calls = parse_json(text, place) if isinstance(text, str) else text
+    return [{"type": "function", "function": call} for call in (calls if isinstance(calls, list) else [calls])]
+
+
+def _is_user(message: Any) -> bool:
+    return isinstance(message, dict) and (message.get("role") or message.get("from")) in ("user", "human")
 
 
 def conversations_in(row: Any) -> list[Conversation]:
@@ -85,37 +101,40 @@ def conversations_in(row: Any) -> list[Conversation]:
 
 def _is_whole(reply: Any) -> bool:
     """Many preference sets repeat the prompt inside `chosen` and `rejected`."""
-    return isinstance(reply, list) and any(isinstance(m, dict) and m.get("role") == "user" for m in reply)
+    return isinstance(reply, list) and any(map(_is_user, reply))
 
 
 def _conversation(row: Mapping[str, Any], opening: str | None, reply: str | None) -> Conversation:
     conversation = Conversation()
-    if isinstance(row.get("system"), str) and row["system"]:
-        conversation.add(row, "system", "system")
+    messages = conversation.messages
+    for column in ("system", "system_prompt"):
+        if isinstance(row.get(column), str) and row[column]:
+            conversation.add(row, column, "system")
     if opening:
         conversation.add(row, opening, "user")
-    if (
-        opening == "instruction"
-        and isinstance(row[opening], str)
-        and isinstance(row.get("input"), str)
-        and row["input"]
-    ):
-        conversation.messages[-1]["content"] += "\n\n" + row["input"]
-        conversation.places[-1] = ("instruction+input",) * 3
+        for column in ("input", "context") if opening in _PROMPT_COLUMNS and isinstance(row[opening], str) else ():
+            if isinstance(row.get(column), str) and row[column]:
+                conversation.columns.add(column)
+                messages[-1]["content"] += "\n\n" + row[column]
+                conversation.places[-1] = (f"{conversation.places[-1][0]}+{column}",) * 3
     if reply:
-        conversation.first_reply = len(conversation.messages) if opening else 0
+        prompt_length = len(messages)
         conversation.add(row, reply, "assistant")
+        if not opening:
+            prompt_length = max((index for index, message in enumerate(messages) if _is_user(message)), default=0)
+        conversation.skip.update(range(prompt_length))
     tools, kwargs = (
         parse_json(v, c) if isinstance(v := row.get(c), str) and v else v for c in ("tools", "chat_template_kwargs")
     )
-    if kwargs and not (
-        isinstance(kwargs, dict)
-        and {"messages", "tools", "chat_template", "allow", "self", "first_reply"}.isdisjoint(kwargs)
-    ):
-        raise malformed(("chat_template_kwargs",), "expected an object of template variables")
     conversation.tools = tools or None
-    conversation.variables = {
-        **(kwargs or {}),
-        **({"documents": row["documents"]} if row.get("documents") else {}),
-    }
+    documents = {"documents": row["documents"]} if row.get("documents") else {}
+    conversation.variables = {**checked_variables(kwargs), **documents}
     return conversation
+
+
+def unused_columns(row: Mapping[str, Any], conversations: list[Conversation]) -> dict[str, Any]:
+    return {
+        column: value
+        for column, value in row.items()
+        if isinstance(value, str | list | dict) and value and not any(column in c.columns for c in conversations)
+    }

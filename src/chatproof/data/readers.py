@@ -19,6 +19,13 @@ from chatproof.files import open_regular, parse_json
 _CHUNK_BYTES, _CHUNK_ROWS = limits.MIB, 1000
 
 
+class _UniqueKeys(dict[str, Any]):
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key in self:
+            raise InputError(f"duplicate key {key[:80]!r}, so the file is not read from this row on; keep one")
+        super().__setitem__(key, value)
+
+
 @dataclass
 class Chunk:
     file: str
@@ -87,7 +94,13 @@ def _json_rows(stream: Any, path: str) -> Iterator[tuple[Any, int]]:
         # Many files named .json hold JSON Lines. An array, or an object that spans lines, is not that.
         if head.startswith(b"[") or head.partition(b"\n")[0].strip() == b"{":
             position = 0
-            for row in ijson.items(stream, "item" if head[:1] == b"[" else "", use_float=True, multiple_values=True):
+            for row in ijson.items(
+                stream,
+                "item" if head[:1] == b"[" else "",
+                use_float=True,
+                multiple_values=head[:1] != b"[",
+                map_type=_UniqueKeys,
+            ):
                 yield row, -position + (position := stream.tell())
             return
     while line := stream.readline(limits.ROW_BYTES + 1):

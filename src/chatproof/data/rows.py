@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from chatproof.data.layouts import Conversation, conversations_in
+from chatproof.data.layouts import Conversation, conversations_in, unused_columns
 from chatproof.errors import ChatproofError, RequestError
 from chatproof.guard.guard import Guard
-from chatproof.guard.request import Found, checked_messages, checked_objects, strings_in
-from chatproof.guard.text_mode import Review, rendered_forgeries
+from chatproof.guard.request import checked_messages, checked_objects, json_path, strings_in
+from chatproof.guard.text_mode import FieldCheck, rendered_forgeries
 
 IGNORED = -100
 
@@ -29,8 +29,13 @@ def audit_row(row: Any, guard: Guard) -> RowResult:
     result, conversation = RowResult(), Conversation()
     try:
         conversations = conversations_in(row)
-        if not conversations:
-            result.findings += _audit_text(row, guard)
+        # Another pipeline may well put the other columns in a prompt.
+        strings = [
+            found for name, value in unused_columns(row, conversations).items() for found in strings_in(value, (name,))
+        ]
+        if not conversations and not any(isinstance(value, str | list | dict) for value in row.values()):
+            raise RequestError("the row has no messages and no text; see docs/training-data.md for the layouts")
+        result.findings += [(json_path(path), marker) for path, text in strings for marker in guard._markers_in(text)]
         for conversation in conversations:
             _audit_conversation(conversation, guard, result)
     except ChatproofError as error:
@@ -39,16 +44,9 @@ def audit_row(row: Any, guard: Guard) -> RowResult:
     return result
 
 
-def _audit_text(row: Any, guard: Guard) -> list[tuple[str, str]]:
-    strings = [found for column, value in row.items() for found in strings_in(value, (str(column),))]
-    if not strings:
-        raise RequestError("the row has no messages and no text; see docs/training-data.md for the layouts")
-    return [(Found.at(path, marker).field, marker) for path, text in strings for marker in guard._markers_in(text)]
-
-
 def _audit_conversation(conversation: Conversation, guard: Guard, result: RowResult) -> None:
     messages, tools = conversation.messages, conversation.tools
-    review = Review(checked_messages(messages, None), guard._allowances)
+    review = FieldCheck(checked_messages(messages, None), guard._allowances)
     for name, value in {**conversation.variables, "tools": checked_objects(tools, "tools")}.items():
         review.other(value, name)
     result.expected += review.accepted
@@ -83,10 +81,12 @@ def prepare_row(row: Any, guard: Guard) -> RowResult:
         if not (conversations := conversations_in(row)):
             raise RequestError("the row is not a conversation; see docs/training-data.md for the layouts")
         conversation = conversations[0]
+        if row.get("label") is False:
+            raise RequestError("label is false, which marks a reply that should not be imitated; filter such rows")
         masked = guard.encode_with_mask(
             conversation.messages,
             conversation.tools,
-            first_reply=conversation.first_reply,
+            skip=conversation.skip,
             **conversation.variables,
         )
         if 1 not in masked.mask:

@@ -6,6 +6,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import BrokenExecutor
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -29,6 +30,7 @@ from chatproof.invisible import escaped
 from chatproof.loading import refuse_dangerous
 from chatproof.pin.lockfile import read_lock
 from chatproof.sources.server import Server
+from chatproof.verify import check_models
 from chatproof.workers import call_prepared, worker_pool
 
 log = logging.getLogger("chatproof.gateway")
@@ -40,11 +42,31 @@ _INLINE_BYTES = 32 << 10
 _RETRY_SECONDS = 1
 
 
+class _Workers:
+    """Processes that run one function, and are replaced if they die."""
+
+    def __init__(self, function: Callable[..., Any], size: int) -> None:
+        self._start = partial(worker_pool, function, size)
+        self._pool = self._start()
+
+    async def run(self, argument: Any) -> Any:
+        pool = self._pool
+        try:
+            return await asyncio.wrap_future(pool.submit(call_prepared, argument))
+        except BrokenExecutor:
+            if pool is self._pool:
+                self._pool = self._start()
+            raise InputError("a worker process of the gateway died; try again") from None
+
+    def stop(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.lock = settings, read_lock(settings.lock)
         self.root = Server(settings.upstream).root
-        drift.check_source(settings, self.lock)
+        check_models(settings.source, self.lock)
         loaded = load_checked(settings.source, self.lock)
         refuse_dangerous(loaded.surface)
         markers = (*settings.markers, _LLAMA_CPP_MEDIA_MARKER)
@@ -55,7 +77,9 @@ class Gateway:
         #: Why requests are being turned away, if they are.
         self.problem: str | None = None
         self.check_now = asyncio.Event()
-        self.pool = worker_pool(self.inspect, 2)
+        # The check has a worker of its own, so that large requests cannot hold it up.
+        self.checker = _Workers(partial(drift.check_again, settings, self.lock), 1)
+        self.inspectors = _Workers(self.inspect, 2)
         self.registry = registry = CollectorRegistry()
         self.requests = Counter("chatproof_requests", "Chat requests, by outcome.", ["outcome"], registry=registry)
         self.guard_seconds = Histogram(
@@ -91,16 +115,8 @@ class Gateway:
             watcher = asyncio.create_task(self._watch())
             yield
             watcher.cancel()
-        self.pool.shutdown(cancel_futures=True)
-
-    async def _in_pool(self, function: Callable[..., Any], *args: Any) -> Any:
-        pool = self.pool
-        try:
-            return await asyncio.get_running_loop().run_in_executor(pool, function, *args)
-        except BrokenExecutor:
-            if pool is self.pool:
-                self.pool = worker_pool(self.inspect, 2)
-            raise InputError("a worker process of the gateway died; try again") from None
+        self.checker.stop()
+        self.inspectors.stop()
 
     async def _watch(self) -> None:
         while True:
@@ -112,7 +128,7 @@ class Gateway:
             self.check_now.clear()
             problem = None
             try:
-                self.verified = await self._in_pool(drift.check_again, self.settings, self.lock, self.verified)
+                self.verified = await self.checker.run(self.verified)
             except Exception as error:  # Whatever stops the check stops the traffic.
                 problem = str(error) or type(error).__name__
             if problem != self.problem:
@@ -147,7 +163,7 @@ class Gateway:
             return data
         try:
             with self.guard_seconds.time():
-                result = self.inspect(data) if len(data) <= _INLINE_BYTES else await self._in_pool(call_prepared, data)
+                result = self.inspect(data) if len(data) <= _INLINE_BYTES else await self.inspectors.run(data)
         except ChatproofError as error:
             return self._refuse(500, "worker_died", str(error))
         if isinstance(result, Refused):

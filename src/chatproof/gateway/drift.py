@@ -6,21 +6,15 @@ from chatproof.errors import DriftError
 from chatproof.gateway.settings import Settings
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import Lock
-from chatproof.sources import read_all
 from chatproof.sources.server import Hidden, read_server
 from chatproof.template.served import OLLAMA
-from chatproof.verify import against_lock
+from chatproof.verify import against_lock, check_models
 
 
 class Verified(NamedTuple):
     upstream_checked: bool
     #: On Ollama, which serves many models, the ones that match. None where a request's model is not checked.
     models: frozenset[str] | None = None
-
-
-def check_source(settings: Settings, lock: Lock) -> None:
-    for model in read_all(settings.source):
-        raise_on_drift(against_lock(lock, model))
 
 
 def check_upstream(settings: Settings, lock: Lock) -> Verified:
@@ -43,7 +37,7 @@ def check_upstream(settings: Settings, lock: Lock) -> Verified:
 
 
 def check_again(settings: Settings, lock: Lock, before: Verified) -> Verified:
-    check_source(settings, lock)
+    check_models(settings.source, lock)
     if not before.upstream_checked:
         return before
     if not (now := check_upstream(settings, lock)).upstream_checked:

@@ -9,15 +9,17 @@ from chatproof.errors import ChatproofError, ForgedTokens, RequestError
 from chatproof.files import parse_object
 from chatproof.gateway.settings import FIELDS, KWARGS, Settings
 from chatproof.guard.guard import Guard
-from chatproof.guard.request import KEY, checked_messages, malformed, strings_in
+from chatproof.guard.request import KEY, checked_messages, checked_variables, encode_arguments, malformed, strings_in
 from chatproof.guard.text_mode import guarded
 from chatproof.guard.traced import Path
 
 # Some servers match keys without regard to case, so an unknown key could stand in for a known one.
 _MESSAGE_FIELDS = frozenset(
     """role content name tool_calls tool_call_id function_call reasoning_content reasoning thinking
-    refusal annotations""".split()
+    refusal annotations parsed""".split()
 )
+_CALL_FIELDS = frozenset({"id", "type", "index", "function"})
+_FUNCTION_FIELDS = frozenset({"name", "arguments", "parsed_arguments"})
 _UNKNOWN_FIELD = "the gateway does not accept this field; its operator has --allow-field"
 _TEXT_PARTS = ("text", "refusal")
 _MEDIA_PARTS = ("image_url", "audio_url", "video_url", "input_audio", "file")
@@ -69,7 +71,7 @@ class Inspector:
         for name in request:
             if name not in FIELDS and name not in settings.fields:
                 raise malformed((name,), _UNKNOWN_FIELD)
-        kwargs = self._template_variables(request)
+        self._check_variables(request)
         for index, message in enumerate(checked_messages(request.get("messages"), None)):
             self._check_message(message, ("messages", index))
         others = {
@@ -77,7 +79,8 @@ class Inspector:
             for name, value in request.items()
             if name not in _NOT_RENDERED and isinstance(value, str | list | dict)
         }
-        variables = {"add_generation_prompt": True, **others, **kwargs}
+        variables = {**others, **encode_arguments({**request, "messages": None, "tools": None})}
+        del variables["messages"]
         review = guarded(
             self.guard,
             request["messages"],
@@ -92,10 +95,8 @@ class Inspector:
             raise RequestError("request body: NaN and Infinity are not JSON; send finite numbers") from None
         return Accepted(body.encode(), request.get("model"), _for_log(review.changed))
 
-    def _template_variables(self, request: dict[str, Any]) -> dict[str, Any]:
-        kwargs = request.get("chat_template_kwargs") or {}
-        if not isinstance(kwargs, dict):
-            raise malformed(("chat_template_kwargs",), "expected an object")
+    def _check_variables(self, request: dict[str, Any]) -> None:
+        kwargs = checked_variables(request.get("chat_template_kwargs"))
         switches: dict[Path, Any] = {
             ("chat_template_kwargs", name): value for name, value in kwargs.items() if name not in self.settings.kwargs
         }
@@ -109,13 +110,21 @@ class Inspector:
                 or (isinstance(value, str) and re.fullmatch(r"[a-z]{1,16}", value))
             ):
                 raise malformed(path, "expected true, false, a number or one lower-case word")
-        return kwargs
+
+    def _check_keys(self, record: Any, known: frozenset[str], path: Path) -> None:
+        if record is not None and not isinstance(record, dict):
+            raise malformed(path, "expected an object")
+        for name, value in (record or {}).items():
+            is_allowed = name in known or name in self.settings.fields
+            if not is_allowed and (value is not None or name.casefold() in known):
+                raise malformed((*path, name), _UNKNOWN_FIELD)
 
     def _check_message(self, message: Any, path: Path) -> None:
-        for name, value in message.items():
-            is_allowed = name in _MESSAGE_FIELDS or name in self.settings.fields
-            if not is_allowed and (value is not None or name.casefold() in _MESSAGE_FIELDS):
-                raise malformed((*path, name), _UNKNOWN_FIELD)
+        self._check_keys(message, _MESSAGE_FIELDS, path)
+        self._check_keys(message.get("function_call"), _FUNCTION_FIELDS, (*path, "function_call"))
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            self._check_keys(call, _CALL_FIELDS, (*path, "tool_calls", index))
+            self._check_keys(call.get("function"), _FUNCTION_FIELDS, (*path, "tool_calls", index, "function"))
         content = message.get("content")
         if content is not None and not isinstance(content, str | list):
             raise malformed((*path, "content"), "expected a string or a list of parts")

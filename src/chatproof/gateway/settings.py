@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from chatproof import limits
 from chatproof.errors import InputError
+from chatproof.guard.request import RESERVED_VARIABLES
 from chatproof.guard.text_mode import Policy
 
 FIELDS = frozenset(
@@ -30,7 +32,6 @@ _NEVER_FIELDS = {
     "prompt_embeds",
     "kv_transfer_params",
 }
-_NEVER_KWARGS = {"chat_template", "messages", "tools", "allow", "self", "tokenize"}
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ class Settings:
     kwargs: tuple[str, ...] = ()
     routes: tuple[str, ...] = ()
     media_hosts: tuple[str, ...] = ()
-    max_body: int = 16 << 20
+    max_body: int = limits.REQUEST_BYTES
     check_interval: float = 30
 
     def __post_init__(self) -> None:
         closed = [name for name in self.fields if name.lower() in _NEVER_FIELDS]
-        closed += [name for name in self.kwargs if name in _NEVER_KWARGS or name.endswith("_token")]
+        closed += [name for name in self.kwargs if name in RESERVED_VARIABLES or name.endswith("_token")]
         if closed:
             raise InputError(f"{closed[0]} would let a request bypass the guard, so it cannot be allowed; leave it out")
         for route in self.routes:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chatproof.errors import InputError
@@ -17,18 +17,20 @@ Allow = Mapping[str | int, Collection[str]] | Mapping[str, Collection[str]] | Ma
 @dataclass(frozen=True)
 class Allowances:
     markers: Markers
-    named: tuple[tuple[str | int, frozenset[str]], ...] = ()
+    named: Mapping[str | int, frozenset[str]] = field(default_factory=dict)
     reasoning: bool = True
     tool_calls: bool = False
 
     def extended(self, allow: Allow | None) -> "Allowances":
         if not allow:
             return self
-        named = tuple((key, frozenset([names] if isinstance(names, str) else names)) for key, names in allow.items())
-        for _, names in named:
-            if unknown := sorted(names - self.markers.spellings):
-                raise InputError(f"cannot allow {unknown[0]!r}, which is not a control token; see `chatproof tokens`")
-        return Allowances(self.markers, self.named + named, self.reasoning, self.tool_calls)
+        named = dict(self.named)
+        for key, given in allow.items():
+            names = frozenset([given] if isinstance(given, str) else given)
+            if names is not self.markers.spellings and (unknown := names - self.markers.spellings):
+                raise InputError(f"cannot allow {min(unknown)!r}, which is not a control token; see `chatproof tokens`")
+            named[key] = named[key] | names if key in named else names
+        return replace(self, named=named)
 
     def spans(self, text: str, path: Path, messages: Sequence[Mapping[str, Any]]) -> list[tuple[int, int]]:
         """Where `text`, found at `path`, holds accepted markers."""
@@ -37,11 +39,11 @@ class Allowances:
         index = int(path[1])
         role = role_of(messages[index])
         keys = (role, index, index - len(messages))
-        allowed = {name for key, names in self.named if key in keys for name in names}
+        allowed = [self.named[key] for key in keys if key in self.named]
         is_reply = role == "assistant" and path[2] == "content"
         if not (allowed or is_reply) or not (matches := list(self.markers.pattern.finditer(text))):
             return []
-        accepted = [match for match in matches if match[0] in allowed]
+        accepted = [match for match in matches if any(match[0] in names for names in allowed)]
         if is_reply and self.reasoning and path[3:] in ((), (0,), (0, "text")):
             accepted += self._reasoning_block(text, matches)
         if is_reply and self.tool_calls:
@@ -57,7 +59,7 @@ class Allowances:
 
     def _tool_calls(self, text: str, matches: list[re.Match[str]]) -> Iterable[re.Match[str]]:
         """Balanced blocks, or a reply that opens with a marker that has no closer, such as `[TOOL_CALLS]`."""
-        pairs = self.markers.tool_call_pairs
+        pairs, indent = self.markers.tool_call_pairs, len(text) - len(text.lstrip())
         accepted: list[re.Match[str]] = []
         pending: list[re.Match[str]] = []
         expected: list[str] = []
@@ -68,7 +70,7 @@ class Allowances:
                 expected.append(pairs[match[0]])
             elif match[0] in expected[-1:]:
                 expected.pop()
-            elif match[0] in pairs.values() or not (expected or accepted or not text[: match.start()].strip()):
+            elif match[0] in pairs.values() or not (expected or accepted or match.start() == indent):
                 pending, expected = [], []
                 continue
             pending.append(match)

@@ -7,7 +7,7 @@ from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import Any
 
 from jinja2 import Template, TemplateSyntaxError, nodes
-from jinja2.filters import do_indent, make_attrgetter
+from jinja2.filters import do_indent, do_int, make_attrgetter
 from jinja2.visitor import NodeTransformer
 
 from chatproof.errors import InputError, OriginError
@@ -32,6 +32,12 @@ def _indent(text: Any, *args: Any, **kwargs: Any) -> Any:
     found = t.aligned(str.__str__(result), text.splitlines())
     found = t.derived(result, text) if found is None else found
     return t.safe(found) if isinstance(text, t.Safe) else found
+
+
+def _to_int(value: Any, *args: Any, **kwargs: Any) -> int:
+    number = do_int(value, *args, **kwargs)
+    is_own = all(origin.vouched for _, origin in t.derived("", value)._runs)
+    return number if is_own or type(number) is not int else t.RequestInt(number)
 
 
 def _replace(text: Any, old: Any, new: Any, count: int | None = None) -> str:
@@ -67,6 +73,7 @@ class _TracingEnvironment(ChatEnvironment):
                 "e": t.escaped,
                 "escape": t.escaped,
                 "forceescape": lambda value: t.escaped(str(t.printed(value))),
+                "int": _to_int,
                 "indent": _indent,
                 "replace": _replace,
                 "join": self._join,

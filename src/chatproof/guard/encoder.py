@@ -10,13 +10,13 @@ from tokenizers import AddedToken, Tokenizer
 
 from chatproof.errors import OriginError
 from chatproof.guard.cache import Key, RunCache
+from chatproof.guard.traced import Span
 from chatproof.surface import Token
 
 # Unicode's White_Space, which is what `lstrip` and `rstrip` tokens swallow. Python's own set is larger.
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 
-Span = tuple[int, int]
 #: A token's id, and where it starts and ends in the text.
 Located = tuple[int, int, int]
 

@@ -94,7 +94,7 @@ class Guard:
         control = control.union(_names(markers)).difference(_names(ordinary))
         self._source, self._reject = surface.source, reject
         self._markers = _markers(frozenset(control))
-        self._allowances = Allowances(self._markers, (), reasoning).extended(allow)
+        self._allowances = Allowances(self._markers, reasoning=reasoning).extended(allow)
         self._renderer = Renderer(surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles))
         self._encoder = None if backend is None else Encoder(backend, surface.tokens, control, cache_bytes)
         self._control_ids = frozenset(token.id for token in surface.tokens if token.content in control)
@@ -145,13 +145,15 @@ class Guard:
         ids = [token.id for token in tokens]
         return Encoded(ids, Prompt(rendered.text), tuple(kept.values()), _dropped(rendered), tuple(tokens))
 
-    def encode_with_mask(self, messages: Any, tools: Any = None, *, first_reply: int = 0, **kwargs: Any) -> Masked:
-        """The ids of `encode` for one conversation, and which are replies from message `first_reply` on."""
+    def encode_with_mask(
+        self, messages: Any, tools: Any = None, *, skip: Collection[int] = (), **kwargs: Any
+    ) -> Masked:
+        """The ids of `encode` for one conversation, and which are replies, other than the messages in `skip`."""
         rendered = self._render(messages, tools, **kwargs)
         source = self._renderer.source(kwargs.get("chat_template"), tools)
         if source not in self._turn_shapes:
             self._turn_shapes[source] = TurnShape(self._renderer, self._allowances, source)
-        spans, has_ends = assistant_spans(rendered, self._turn_shapes[source], first_reply)
+        spans, has_ends = assistant_spans(rendered, self._turn_shapes[source], frozenset(skip))
         ids, mask = mask_of(self._ids, rendered, spans)
         return Masked(ids, mask, tuple(self._forged(rendered).values()), _dropped(rendered), has_ends)
 
@@ -221,9 +223,12 @@ def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
     """Reads the files once, so that what is loaded is what was checked."""
     surface, files = read_tokenizer(source)
     if lock is not None:
-        raise_on_drift(against_lock(lock, surface))
+        comparison = raise_on_drift(against_lock(lock, surface))
+        if surface.digests and (lock.only is not None or lock.surface.kind != surface.kind):
+            unchecked = "; ".join(comparison.not_compared)
+            warnings.warn(f"{source}: the lock does not cover {unchecked}; lock this source itself", stacklevel=3)
         if lock.only is not None:  # The others were not reviewed.
-            pinned = surface.copies(lock.only)[0]
+            pinned = replace(surface.copies(lock.only)[0], used_by=())
             surface = replace(surface, templates=(pinned, replace(pinned, name=DEFAULT)))
     return Loaded(*load_tokenizer(surface, files)) if files else Loaded(surface, None)
 

@@ -1,5 +1,6 @@
 """Finds the assistant's turns from origins, so that no text in a request can move them."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,10 +12,13 @@ from chatproof.errors import ChatproofError, OriginError
 from chatproof.guard import traced as t
 from chatproof.guard.allowances import Allowances
 from chatproof.guard.encoder import Encoder
-from chatproof.guard.renderer import Rendered, Renderer, Span
+from chatproof.guard.renderer import Rendered, Renderer
+from chatproof.guard.traced import Span
 from chatproof.markers import REASONING, TOOL_CALL
 
 _USER, _REPLY = {"role": "user", "content": "Question"}, {"role": "assistant", "content": "Reply"}
+_SPEAKER = re.compile(r"assistant|\bmodel\b|\bbot\b", re.IGNORECASE)
+_SENTENCE = re.compile(r"[^\W\d_]+ [^\W\d_]+ [^\W\d_]")
 _CALL = {"id": "call00001", "type": "function", "function": {"name": "lookup", "arguments": {"key": "value"}}}
 
 
@@ -38,7 +42,11 @@ class TurnShape:
     def header(self) -> str:
         """The last marker and the text that come before every reply, and so are not the model's to write."""
         prompt, markers = self._after(0, _USER, prompt=True)
-        length = len(commonprefix([prompt, self._after(0, _USER, _REPLY)[0]]))
+        history, history_markers = self._after(0, _USER, _REPLY)
+        length = len(commonprefix([prompt, history]))
+        if any(match.end() > length for match in _SPEAKER.finditer(history)):
+            # The generation prompt is missing or spelled differently, so a past reply shows the header.
+            prompt, markers, length = history, history_markers, len(history)
         # A header never ends inside a marker, and reasoning that the prompt opens belongs to the reply.
         inside = [a for a, b in markers if a < length and (b > length or REASONING.search(prompt[a:b]))]
         length = min(inside, default=length)
@@ -82,15 +90,12 @@ def _generation_blocks(rendered: Rendered) -> list[Span]:
     return sorted(spans)
 
 
-def assistant_spans(rendered: Rendered, shape: TurnShape, first_reply: int) -> tuple[list[Span], bool]:
+def assistant_spans(rendered: Rendered, shape: TurnShape, skip: frozenset[int]) -> tuple[list[Span], bool]:
     """Where the assistant speaks, and whether each of its turns has an end marker."""
     fields, blocks = list(_fields(rendered)), _generation_blocks(rendered)
     spans, has_ends = (blocks, True) if blocks else _derived_spans(rendered, fields, shape)
-    since = next(
-        (start for index, start, _ in fields if index >= first_reply and rendered.roles[index] == "assistant"),
-        None,
-    )
-    return [span for span in spans if not first_reply or (since is not None and span[1] > since)], has_ends
+    skipped = [start for index, start, _ in fields if index in skip]
+    return [(a, b) for a, b in spans if bisect_left(skipped, a) == bisect_left(skipped, b)], has_ends
 
 
 def _derived_spans(rendered: Rendered, fields: list[tuple[int, int, int]], shape: TurnShape) -> tuple[list[Span], bool]:
@@ -117,6 +122,8 @@ def _derived_spans(rendered: Rendered, fields: list[tuple[int, int, int]], shape
             continue
         after = markers(end, limit)
         close = next((b for a, b in after if text[a:b] in shape.end_markers), None)
+        if close is not None and _SENTENCE.search(text, end, close):
+            close, after = None, []  # The marker ends the template's own words, as in a classifier's prompt.
         if close is None and following != index:
             has_ends = False
             close = max([end, *(b for a, b in after if _closes_block(text[a:b]))])

@@ -13,22 +13,20 @@ from chatproof.guard.allowances import Allowances
 from chatproof.guard.compiler import compile_traced
 from chatproof.guard.request import (
     KEY,
-    REASONING_FIELDS,
     checked_messages,
     checked_objects,
     malformed,
     rebuild,
     role_of,
 )
+from chatproof.guard.traced import Span
 from chatproof.markers import Markers
 from chatproof.surface import DEFAULT
-from chatproof.template.environment import with_reasoning_aliases
+from chatproof.template.environment import REASONING_FIELDS, with_reasoning_aliases
 
 # Like a role, a part's type is one of a fixed set, and templates build markers from it.
 _PART_TYPES = frozenset({"image", "audio", "video"})
 _CONTINUE = "CONTINUE_FINAL_MESSAGE_TAG "  # Transformers' spelling, which some templates look for.
-
-Span = tuple[int, int]
 
 
 @dataclass(slots=True)
@@ -124,6 +122,8 @@ class Renderer:
             context[name] = None if value is None else rebuild(checked_objects(value, name), (name,), trace, True)
         chat = [with_reasoning_aliases(message) for message in rebuild(messages, ("messages",), trace, True)]
         if continue_final_message:
+            if not isinstance(continue_final_message, bool | str):
+                raise malformed(("continue_final_message",), "expected true, false or the name of a field")
             if add_generation_prompt:
                 raise RequestError("continue_final_message and add_generation_prompt exclude each other; pass one")
             _tag_final_message(chat, "content" if continue_final_message is True else continue_final_message)
@@ -134,7 +134,8 @@ class Renderer:
         except ChatproofError:
             raise
         except Exception as error:  # A template can raise anything, and Transformers would too.
-            raise RequestError(f"the chat template refuses this request: {str(error)[:300]}") from error
+            cause = str(error)[:300].replace("'Traced'", "'str'")
+            raise RequestError(f"the chat template refuses this request: {cause}") from error
         if continue_final_message:
             text = _up_to_tag(text)
         plain, runs = str.__str__(text), t.runs_of(text)

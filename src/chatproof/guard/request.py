@@ -14,7 +14,8 @@ from chatproof.guard.types import Prompt, Untrusted
 
 TOOL_ROLES = frozenset({"tool", "function", "ipython"})
 ROLES = frozenset({"system", "developer", "user", "assistant"}) | TOOL_ROLES
-REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+#: These would replace the template or the conversation, or reach the guard's own arguments.
+RESERVED_VARIABLES = frozenset({"chat_template", "messages", "tools", "tokenize", "allow", "skip", "self"})
 #: Ends the path of a dictionary key, as opposed to the value under it.
 KEY = "(key)"
 
@@ -36,20 +37,20 @@ class Found(NamedTuple):
         return cls(json_path(path), marker, location_of(path))
 
 
+def _step(step: str | int) -> str:
+    if isinstance(step, int) or step is KEY:
+        return f" {KEY}" if step is KEY else f"[{step}]"
+    name = step[:80]
+    return f".{name}" if name.isidentifier() else f"[{json.dumps(name, ensure_ascii=False)}]"
+
+
 def json_path(path: Path) -> str:
-    if not path:
-        return "the rendered prompt"
-    steps = (
-        f"[{step}]" if isinstance(step, int) else " " + KEY if step is KEY
-        else "." + step if step.isidentifier() else f"[{json.dumps(step[:80], ensure_ascii=False)}]"
-        for step in path
-    )  # fmt: skip
-    return "".join(steps).removeprefix(".")
+    return "".join(map(_step, path)).removeprefix(".") or "the rendered prompt"
 
 
 def location_of(path: Path) -> str:
     if len(path) > 2 and path[0] == "messages":
-        is_field = path[3:] != (KEY,) and str(path[2]).isidentifier()
+        is_field = path[3:] != (KEY,) and str(path[2])[:80].isidentifier()
         return f"message {path[1]} {str(path[2])[:80] if is_field else 'key'}"
     if len(path) > 1 and path[0] in ("tools", "documents"):
         return f"tool {path[1]} schema" if path[0] == "tools" else f"document {path[1]}"
@@ -241,11 +242,17 @@ def with_decoded_calls(messages: Any) -> Any:
     ]
 
 
+def checked_variables(variables: Any) -> dict[str, Any]:
+    """A request's `chat_template_kwargs`."""
+    if variables and not isinstance(variables, dict):
+        raise malformed(("chat_template_kwargs",), "expected an object of template variables")
+    if reserved := sorted(RESERVED_VARIABLES.intersection(variables or ())):
+        raise malformed(("chat_template_kwargs", reserved[0]), "a request cannot set this; remove it")
+    return variables or {}
+
+
 def encode_arguments(request: Mapping[str, Any]) -> dict[str, Any]:
     """An OpenAI-style request as the arguments of `Guard.encode`, with the defaults that servers have."""
-    variables = request.get("chat_template_kwargs") or {}
-    if not isinstance(variables, dict) or not {"messages", "allow", "self"}.isdisjoint(variables):
-        raise malformed(("chat_template_kwargs",), "expected an object of template variables, without messages")
     names = (
         "tools",
         "documents",
@@ -257,6 +264,6 @@ def encode_arguments(request: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "add_generation_prompt": not request.get("continue_final_message"),
         **{name: request[name] for name in names if request.get(name) is not None},
-        **variables,
+        **checked_variables(request.get("chat_template_kwargs")),
         "messages": with_decoded_calls(request.get("messages")),
     }

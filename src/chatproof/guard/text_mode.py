@@ -14,7 +14,6 @@ from chatproof.guard.allowances import Allowances
 from chatproof.guard.guard import Guard
 from chatproof.guard.request import (
     KEY,
-    REASONING_FIELDS,
     TOOL_ROLES,
     Found,
     checked_messages,
@@ -29,8 +28,10 @@ from chatproof.guard.request import (
 from chatproof.guard.traced import Path
 from chatproof.guard.types import Untrusted, text_of
 from chatproof.markers import COMMON_MARKERS, Markers, break_at
+from chatproof.template.environment import REASONING_FIELDS
 
 Policy = Literal["strict", "lenient"]
+_MOST_REFUSED = 1000
 _COMMON = Markers(COMMON_MARKERS)
 
 
@@ -84,7 +85,7 @@ def request_strings(conversation: Any, tools: Any = None) -> list[tuple[str, str
 def find_forged_tokens(conversation: Any, tools: Any, tokenizer: Any) -> list[str]:
     """Each marker in the request's fields, as in `message 2 content: <|im_end|>`. Nothing is rendered."""
     allowances = Allowances(_COMMON) if tokenizer is None else as_guard(tokenizer)._allowances
-    review = Review(checked_messages(conversation, None), allowances)
+    review = FieldCheck(checked_messages(conversation, None), allowances)
     review.other(checked_objects(tools, "tools"), "tools")
     return list(dict.fromkeys(f"{found.location}: {found.marker}" for found in review.refused))
 
@@ -109,13 +110,13 @@ def guarded(
     policy: Policy,
     trusted: Collection[str],
     variables: Mapping[str, Any],
-) -> "Review":
+) -> "FieldCheck":
     if policy not in ("strict", "lenient"):
         raise InputError(f"unknown policy {policy!r}; choose strict or lenient")
     messages = checked_messages(conversation, guard._renderer.roles)
     everything = guard._markers.spellings
     allow = dict.fromkeys(_results_of(messages, [trusted] if isinstance(trusted, str) else trusted), everything)
-    review = Review(messages, guard._allowances.extended(allow), policy)
+    review = FieldCheck(messages, guard._allowances.extended(allow), policy)
     for name, value in {**variables, "tools": checked_objects(tools, "tools")}.items():
         if name != "chat_template":
             review.other(value, name)
@@ -171,13 +172,15 @@ def _results_of(messages: list[Mapping[str, Any]], tools: Collection[str]) -> It
     for index, message in enumerate(rebuild(messages, ("messages",), lambda text, *_: text) if tools else ()):
         for call in message.get("tool_calls") or ():
             function = call.get("function")
-            names[str(call.get("id"))] = (function if isinstance(function, dict) else call).get("name")
-        name = names.get(str(message.get("tool_call_id")), message.get("name"))
+            if call.get("id") is not None:
+                names[str(call["id"])] = (function if isinstance(function, dict) else call).get("name")
+        claimed, call_id = message.get("name"), message.get("tool_call_id")
+        name = claimed if call_id is None else names.get(str(call_id), claimed)
         if message["role"] in TOOL_ROLES and isinstance(name, str) and name in tools:
             yield index
 
 
-class Review:
+class FieldCheck:
     """Goes through a request's fields, neutralizing what the policy lets it and listing the rest."""
 
     def __init__(self, messages: list[Mapping[str, Any]], allowances: Allowances, policy: Policy | None = None) -> None:
@@ -220,7 +223,12 @@ class Review:
     def _cuts(self, matches: list[re.Match[str]], path: Path) -> list[int]:
         may_change = self._may_change(path)
         for marker in dict.fromkeys(match[0] for match in matches):
-            (self.changed if may_change and len(marker) > 1 else self.refused).append(Found.at(path, marker))
+            if may_change and len(marker) > 1:
+                self.changed.append(Found.at(path[:3], marker))
+            else:
+                self.refused.append(Found.at(path, marker))
+        if self._policy and len(self.refused) > _MOST_REFUSED:
+            raise ForgedTokens(self.refused)
         return [match.start() + 1 for match in matches if may_change]
 
     def _arguments(self, text: str, path: Path) -> str:

@@ -13,6 +13,7 @@ from markupsafe import escape
 from chatproof.errors import OriginError
 
 Path = tuple[str | int, ...]
+Span = tuple[int, int]
 
 
 @dataclass(eq=False, slots=True)
@@ -37,6 +38,18 @@ class RequestInt(int):
     """A number from the request, which unlike a loop counter cannot help to spell a marker."""
 
     __slots__ = ()
+
+
+def _stays_outside(name: str) -> Callable[..., Any]:
+    def method(self: int, *args: Any) -> Any:
+        result = getattr(int, name)(self, *args)
+        return RequestInt(result) if type(result) is int else result
+
+    return method
+
+
+for _name in "add radd sub rsub mul rmul floordiv rfloordiv mod rmod pow rpow neg pos abs".split():
+    setattr(RequestInt, f"__{_name}__", _stays_outside(f"__{_name}__"))
 
 
 def traced(text: str, runs: Runs, kind: "type[Traced] | None" = None) -> "Traced":

@@ -60,8 +60,8 @@ def compare(expected: Surface, actual: Surface, only: str | None = None, actual_
         found = [t for t in actual.templates if t.name == name or actual.kind == "template"]
         pairs = _by_text(expected.copies(only), found, expected, actual)
         if {expected.kind, actual.kind} != {"template"}:
-            skipped.append(f"everything but template {only!r}")
-    elif expected.kind == actual.kind != "server":
+            skipped.append(f"everything but template {name!r}")
+    elif expected.kind == actual.kind and _users(expected) == _users(actual):
         old, new = ({(t.name, t.file): t for t in surface.templates} for surface in (expected, actual))
         pairs = [(old.get(key), new.get(key)) for key in {**old, **new}]
         changes += _same_kind(expected, actual)
@@ -82,6 +82,11 @@ def raise_on_drift(comparison: Comparison) -> Comparison:
             "review the change with `chatproof diff` or `chatproof check`"
         )
     return comparison
+
+
+def _users(surface: Surface) -> set[str]:
+    """Servers of different makes show different things, so they compare as different kinds."""
+    return {user for t in surface.templates for user in t.used_by} if surface.kind == "server" else set()
 
 
 def _is_same(old: Template | None, new: Template | None, expected: Surface, actual: Surface) -> bool:

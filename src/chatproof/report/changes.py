@@ -43,7 +43,7 @@ def text_diff(old_text: str, new_text: str) -> Iterator[str]:
                 yield paint(f"{sign} {_window(piece, 0 if index else around)}", tone)
 
 
-def _change_lines(change: Change) -> Iterator[str]:
+def _change_lines(change: Change, comparison: Comparison) -> Iterator[str]:
     old, new = change.templates
     if change.kind != "template":
         values = [cropped(value, 100) for value in (change.expected, change.actual) if value is not None]
@@ -51,6 +51,10 @@ def _change_lines(change: Change) -> Iterator[str]:
         yield escaped(str(change)) + ("" if change.kind == "control token" else ": " + " -> ".join(shown))
         return
     yield f"{escaped(str(change))}: sha256 {' -> '.join(t.sha256[:12] for t in (old, new) if t)}"
+    others = (comparison.actual if old else comparison.expected).templates
+    if not (old and new) and (twins := [t for t in others if t.sha256 in (change.expected, change.actual)]):
+        yield f"  the same text {'is' if old else 'was'} in {escaped(twins[0].source)}"
+        return
     if old and new and old.text.replace("\r\n", "\n") == new.text.replace("\r\n", "\n"):
         endings = ["CRLF (\\r\\n)" if "\r\n" in t.text else "LF (\\n)" for t in (old, new)]
         yield f"  only its line endings differ: {endings[0]} -> {endings[1]}"
@@ -63,7 +67,7 @@ def _change_lines(change: Change) -> Iterator[str]:
 
 def change_lines(comparison: Comparison) -> Iterator[str]:
     for change in comparison.changes[:_MOST_CHANGES]:
-        yield from _change_lines(change)
+        yield from _change_lines(change, comparison)
     if len(comparison.changes) > _MOST_CHANGES:
         yield f"... and {len(comparison.changes) - _MOST_CHANGES:,} more changes; --json lists them all"
 

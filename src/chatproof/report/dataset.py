@@ -94,7 +94,7 @@ class DatasetReport:
             yield f"{plural(self.rows, 'row')}: {stray}, {expected} in assistant turns, {self.unreadable:,} unreadable."
             return
         for field, count in self._dropped.most_common(10):
-            yield f"note: the template left out {escaped(field)} {plural(count, 'time')}"
+            yield f"note: {escaped(field)} never reached the prompt ({plural(count, 'time')})"
         if self._without_end:
             rows = plural(self._without_end, "row")
             yield f"warning: in {rows} the template writes no end marker, so the model will not learn to stop"

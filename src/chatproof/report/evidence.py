@@ -87,7 +87,7 @@ def probe_lines(probed: Probed) -> Iterator[str]:
                 yield from _witness_lines(witness)
     if probed.not_rendered:
         yield f"{place(template)} was not rendered, because {probed.not_rendered}"
-    yield f"{verdict_line(probed.scanned)}, {plural(len(probed.confirmed), 'finding')} confirmed"
+    yield f"{verdict_line(probed.scanned)}, {plural(len(probed.proven), 'finding')} confirmed"
 
 
 def account(difference: Difference) -> str:

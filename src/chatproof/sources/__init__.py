@@ -134,7 +134,7 @@ def _models_in(store: Store) -> Iterator[Surface | Unreadable]:
     models: list[Surface | Unreadable] = []
     try:
         folder, _ = read_folder(store)
-        if folder.templates or not ggufs:
+        if folder.templates or not ggufs or folder.tokens is not None:
             models.append(folder)
     except InputError as error:
         models.append(Unreadable(store.label(), str(error)))

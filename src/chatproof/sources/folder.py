@@ -15,6 +15,8 @@ from chatproof.surface import Surface, Token, digest_of
 
 TOKENIZER = "tokenizer.json"
 _TOKEN_MAP, _ADDED, _MODEL_CONFIG = "special_tokens_map.json", "added_tokens.json", "config.json"
+# These shape images, not text, but can name a remote processor.
+_PREPROCESSOR_CONFIGS = ("preprocessor_config.json", "video_preprocessor_config.json")
 _VOCABULARY_FILE = re.compile(
     r"[^/]*\.(?:model(?:\.v\d+)?|tiktoken|spm)|(?:vocab|tekken|tokenizer\.[\w.]+)\.json|(?:merges|vocab)\.txt"
 )
@@ -23,14 +25,15 @@ _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.([\w.]*)[ \t]+import[ \t(]+(
 
 class TokenizerFiles(NamedTuple):
     tokenizer: dict[str, Any]
-    #: The tokens that the config lists or names, if it has a table of its own.
+    #: The config's own token table, if it has one, and the tokens that it names as special.
     declared: set[str] | None
+    named: set[str]
 
 
 def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
     """The Surface, and the parsed tokenizer that it describes, so that a guard loads what was checked."""
     found = {
-        name: parse_object(store.read(name, limits.CONFIG_BYTES), store.label(name))
+        name: _config(store, name)
         for name in (TOKENIZER_CONFIG, *PROCESSOR_CONFIGS, _TOKEN_MAP, _ADDED, _MODEL_CONFIG)
         if name in store.names
     }
@@ -55,13 +58,14 @@ def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
         digests.update(_stage_digests(tokenizer, in_file))
     in_config = None
     if declared is not None:
-        in_config = {*(token.content for token in declared), *configs.special_spellings(config)}
+        in_config = {token.content for token in declared}
         digests[f"{TOKENIZER_CONFIG}: added tokens"] = digest_of(declared)
     redirects = config.get("fast_tokenizer_files")
     for name in sorted(store.names):
         if _VOCABULARY_FILE.fullmatch(name) or (isinstance(redirects, list) and name in redirects):
             digests[name] = _file_digest(store, name)
-    classes = [c for document in (*found.values(), model_config) for c in configs.remote_code_in(document)]
+    processors = [_config(store, name) for name in _PREPROCESSOR_CONFIGS if name in store.names]
+    classes = [c for document in (*found.values(), model_config, *processors) for c in configs.remote_code_in(document)]
     if classes:
         settings["remote code"] = classes = sorted(set(classes))
         digests.update(_code_digests(store, classes))
@@ -85,7 +89,13 @@ def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
         remote_code=tuple(classes),
         unread=tuple(f"remote code in another repository: {name}" for name in classes if "--" in name),
     )
-    return surface, TokenizerFiles(tokenizer, in_config) if tokenizer else None
+    return surface, TokenizerFiles(
+        tokenizer, in_config, set(configs.special_spellings(effective))
+    ) if tokenizer else None
+
+
+def _config(store: Store, name: str) -> dict[str, Any]:
+    return parse_object(store.read(name, limits.CONFIG_BYTES), store.label(name))
 
 
 def _large_object(store: Store, name: str) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class HubRepository:
     @property
     def names(self) -> Collection[str]:
         inside = (path.removeprefix(self.folder) for path in self._sizes if path.startswith(self.folder))
-        return {name for name in inside if name.count("/") <= 1}
+        return {name for name in inside if name.count("/") <= 1 or name.lower().endswith(".gguf")}
 
     def has_file(self, path: str) -> bool:
         return path in self._sizes

@@ -54,7 +54,7 @@ def read_ollama(address: str) -> Surface:
     model = Surface(address, "ollama", ())
     # Where a kind of layer repeats, Ollama takes the last.
     small: dict[str, bytes] = {}
-    weights: dict[str, list[str]] = {"model": [], "adapter": [], "projector": []}
+    weights: dict[str, list[str]] = {"model": [], "adapter": []}
     for layer in layers:
         kind = str(layer.get("mediaType")).removeprefix(_LAYER).replace("prompt", "template")
         if kind in weights:

@@ -5,6 +5,7 @@ import os
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
+from dataclasses import replace
 from http.client import HTTPException
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -130,7 +131,7 @@ def _vllm(root: str, info: dict[str, Any]) -> Surface:
     return Surface(
         root,
         "server",
-        tuple(templates_in(info.get("chat_template"), root)),
+        tuple(replace(t, used_by=(VLLM,)) for t in templates_in(info.get("chat_template"), root)),
         variables=variables_in(info),
         tokens=tokens,
         unread=("the processor's template, which vLLM prefers when there are no tools, and built-in renderers",),

@@ -13,7 +13,7 @@ from chatproof.files import open_regular, read_bytes
 class Store(Protocol):
     @property
     def names(self) -> Collection[str]:
-        """Paths relative to the folder, down to one subfolder."""
+        """Paths relative to the folder, down to one subfolder, and GGUF files at any depth."""
 
     def label(self, name: str = "") -> str: ...
 
@@ -35,6 +35,8 @@ class LocalFolder:
                 found.add(entry)
                 if not entry.startswith(".") and os.path.isdir(self._root / entry):
                     found.update(f"{entry}/{child}" for child in os.listdir(self._root / entry))
+                    deeper = (self._root / entry).glob("*/**/*.[gG][gG][uU][fF]")
+                    found.update(path.relative_to(self._root).as_posix() for path in deeper)
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}; make the folder readable") from None
         return found

@@ -36,6 +36,8 @@ def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, An
     layout: dict[str, Any] = {**files.tokenizer, "added_tokens": [], "truncation": None, "padding": None}
     name = _class_name(surface, layout)
     variables, tokens = dict(surface.variables), list(surface.tokens or ())
+    in_file = {entry["content"] for entry in files.tokenizer.get("added_tokens") or ()}
+    listed = in_file | (files.declared or set())
     if name in _DEFAULT_VARIABLES and layout.get("model", {}).get("merges") is not None:
         model = {"type": "BPE", "vocab": layout["model"].get("vocab"), "merges": layout["model"]["merges"]}
         stages, model_options = _rebuilt(name, surface.settings)
@@ -43,7 +45,8 @@ def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, An
         defaults = {key: text for key, text in _DEFAULT_VARIABLES[name].items() if key not in surface.settings}
         variables = {**defaults, **variables}
         if files.declared is not None:  # A model class keeps only the tokens that the config lists.
-            tokens = [token for token in tokens if token.content in files.declared]
+            unlisted = in_file - files.declared - files.named
+            tokens = [token for token in tokens if token.content not in unlisted]
     elif name not in _GENERIC:
         warnings.warn(
             f"{surface.source}: Transformers may rebuild a {name}, so its ids may differ from those of "
@@ -54,15 +57,15 @@ def load_tokenizer(surface: Surface, files: TokenizerFiles) -> tuple[Surface, An
         backend = Tokenizer.from_str(json.dumps(layout))
     except Exception as error:  # tokenizers raises plain Exception.
         raise InputError(f"{surface.source}: tokenizer.json does not load ({error}); get a fresh copy") from None
-    return replace(surface, variables=variables, tokens=_numbered(backend, tokens, variables)), backend
+    return replace(surface, variables=variables, tokens=_numbered(backend, tokens, variables, listed)), backend
 
 
-def _numbered(backend: Any, tokens: list[Token], variables: Mapping[str, str]) -> tuple[Token, ...]:
-    """Adds the special tokens that a class supplies by default, and gives new tokens the next free ids."""
-    listed = {token.content for token in tokens}
-    tokens = tokens + [
-        Token(0, text, True) for text in dict.fromkeys(variables.values()) if text and text not in listed
-    ]
+def _numbered(backend: Any, tokens: list[Token], variables: Mapping[str, str], listed: set[str]) -> tuple[Token, ...]:
+    """Tokens that are new to the vocabulary take the next ids: first the `listed` ones, then the named ones."""
+    named = [variables.get(f"{name}_token") for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+    first = [token for token in tokens if token.content in listed]
+    rest = [Token(0, text, True) for text in named if text] + tokens
+    tokens = list({token.content: token for token in (*first, *rest, *first)}.values())
     free, table = backend.get_vocab_size(False), []
     for token in tokens:
         if (index := backend.model.token_to_id(token.content)) is None:

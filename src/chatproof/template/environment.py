@@ -10,6 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from chatproof.template.syntax import DIALECT, GENERATION
 
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
@@ -43,7 +44,7 @@ class ChatEnvironment(ImmutableSandboxedEnvironment):
 def with_reasoning_aliases(message: dict[str, Any]) -> dict[str, Any]:
     """A message as Transformers hands it over: no None values, and its reasoning under both usual names."""
     message = {key: value for key, value in message.items() if value is not None}
-    for key in ("reasoning_content", "thinking", "reasoning"):
+    for key in REASONING_FIELDS:
         if key in message:
             return {"thinking": message[key], **message, "reasoning_content": message[key]}
     return message
