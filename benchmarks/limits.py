@@ -72,6 +72,7 @@ SLOW = {
     "one sum": lambda: filled("a+", "{{", "a}}"),
     "triggers": lambda: filled("{% if 'a' in messages[0].content %}Say yes.{% endif %}"),
     "an accumulator": lambda: filled("{% if 'a' in x.y|lower %}{% set n.s = n.s ~ 'b' %}{% endif %}", "{% set n = namespace() %}", "{{ n.s }}"),
+    "as many triggers as are parsed": lambda: {"t.jinja": b"{% if 'a' in x.y %}Say yes.{% endif %}" * 9000},
     "allocations": lambda: filled("{{ 'a' * 60000 }}"),
 }  # fmt: skip
 
@@ -99,4 +100,4 @@ if __name__ == "__main__":
         print(f"{title}: accepted at the limit in {taken:.1f} s, refused past it in {refused:.1f} s", flush=True)
     for title, build in SLOW.items():
         code, taken = scan(build())
-        print(f"2 MiB of {title}: exit {code} in {taken:.1f} s", flush=True)
+        print(f"a template of {title}: exit {code} in {taken:.1f} s", flush=True)

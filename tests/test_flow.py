@@ -90,6 +90,11 @@ def test_running_out_of_budget_is_unknown_and_needs_review(name):
     assert result.triggers == "unknown" and result.findings[0].code == "CP016"
 
 
+def test_a_template_too_long_to_parse_is_unknown_and_still_read_as_text():
+    result = analysed("{{a}}" * 50_000 + "{% include 'x' %}https://a.test")
+    assert result.triggers == "unknown" and {finding.code for finding in result.findings} == {"CP003", "CP005", "CP016"}
+
+
 def test_a_scan_never_evaluates_through_jinja(monkeypatch):
     from jinja2 import Environment, nodes
 

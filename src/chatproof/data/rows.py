@@ -97,8 +97,6 @@ def prepare_row(row: Any, guard: Guard) -> RowResult:
     result.input_ids = masked.ids
     result.labels = [index if trained else IGNORED for index, trained in zip(masked.ids, masked.mask, strict=True)]
     result.findings = list(dict.fromkeys((conversation.in_row(f.field), f.marker) for f in masked.kept_as_text))
-    result.dropped, result.has_end_markers = (
-        list(map(conversation.in_row, masked.dropped)),
-        masked.has_end_markers,
-    )
+    result.dropped = [*map(conversation.in_row, masked.dropped), *unused_columns(row, conversations)]
+    result.has_end_markers = masked.has_end_markers
     return result

@@ -8,13 +8,13 @@ from jinja2 import nodes
 
 from chatproof.scan.findings import SEVERITIES, TRIGGER_CODES, Finding, Verdict
 from chatproof.scan.flow import Flow, analyse
-from chatproof.scan.rules.host import host_findings
+from chatproof.scan.rules.host import host_findings, unparsed_host_findings
 from chatproof.scan.rules.inventory import prose_findings, written_texts
 from chatproof.scan.rules.marking import finding_at
 from chatproof.scan.rules.text import hazard_findings, invisible_findings
 from chatproof.scan.rules.triggers import trigger_findings
 from chatproof.surface import DEFAULT, Surface, Template, template_fingerprint, with_unix_newlines
-from chatproof.template.syntax import Lines, Parsed, Span, walk
+from chatproof.template.syntax import Lines, Parsed, Span, TooLong, walk
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,12 @@ class Scanner:
         key = template.language, template.sha256
         if key not in self._seen:
             label = template.source + (f" (template {template.name!r})" if template.name != DEFAULT else "")
-            self._seen[key] = _jinja(template.text, label) if template.language == "jinja" else _go(template.text)
+            is_go = template.language == "go"
+            self._seen[key] = (
+                _text_only(template.text, "a Go template is not flow-analysed", False)
+                if is_go
+                else _jinja(template.text, label)
+            )
         return self._seen[key]
 
     def scanned(self, template: Template, model: Surface) -> ScannedTemplate:
@@ -107,7 +112,10 @@ def _gap_findings(flow: Flow, lines: Lines) -> Iterator[Finding]:
 
 
 def _jinja(source: str, label: str) -> Analysis:
-    parsed = Parsed(source, label)
+    try:
+        parsed = Parsed(source, label)
+    except TooLong as error:
+        return _text_only(source, str(error), True)
     flow, lines = analyse(parsed), Lines(source)
     written = written_texts(flow)
     whole = {text: span for text, span, _ in written}
@@ -132,12 +140,13 @@ def _jinja(source: str, label: str) -> Analysis:
     return Analysis(_numbered(findings), verdict, tuple(dict.fromkeys(constants)))
 
 
-def _go(source: str) -> Analysis:
+def _text_only(source: str, reason: str, is_jinja: bool) -> Analysis:
     text, lines = with_unix_newlines(source), Lines(source)
-    texts = [(text, Span(0, len(text)))]
-    message = "a Go template is not flow-analysed, so only the rules that read text were applied"
-    gap = finding_at(lines, Span(0, 0), "CP016", "review", message, "", template_fingerprint(text))
-    return Analysis(
-        _numbered([gap, *hazard_findings(texts, text, lines), *invisible_findings(text, (), lines)]),
-        "unknown",
-    )
+    message = f"{reason}, so only the rules that read text were applied"
+    findings = [
+        finding_at(lines, Span(0, 0), "CP016", "review", message, "", template_fingerprint(text)),
+        *hazard_findings([(text, Span(0, len(text)))], text, lines),
+        *invisible_findings(text, (), lines),
+        *(unparsed_host_findings(text, lines) if is_jinja else ()),
+    ]
+    return Analysis(_numbered(findings), "unknown")

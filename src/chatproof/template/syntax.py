@@ -36,6 +36,14 @@ DIALECT: dict[str, Any] = {
 _ENVIRONMENT = Environment(**DIALECT)
 
 
+# Twenty times the largest published template. Jinja's parser takes a second or two for this many.
+_MOST_TOKENS = 120_000
+
+
+class TooLong(InputError):
+    """The template has too many tokens to parse in reasonable time."""
+
+
 class Span(NamedTuple):
     """Offsets into the template after CRLF and CR become LF, as they do in Jinja's lexer."""
 
@@ -51,6 +59,8 @@ class Parsed:
             self.tree = parser.parse()
         except TemplateSyntaxError:
             raise _syntax_error(source, label) from None
+        except TooLong:
+            raise
         except (RecursionError, ValueError) as error:
             cause = "nests too deeply" if isinstance(error, RecursionError) else "holds an enormous number"
             raise InputError(f"{label}: the template {cause} to parse; do not use it") from None
@@ -136,6 +146,8 @@ class _SpanParser(Parser):
                 yield token
 
         for index, (_, kind, value) in enumerate(_ENVIRONMENT.lexer.wrap(located())):
+            if index > _MOST_TOKENS:
+                raise TooLong(f"a template of more than {_MOST_TOKENS:,} tokens is not parsed")
             self.tokens.append(Span(start, end))
             yield Token(index, kind, value)
 

@@ -34,7 +34,7 @@ from chatproof.scan.flow.values import (
 from chatproof.template.fold import UNDEFINED, Exhausting, Fails, NotFolded, fold, size_of
 
 # Steps, not seconds, so that a verdict is the same on every machine.
-_BUDGET = 400_000
+_BUDGET = 250_000
 _MOST_COMBINATIONS = 64
 # llama.cpp does these on bytes and ASCII, and prints only strings and integers as Python does.
 _ON_BYTES = {"length", "slice[]", "item", "lower", "upper", "trim", "list", ".lower", ".upper", ".strip"}

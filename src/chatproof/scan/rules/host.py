@@ -11,7 +11,7 @@ from chatproof.scan.findings import Finding, quoted
 from chatproof.scan.flow import Flow
 from chatproof.scan.rules.marking import finding_at
 from chatproof.template.fold import Fails, NotFolded, fold
-from chatproof.template.syntax import Lines, walk
+from chatproof.template.syntax import Lines, Span, walk
 
 _LOADS = {
     nodes.Include: "include",
@@ -20,6 +20,11 @@ _LOADS = {
     nodes.Extends: "extends",
 }
 _FORMAT_FIELD = re.compile(r"\{[^{}]{0,200}?(?:\.|\[['\"]?)(_\w+)")
+_SPELLED = (
+    ("CP002", "a private attribute", re.compile(r"""(?:\.|\[['"])_\w+""")),
+    ("CP003", "an include or an import", re.compile(r"\{%[-+]?\s*(?:include|import|from|extends)\b")),
+    ("CP004", "the `attr` filter", re.compile(r"\|\s*attr\b")),
+)
 _TAKES_ATTRIBUTE = {"selectattr": 0, "rejectattr": 0, "groupby": 0, "sum": 0, "attr": 0, "join": 1, "sort": 2}
 
 
@@ -85,6 +90,13 @@ def host_findings(flow: Flow, lines: Lines) -> Iterator[Finding]:
     for node, what in exhausting.items():
         place = "".join(flow.parsed.source_of(node).split())
         yield finding_at(lines, span(node), "CP018", "high", f"the template {what}", "here", place)
+
+
+def unparsed_host_findings(text: str, lines: Lines) -> Iterator[Finding]:
+    """By spelling alone, so that padding a template past the parser's budget does not make it renderable."""
+    for code, what, pattern in _SPELLED:
+        if match := pattern.search(text):
+            yield finding_at(lines, Span(*match.span()), code, "high", f"the text spells {what}", "here", match[0])
 
 
 def _uses_attr(node: nodes.Filter) -> bool:
