@@ -6,12 +6,15 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 from chatproof.template.syntax import DIALECT, GENERATION
 
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_HIDE_ONLY_UNDERSCORES = (str, Namespace, LoopContext)
 
 
 def to_json(
@@ -39,6 +42,12 @@ class ChatEnvironment(ImmutableSandboxedEnvironment):
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        # The sandbox's answer for these, without its dozen checks for frames, generators and containers.
+        if issubclass(type(obj), _HIDE_ONLY_UNDERSCORES):
+            return not attr.startswith("_")
+        return super().is_safe_attribute(obj, attr, value)
 
 
 def with_reasoning_aliases(message: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ DIALECT: dict[str, Any] = {
 _ENVIRONMENT = Environment(**DIALECT)
 
 
-# Twenty times the largest published template. Jinja's parser takes a second or two for this many.
+# Published templates have under 3,000. Jinja's parser takes a second or two for this many.
 _MOST_TOKENS = 120_000
 
 

@@ -9,9 +9,10 @@ from jinja2 import nodes
 
 from chatproof.scan.flow import access
 from chatproof.scan.flow.arithmetic import binary, concatenated, number_range
+from chatproof.scan.flow.call import Call
 from chatproof.scan.flow.context import Context
 from chatproof.scan.flow.decisions import NEAR, apply_test, as_test, compare, negate, triggers_on
-from chatproof.scan.flow.operations import MUTATORS, Call, apply
+from chatproof.scan.flow.operations import MUTATORS, apply
 from chatproof.scan.flow.request import Kind
 from chatproof.scan.flow.state import State
 from chatproof.scan.flow.values import (

@@ -1,20 +1,15 @@
-"""Filters and methods. A method's name starts with a dot."""
+"""Applies a filter or method, and models those that work on lists, mappings and numbers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from jinja2.filters import FILTERS
-from jinja2.nodes import Node
-
-from chatproof.markers import REASONING
 from chatproof.scan.flow import access
-from chatproof.scan.flow.arithmetic import concatenated, formatted
-from chatproof.scan.flow.context import Context
+from chatproof.scan.flow.arithmetic import concatenated
+from chatproof.scan.flow.call import Call, unmodelled
 from chatproof.scan.flow.decisions import apply_test, as_test, negate, triggers_on, words_in
 from chatproof.scan.flow.request import SPEECH, STRUCTURE, Kind
+from chatproof.scan.flow.text_operations import TEXT_HANDLERS
 from chatproof.scan.flow.values import (
-    EITHER,
-    FALSE,
     MISSING,
     NONE,
     NOTHING,
@@ -27,7 +22,6 @@ from chatproof.scan.flow.values import (
     Influence,
     Known,
     Number,
-    Trigger,
     Value,
     flatten,
     join,
@@ -35,58 +29,10 @@ from chatproof.scan.flow.values import (
     of,
     truth,
 )
-from chatproof.template.fold import EXHAUSTING
 from chatproof.template.syntax import GENERATION
 
-MUTATORS = frozenset(
-    {
-        "append",
-        "extend",
-        "insert",
-        "update",
-        "setdefault",
-        "pop",
-        "popitem",
-        "remove",
-        "clear",
-        "sort",
-        "reverse",
-    }
-)
-_SWITCHES = {*STRUCTURE, Kind.OPTION}
+MUTATORS = frozenset("append extend insert update setdefault pop popitem remove clear sort reverse".split())
 _ALIASES = {"count": "length", "d": "default", "fromjson": "from_json"}
-
-
-@dataclass(slots=True)
-class Call:
-    context: Context
-    name: str
-    subject: Value
-    args: list[Value]
-    keywords: dict[str, Value]
-    node: Node
-
-    @property
-    def inputs(self) -> list[Value]:
-        return [*self.args, *self.keywords.values()]
-
-    def argument(self, position: int, name: str, default: Value = NOTHING) -> Value:
-        return self.args[position] if position < len(self.args) else self.keywords.get(name, default)
-
-    def search(self, needle: Value) -> list[Trigger]:
-        """The triggers from looking for `needle` in the subject."""
-        atoms = flatten(self.subject, needle)[0]
-        words = words_in(flatten(needle)[0])
-        return triggers_on(self.context, atoms, self.node, self.name.lstrip("."), words)
-
-    def listing(self, items: Value, deps_from: Value = NOTHING) -> Value:
-        skipped = max([getattr(shape, "skipped", 0) for shape in self.subject.shapes], default=0)
-        box = self.context.box((self.node, self.name, skipped), items, skipped=skipped)
-        return of(box, self.subject.deps | deps_from.deps)
-
-    def items(self) -> Value:
-        context, subject, node = self.context, self.subject, self.node
-        return join(access.items_of(context, subject, node), access.characters_of(context, subject, node))
 
 
 def apply(call: Call) -> Value:
@@ -100,7 +46,7 @@ def apply(call: Call) -> Value:
         record.update({(call.node, c): None for c in found.constants() if isinstance(c, str)})
     if folded := context.folded(call.name, (subject, *call.args), call.node, call.keywords):
         return folded
-    handler = _HANDLERS.get(call.name, _anything)
+    handler = _HANDLERS.get(call.name, unmodelled)
     # Constants that are only some of the possibilities still fold on their own.
     known = frozenset(shape for shape in subject.shapes if type(shape) is Known)
     if known and known != subject.shapes and call.name != "default":
@@ -109,111 +55,6 @@ def apply(call: Call) -> Value:
             rest = handler(replace(call, subject=Value(subject.shapes - known, subject.parts, subject.deps)))
             return rest if folded.shapes == MISSING.shapes and call.name[0] == "." else join(folded, rest)
     return handler(call)
-
-
-def _anything(call: Call) -> Value:
-    context, name = call.context, call.name
-    if name in ("center", ".center", ".ljust", ".rjust", ".zfill") and any(
-        type(width) is int and width >= EXHAUSTING for width in call.argument(0, "width").constants()
-    ):
-        context.exhausting[call.node] = "builds an enormous value"
-    exists = hasattr(str, name[1:]) if name[0] == "." else name in FILTERS and name != "attr"
-    # Text that we cannot compute from the template's own literals could say anything.
-    hides_text = any(isinstance(word, str) for word in words_in(flatten(call.subject)[0]))
-    if not exists or (hides_text and call.subject.is_constant()):
-        context.gaps[call.node] = f"the {'method' if name[0] == '.' else 'filter'} {name.lstrip('.')!r}"
-    return access.opaque(context, name.lstrip("."), call.subject, call.inputs, call.node)
-
-
-def _is_plain(call: Call) -> bool:
-    """The arguments are constants or the caller's options, so they cannot carry a trigger."""
-    atoms, deps = flatten(*call.inputs)
-    return not deps and all(type(a) is Known or (type(a) is Field and a.kind is Kind.OPTION) for a in atoms)
-
-
-def _same(call: Call) -> Value:
-    subject = call.subject
-    if all(access.is_text(call.context, s) or getattr(s, "kind", None) in _SWITCHES for s in subject.shapes):
-        return subject
-    return concatenated(call.context, subject)
-
-
-def _printed(call: Call) -> Value:
-    if not _is_plain(call):
-        return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
-    atoms = flatten(*call.inputs)[0]
-    if any(type(word) is int and word >= EXHAUSTING for word in words_in(atoms)):
-        call.context.exhausting[call.node] = "builds an enormous value"
-    strings = frozenset(a for a in atoms if type(a) is Known and isinstance(a.value, str | list | tuple))
-    return concatenated(call.context, call.subject, Value(strings))
-
-
-def _strip(call: Call) -> Value:
-    characters = call.argument(0, "chars", NONE)
-    if _is_plain(call) and characters.is_constant() and not any(str(c or "").strip() for c in characters.constants()):
-        return _same(call)
-    return _cut(call)
-
-
-def _cut(call: Call) -> Value:
-    needle = call.argument(0, "chars")
-    result = access.edit_text(call.context, _same(call), call.search(needle), call.node, "cuts")
-    return result.depending_on(call.context.caused_by(needle.deps, call.node, "selects", flatten(result)[0]))
-
-
-def _change_case(call: Call) -> Value:
-    """Honest in a test or on a role. It is a trigger only if the changed words are printed."""
-    text = _same(call)
-    spoken = {a.kind for a in flatten(text)[0] if type(a) is Field and a.kind in SPEECH and not a.edit}
-    if not spoken:
-        return text
-    trigger = call.context.trigger(Cause.WORDING, call.node, call.name.lstrip("."), spoken)
-    return access.edited(call.context, text, call.context.influence(trigger, call.node, "rewrites"))
-
-
-def _replace(call: Call) -> Value:
-    context, old, new = call.context, call.argument(0, "old"), call.argument(1, "new")
-    count = call.argument(2, "count")
-    text = access.edit_text(context, _same(call), call.search(join(old, count)), call.node, "rewrites", flatten(new)[0])
-    deps = old.deps | count.deps
-    text = text.depending_on(context.caused_by(deps, call.node, "selects", flatten(text, new)[0]))
-    return concatenated(context, text, new)
-
-
-def _split(call: Call) -> Value:
-    context, separator = call.context, call.argument(0, "sep")
-    edits = context.caused_by(context.decided_by(*call.search(separator)), call.node, "cuts")
-    markers = [word for word in separator.constants() if isinstance(word, str) and REASONING.search(word)]
-    closes = any(mark in word.upper() for word in markers for mark in ("/", "END", "FINAL", "CHANNEL|>"))
-    text = _same(call)
-
-    def piece(is_reasoning: bool) -> Value:
-        def kind_of(kind: Kind) -> Kind:
-            return Kind.REASONING if is_reasoning and kind is Kind.CONTENT else kind
-
-        return join_all([access.edited(context, text, edit, kind_of) for edit in edits] or [text])
-
-    head, tail = piece(closes), piece(bool(markers) and not closes)
-    entries = {0: head, 1: tail, -1: tail}
-    if call.name.endswith("partition"):
-        entries = {0: head, 1: concatenated(context, separator), 2: tail, -1: tail}
-    deps = edits | call.subject.deps | frozenset(flatten(*call.inputs)[1])
-    return of(context.box(call.node, entries=entries), deps)
-
-
-def _text_test(call: Call) -> Value:
-    context = call.context
-    deps = frozenset(flatten(call.subject, *call.inputs)[1])
-    subject = call.subject.only()
-    on_character = getattr(subject, "kind", None) is Kind.CHARACTER and call.name.endswith("with")
-    if on_character and _is_plain(call) and all(len(str(word)) > 1 for word in words_in(flatten(*call.inputs)[0])):
-        return FALSE.depending_on(deps)
-    deps |= context.decided_by(*call.search(join_all(call.inputs)))
-    if call.name in (".find", ".rfind", ".index", ".rindex", ".count"):
-        if call.name.endswith("index"):
-            context.side_effects |= context.caused_by(deps, call.node, "raises")
-        return Value(frozenset((OPAQUE,)), deps=deps)
-    return EITHER.depending_on(deps)
 
 
 def _default(call: Call) -> Value:
@@ -281,7 +122,7 @@ def _map(call: Call) -> Value:
         mapped = _follow(call, call.items(), call.keywords["attribute"])
         return call.listing(join(mapped, call.keywords.get("default", NOTHING)))
     if (name := _named(call, call.argument(0, ""))) is None:
-        return _anything(call)
+        return unmodelled(call)
     each = Call(call.context, name, NOTHING, call.args[1:], call.keywords, call.node)
     constant = call.subject.only()
     if type(constant) is Known and isinstance(constant.value, list | tuple | str):
@@ -310,7 +151,7 @@ def _kept(call: Call, items: Value) -> tuple[Value, frozenset[Influence]]:
     elif name := _named(call, args[0]):
         test = apply_test(context, name, tested, args[1:], call.node)
     else:
-        test = _anything(call)
+        test = unmodelled(call)
     test = negate(test) if call.name.startswith("reject") else test
     if truth(test) is False:
         return NOTHING, frozenset()
@@ -324,7 +165,7 @@ def _order(call: Call) -> Value:
     atoms = flatten(_follow(call, items, path) if path else items)[0]
     kinds = {atom.kind for atom in atoms if type(atom) is Field}
     mixed = bool(kinds - STRUCTURE) and any(type(atom) is Known and isinstance(atom.value, str) for atom in atoms)
-    if kinds & SPEECH or Kind.CLOCK in kinds or mixed or not _is_plain(call):
+    if kinds & SPEECH or Kind.CLOCK in kinds or mixed or not call.is_plain():
         return access.opaque(call.context, call.name, call.subject, call.inputs, call.node)
     if call.name not in ("min", "max"):
         return call.listing(items, items)
@@ -341,21 +182,21 @@ def _pairs(call: Call) -> Value:
     keys, values = access.keys_of(context, subject, node), access.values_of(context, subject, node)
     if call.name in (".keys", ".values"):
         return call.listing(keys if call.name == ".keys" else values)
-    if "value" in words_in(flatten(*call.inputs)[0]) or not _is_plain(call):
+    if "value" in words_in(flatten(*call.inputs)[0]) or not call.is_plain():
         return access.opaque(context, call.name, subject, call.inputs, node)
     return call.listing(of(context.box((node, "pair"), entries={0: keys, 1: values}, exact=True)))
 
 
 def _numeric(call: Call) -> Value:
     is_number = all(type(s) is Number or getattr(s, "kind", None) is Kind.OPTION for s in call.subject.shapes)
-    if is_number and _is_plain(call):
+    if is_number and call.is_plain():
         return call.subject
     atoms, deps = flatten(call.subject)
     numbers = {a for a in atoms if type(a) is Number or (type(a) is Known and a.value in (-1, 0))}
-    if numbers and atoms - numbers == {TEXT} and _is_plain(call):  # A macro can return a number only as text.
+    if numbers and atoms - numbers == {TEXT} and call.is_plain():  # A macro can return a number only as text.
         return Value(frozenset(numbers), deps=frozenset(deps))
     context, fields = call.context, [atom for atom in atoms if type(atom) is Field]
-    if fields and _is_plain(call) and all(context.roles_of(field) <= {"tool", "other"} for field in fields):
+    if fields and call.is_plain() and all(context.roles_of(field) <= {"tool", "other"} for field in fields):
         # A tool's result that is a number is printed as one.
         trigger = context.trigger(Cause.SCHEMA, call.node, call.name, [field.kind for field in fields])
         return Value(frozenset((OPAQUE,)), frozenset(fields), frozenset(deps) | context.decided_by(trigger))
@@ -367,7 +208,7 @@ def _parse_json(call: Call) -> Value:
     if all(type(atom) is Field and atom.kind not in SPEECH for atom in atoms):
         return call.subject
     if call.subject.is_constant():
-        return _anything(call)
+        return unmodelled(call)
     return Value(frozenset((OPAQUE,)), frozenset(atoms), frozenset(deps))
 
 
@@ -390,7 +231,7 @@ def _mutate(call: Call) -> Value:
         added = join_all([access.values_of(context, call.argument(0, ""), node), *call.keywords.values()])
     deps = context.controlled(node, "selects", flatten(added if added.shapes else call.subject)[0])
     deps |= added.deps | call.subject.deps
-    if call.name in (".remove", ".sort", ".pop") and not _is_plain(call):
+    if call.name in (".remove", ".sort", ".pop") and not call.is_plain():
         deps |= context.decided_by(*call.search(added))
     for shape in call.subject.shapes:
         if type(shape) is Box:
@@ -404,23 +245,12 @@ def _mutate(call: Call) -> Value:
     return join(NONE, access.values_of(context, call.subject, node)) if "pop" in call.name else NONE
 
 
-def _format(call: Call) -> Value:
-    return formatted(call.context, call.subject, call.inputs, call.node)
-
-
 def _table(*groups: tuple[str, Callable[[Call], Value]]) -> dict[str, Callable[[Call], Value]]:
     return {name: handler for names, handler in groups for name in names.split()}
 
 
 _HANDLERS = _table(
-    ("safe string", _same),
-    ("tojson indent pprint", _printed),
-    ("trim .strip .lstrip .rstrip", _strip),
-    (".removeprefix .removesuffix", _cut),
-    ("e escape lower upper title capitalize .lower .upper .title .capitalize .casefold", _change_case),
-    ("replace .replace", _replace),
-    (".split .rsplit .splitlines .partition .rpartition", _split),
-    (".startswith .endswith .find .rfind .index .rindex .count", _text_test),
+    *TEXT_HANDLERS,
     ("length", lambda call: access.length_of(call.context, call.subject, call.node)),
     ("default", _default),
     (".get", _get),
@@ -435,6 +265,5 @@ _HANDLERS = _table(
     ("int float", _numeric),
     ("from_json", _parse_json),
     ("random", _random),
-    ("format .format", _format),
     (" ".join("." + name for name in MUTATORS), _mutate),
 )
