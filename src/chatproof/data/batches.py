@@ -1,6 +1,7 @@
 """Batch functions for `datasets.Dataset.map(batched=True)` and Ray Data's `map_batches`."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,11 +14,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str):
         return value
     if isinstance(value, Mapping):
-        # NumPy batches hold a null as NaN, the one value that is not equal to itself.
-        present = ((key, item) for key, item in value.items() if not isinstance(item, float) or item == item)
-        return {key: _plain(item) for key, item in present if item is not None}
+        return {key: item for key, item in zip(value, map(_plain, value.values()), strict=True) if item is not None}
     if hasattr(value, "tolist"):  # Ray's default batches hold NumPy arrays.
         value = value.tolist()
+    if isinstance(value, float) and math.isnan(value):  # NumPy's null.
+        return None
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
