@@ -221,6 +221,26 @@ def test_token_flags_and_look_alikes(flags, text):
     assert "m" in text or "ｍ" in text or ids == stock(tokenizer, [user(text)])
 
 
+@pytest.mark.parametrize("normalizer", [normalizers.NFC(), normalizers.NFKD(), normalizers.Lowercase()])
+@pytest.mark.parametrize("word", ["Kelvin", "\u212aelvin"])
+def test_plain_text_is_normalized_as_the_stock_tokenizer_does(normalizer, word):
+    backend = byte_tokenizer()
+    backend.normalizer = normalizer
+    backend.add_tokens([AddedToken(word, normalized=True)])
+    tokenizer = transformers_tokenizer(backend=backend)
+    chat = [user("Hello Kelvin"), assistant("Cafe\u0301 caf\xe9 \u212aelvin")]
+    assert Guard(tokenizer).encode(chat) == stock(tokenizer, chat)
+
+
+@pytest.mark.parametrize(
+    "reach", ["loop._iterator.x", "namespace(_a=m)._a.role", "namespace(f='{0.__class__.x}'.format).f(1)"]
+)
+def test_loops_and_namespaces_stay_in_the_sandbox(reach):
+    guard = Guard(transformers_tokenizer("{% for m in messages %}{{ " + reach + " }}{% endfor %}"))
+    with pytest.raises(RequestError, match="unsafe"):
+        guard.encode([user("Hi")])
+
+
 def test_a_base_vocabulary_that_holds_a_control_token():
     pieces = [("<unk>", 0.0), ("</s>", 0.0), *((character, -5.0) for character in "▁</s>a")]
     backend = Tokenizer(models.Unigram(pieces, 0, False))

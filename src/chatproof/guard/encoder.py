@@ -16,6 +16,7 @@ from chatproof.surface import Token
 # Unicode's White_Space, which is what `lstrip` and `rstrip` tokens swallow. Python's own set is larger.
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+_UNICODE_FORMS = [{"type": form} for form in ("NFC", "NFD", "NFKC", "NFKD")]
 
 #: A token's id, and where it starts and ends in the text.
 Located = tuple[int, int, int]
@@ -45,16 +46,21 @@ class Encoder:
         )
         # Metaspace can add its prefix at the very start of the prompt only.
         self._start_differs = '"prepend_scheme": "first"' in json.dumps(self._stages["pre_tokenizer"])
+        # Normalizing is a tenth of the work, and these forms change no ASCII, in the text or in an added token.
+        self._ascii_is_normal = self._stages["normalizer"] in _UNICODE_FORMS and all(
+            token.content.isascii() or not token.normalized for token in tokens
+        )
         self.cache = RunCache(cache_bytes)
-        self._built: dict[tuple[bool, bool], Any] = {}
+        self._built: dict[tuple[bool, bool, bool], Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_built": {}}  # A pickled tokenizer forgets that it must not match markers.
 
-    def _tokenizer(self, at_start: bool = True, matches_control: bool = False) -> Any:
-        key = (at_start or not self._start_differs, matches_control)
+    def _tokenizer(self, at_start: bool = True, matches_control: bool = False, is_normal: bool = False) -> Any:
+        key = (at_start or not self._start_differs, matches_control, is_normal)
         if key not in self._built:
-            layout = json.dumps({**self._stages, "model": {"type": "BPE", "vocab": {}, "merges": []}})
+            stages = {**self._stages, "normalizer": None} if is_normal else self._stages
+            layout = json.dumps({**stages, "model": {"type": "BPE", "vocab": {}, "merges": []}})
             if not key[0]:
                 layout = layout.replace('"prepend_scheme": "first"', '"prepend_scheme": "never"')
             tokenizer = Tokenizer.from_str(layout)
@@ -91,11 +97,17 @@ class Encoder:
         known = self.cache.get_all(keys)
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         if missing:
-            simple = [key for key in missing if key[1] == (False,)]
-            encodings = self._tokenizer(False).encode_batch_fast([key[0] for key in simple], add_special_tokens=False)
-            for key, encoding in zip(simple, encodings, strict=True):
-                if self._in_vocabulary.isdisjoint(ids := encoding.ids):
-                    known[key] = ids
+            batches: dict[bool, list[Key]] = {}
+            for key in missing:
+                if key[1] == (False,):
+                    batches.setdefault(self._ascii_is_normal and key[0].isascii(), []).append(key)
+            for is_normal, batch in batches.items():
+                encode = self._tokenizer(False, is_normal=is_normal).encode_batch_fast
+                for key, encoding in zip(
+                    batch, encode([key[0] for key in batch], add_special_tokens=False), strict=True
+                ):
+                    if self._in_vocabulary.isdisjoint(ids := encoding.ids):
+                        known[key] = ids
             for key in missing:
                 if key not in known:
                     known[key] = [index for index, _, _ in self._locate_run(key)]

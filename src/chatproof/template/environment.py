@@ -14,7 +14,6 @@ from chatproof.template.syntax import DIALECT, GENERATION
 
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-_HIDE_ONLY_UNDERSCORES = (str, Namespace, LoopContext)
 
 
 def to_json(
@@ -41,13 +40,12 @@ class ChatEnvironment(ImmutableSandboxedEnvironment):
         # The sandbox's own path raises and catches an exception for every `message.role`.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        # On `loop` and namespaces, the sandbox's dozen checks stop only private names and string methods.
+        if type(obj) in (Namespace, LoopContext) and not attribute.startswith("_"):
+            value = getattr(obj, attribute, None)
+            if value is not None and not callable(value):
+                return value
         return super().getattr(obj, attribute)
-
-    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        # The sandbox's answer for these, without its dozen checks for frames, generators and containers.
-        if issubclass(type(obj), _HIDE_ONLY_UNDERSCORES):
-            return not attr.startswith("_")
-        return super().is_safe_attribute(obj, attr, value)
 
 
 def with_reasoning_aliases(message: dict[str, Any]) -> dict[str, Any]:
