@@ -73,6 +73,9 @@ class Encoder:
             self._built[key] = tokenizer
         return self._built[key]
 
+    def _is_normal(self, text: str) -> bool:
+        return self._ascii_is_normal and text.isascii()
+
     def _pieces(self, text: str, vouched: Sequence[Span]) -> Iterator[tuple[int, Key | None, Located | None]]:
         """Each run of text between two markers, as (start, key), with the marker after it."""
         position, inner = 0, []
@@ -100,7 +103,7 @@ class Encoder:
             batches: dict[bool, list[Key]] = {}
             for key in missing:
                 if key[1] == (False,):
-                    batches.setdefault(self._ascii_is_normal and key[0].isascii(), []).append(key)
+                    batches.setdefault(self._is_normal(key[0]), []).append(key)
             for is_normal, batch in batches.items():
                 encode = self._tokenizer(False, is_normal=is_normal).encode_batch_fast
                 for key, encoding in zip(
@@ -151,7 +154,8 @@ class Encoder:
 
     def _with_offsets(self, key: Key) -> tuple[Sequence[int], Sequence[Span]]:
         if len(key[1]) == 1:
-            encoding = self._tokenizer(key[1][0]).encode(key[0], add_special_tokens=False)
+            tokenizer = self._tokenizer(key[1][0], is_normal=self._is_normal(key[0]))
+            encoding = tokenizer.encode(key[0], add_special_tokens=False)
             if self._in_vocabulary.isdisjoint(ids := encoding.ids):
                 return ids, encoding.offsets
         located = self._locate_run(key)
