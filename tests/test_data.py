@@ -38,6 +38,7 @@ FORMS = {
     "with bom.JSONL": "\ufeff" + lines(ROWS).replace("\n", "\r\n") + "\r\n",
     "a.jsonl.gz": gzip.compress(lines(ROWS).encode()),
     "array.json": "\ufeff" + json.dumps(ROWS, indent=1),
+    "array.jsonl": json.dumps(ROWS, indent=1),
     "lines.json": lines(ROWS),
     "a.parquet": parquet(ROWS),
 }
@@ -145,6 +146,17 @@ def test_output_is_atomic_and_never_an_input(cli, model):
     assert cli("prepare", data, "missing.jsonl", "--model", model, "-o", "out.parquet").code == 2
     assert cli("prepare", write(Path("empty.jsonl"), "\n"), "--model", model, "-o", "out.parquet").code == 2
     assert sorted(os.listdir()) == ["a.parquet", "empty.jsonl", "model"]
+
+
+def test_a_worker_that_dies_as_it_starts_is_an_error_and_no_hang(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # The table is larger than a pipe holds, as any real tokenizer is.
+    model = model_folder(tmp_path / "large", note_token="x" * 200_000)
+    data = write(Path("a.jsonl"), lines(ROWS) * 1000)
+    write(Path("site/sitecustomize.py"), "import os, sys\nif '--multiprocessing-fork' in sys.argv: os._exit(1)")
+    command = [*CHATPROOF, "prepare", data, "--model", model, "--workers", "2", "-o", "out.parquet"]
+    run = subprocess.run(command, env={**os.environ, "PYTHONPATH": "site"}, capture_output=True, text=True, timeout=60)
+    assert run.returncode == 2 and "a worker process died" in run.stderr and not Path("out.parquet").exists()
 
 
 @pytest.fixture

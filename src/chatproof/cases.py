@@ -9,7 +9,7 @@ from typing import Any
 
 from chatproof import limits
 from chatproof.errors import DriftError, InputError, RequestError, UnprotectedDelimiters, some_of
-from chatproof.files import StrPath, decode, parse_object, read_bytes
+from chatproof.files import ONE_TO_A_LINE, StrPath, decode, parse_object, read_bytes
 from chatproof.guard.guard import Guard, Loaded, load_checked
 from chatproof.guard.request import encode_arguments
 from chatproof.loading import refuse_dangerous
@@ -51,7 +51,9 @@ def record_cases(source: StrPath, lock: Lock, path: StrPath) -> tuple[Case, ...]
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                cases.append(replayer.run(parse_object(line, f"{path}: line {number}"), replayer.has_ids))
+                cases.append(
+                    replayer.run(parse_object(line, f"{path}: line {number}", ONE_TO_A_LINE), replayer.has_ids)
+                )
             except RequestError as error:
                 raise InputError(f"{path}: line {number}: {error}") from None
     if not cases:

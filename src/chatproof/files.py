@@ -13,6 +13,8 @@ from chatproof import limits
 from chatproof.errors import InputError
 
 StrPath = str | os.PathLike[str]
+_CORRECT_IT = "correct it or get a fresh copy"
+ONE_TO_A_LINE = "write one whole object to a line, ended by LF or CRLF, with no array around them"
 
 
 def open_regular(path: StrPath) -> BinaryIO:
@@ -57,7 +59,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def parse_json(data: bytes | str, label: StrPath) -> Any:
+def parse_json(data: bytes | str, label: StrPath, remedy: str = _CORRECT_IT) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_unique_keys)
     except RecursionError:
@@ -65,16 +67,16 @@ def parse_json(data: bytes | str, label: StrPath) -> Any:
     except AmbiguousJSON as error:
         raise AmbiguousJSON(f"{label}: {error}, which parsers read differently; keep one") from None
     except ValueError as error:
-        raise InputError(f"{label}: invalid JSON ({error}); correct it or get a fresh copy") from None
+        raise InputError(f"{label}: invalid JSON ({error}); {remedy}") from None
 
 
 def _too_deep(label: StrPath) -> InputError:
     return AmbiguousJSON(f"{label}: nested more than {limits.NESTING} levels deep; flatten it")
 
 
-def parse_object(data: bytes | str, label: StrPath) -> dict[str, Any]:
+def parse_object(data: bytes | str, label: StrPath, remedy: str = _CORRECT_IT) -> dict[str, Any]:
     """A JSON object that is shallow enough for code that recurses."""
-    document = parse_json(data, label)
+    document = parse_json(data, label, remedy)
     if not isinstance(document, dict):
         raise InputError(f"{label}: expected a JSON object, written between {{ and }}")
     level: list[Any] = [document]

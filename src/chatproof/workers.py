@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections.abc import Callable
@@ -11,12 +12,12 @@ from typing import Any
 _function: Callable[..., Any]
 
 
-def _start(function: Callable[..., Any]) -> None:
+def _start(pickled: Any) -> None:
     global _function
-    _function = function
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # The pool is the parallelism.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _function = pickle.loads(pickled.raw)
 
 
 def _exit_with_parent() -> None:
@@ -31,8 +32,12 @@ def call_prepared(*args: Any) -> Any:
 
 
 def worker_pool(function: Callable[..., Any], size: int) -> ProcessPoolExecutor:
-    # Forking a process that has threads can deadlock.
-    return ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _start, (function,))
+    context = multiprocessing.get_context("spawn")  # Forking a process that has threads can deadlock.
+    # In shared memory, since sending more than a pipe holds blocks for ever if the worker dies as it starts.
+    data = pickle.dumps(function)
+    pickled = context.RawArray("c", len(data))
+    memoryview(pickled).cast("B")[:] = data
+    return ProcessPoolExecutor(size, context, _start, (pickled,))
 
 
 def cores() -> int:

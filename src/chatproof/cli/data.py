@@ -7,7 +7,7 @@ import click
 from chatproof.cli import options
 from chatproof.cli.guard import roles
 from chatproof.errors import missing_extra
-from chatproof.report.console import Progress
+from chatproof.report.console import Progress, plural
 
 _SHARED = (
     click.argument("data", metavar="DATA...", nargs=-1, required=True, type=options.PATH),
@@ -58,7 +58,7 @@ def _run(
         with Progress() as progress:
             for result in getattr(jobs, job)(data, guard, **settings):
                 report.add(result)
-                progress.show(f"{result.file}: {report.rows:,} rows")
+                progress.show(f"{result.file}: {plural(report.rows, 'row')}")
         report.finish()
     return options.NOT_EXAMINED if report.unreadable else options.FAILED if report.fails else options.PASSED
 

@@ -5,6 +5,7 @@ import pickle
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -100,6 +101,8 @@ def _results(
         pool = worker_pool(work, size)
         try:
             yield from _in_order(partial(pool.submit, call_prepared), chunks, 2 * size)
+        except BrokenExecutor:
+            raise InputError("a worker process died, perhaps for want of memory; try fewer --workers") from None
         finally:
             pool.shutdown(cancel_futures=True)
 

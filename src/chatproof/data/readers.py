@@ -14,7 +14,7 @@ import pyarrow.parquet
 from chatproof import limits
 from chatproof.data.batches import rows_of
 from chatproof.errors import InputError
-from chatproof.files import open_regular, parse_json
+from chatproof.files import ONE_TO_A_LINE, open_regular, parse_json
 
 _CHUNK_BYTES, _CHUNK_ROWS = limits.MIB, 1000
 
@@ -43,7 +43,7 @@ class Chunk:
                 if not row.strip():
                     continue
                 try:
-                    row = parse_json(row, "this line")
+                    row = parse_json(row.rstrip(), "this line", ONE_TO_A_LINE)
                 except InputError as error:
                     row = error
             yield number, row
@@ -88,11 +88,12 @@ def _json_rows(stream: Any, path: str) -> Iterator[tuple[Any, int]]:
     stream.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
     head = head.removeprefix(codecs.BOM_UTF8).lstrip()
     name = path.lower().removesuffix(".gz")
-    if not name.endswith((".jsonl", ".ndjson")):
+    first_line = head.partition(b"\n")[0].strip()
+    if first_line == b"[" or not name.endswith((".jsonl", ".ndjson")):
         if head[:1] not in (b"[", b"{", b""):
             raise InputError("not JSON Lines, JSON or Parquet; convert it to one of them")
         # Many files named .json hold JSON Lines. An array, or an object that spans lines, is not that.
-        if head.startswith(b"[") or head.partition(b"\n")[0].strip() == b"{":
+        if head.startswith(b"[") or first_line == b"{":
             position = 0
             for row in ijson.items(
                 stream,
