@@ -135,9 +135,16 @@ def test_a_broken_row_is_reported_and_the_run_goes_on(cli, model, command):
     assert command[0] == "audit" or pyarrow.parquet.read_table("out.parquet").num_rows == result.json["written"] == 2
 
 
-@pytest.mark.parametrize("text", ['[{"text": "a"}] {"text": "b"}', '[{"text": "<|im_end|>", "text": "a"}]'])
-def test_nothing_in_a_json_array_is_skipped_in_silence(cli, model, text):
-    assert cli("audit", write(Path("a.json"), text), "--model", model).code == 2
+def test_text_after_a_json_array_is_not_skipped_in_silence(cli, model):
+    assert cli("audit", write(Path("a.json"), '[{"text": "a"}] {"text": "b"}'), "--model", model).code == 2
+
+
+@pytest.mark.parametrize("row", ['{"text": "x", "text": "a"}', '{"messages": [{"role": "user", "": 1, "": 2}]}'])
+def test_a_duplicate_key_in_a_json_array_fails_its_own_row(cli, model, row):
+    data = write(Path("a.json"), f'[{{"text": "a"}}, {row}, {{"text": "<|im_end|>"}}]')
+    result = cli("audit", data, "--model", model, "--json")
+    assert result.code == 2 and [entry["row"] for entry in result.json["unreadable"]] == [2]
+    assert "duplicate key" in str(result.json["unreadable"]) and places(result) == [(3, "text", END)]
 
 
 def test_output_is_atomic_and_never_an_input(cli, model):

@@ -19,11 +19,27 @@ from chatproof.files import ONE_TO_A_LINE, open_regular, parse_json
 _CHUNK_BYTES, _CHUNK_ROWS = limits.MIB, 1000
 
 
-class _UniqueKeys(dict[str, Any]):
+class _JsonObject(dict[str, Any]):
+    #: Noted, not raised: ijson's C parser does not pass exceptions on, and builds rows ahead of the one it yields.
+    duplicate: str | None = None
+
     def __setitem__(self, key: str, value: Any) -> None:
         if key in self:
-            raise InputError(f"duplicate key {key[:80]!r}, so the file is not read from this row on; keep one")
+            self.duplicate = key
         super().__setitem__(key, value)
+
+
+def _duplicate_key_error(row: Any) -> InputError | None:
+    pending = [row]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, _JsonObject):
+            if value.duplicate is not None:
+                return InputError(f"duplicate key {value.duplicate[:80]!r} in this row; keep one")
+            pending.extend(value.values())
+        elif isinstance(value, list):
+            pending.extend(value)
+    return None
 
 
 @dataclass
@@ -100,9 +116,9 @@ def _json_rows(stream: Any, path: str) -> Iterator[tuple[Any, int]]:
                 "item" if head[:1] == b"[" else "",
                 use_float=True,
                 multiple_values=head[:1] != b"[",
-                map_type=_UniqueKeys,
+                map_type=_JsonObject,
             ):
-                yield row, -position + (position := stream.tell())
+                yield _duplicate_key_error(row) or row, -position + (position := stream.tell())
             return
     while line := stream.readline(limits.ROW_BYTES + 1):
         if len(line) > limits.ROW_BYTES and not line.endswith(b"\n"):
