@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -31,13 +32,23 @@ def call_prepared(*args: Any) -> Any:
     return _function(*args)
 
 
+class _Pool(ProcessPoolExecutor):
+    _call_queue: Any
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        # Before Python 3.11.5, a broken pool goes on sending to its dead workers for ever (CPython gh-94777).
+        if sys.version_info < (3, 11, 5) and self._broken and self._call_queue:
+            self._call_queue._reader.close()
+        super().shutdown(wait, cancel_futures=cancel_futures)
+
+
 def worker_pool(function: Callable[..., Any], size: int) -> ProcessPoolExecutor:
     context = multiprocessing.get_context("spawn")  # Forking a process that has threads can deadlock.
     # In shared memory, since sending more than a pipe holds blocks for ever if the worker dies as it starts.
     data = pickle.dumps(function)
     pickled = context.RawArray("c", len(data))
     memoryview(pickled).cast("B")[:] = data
-    return ProcessPoolExecutor(size, context, _start, (pickled,))
+    return _Pool(size, context, _start, (pickled,))
 
 
 def cores() -> int:

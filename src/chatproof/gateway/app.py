@@ -55,6 +55,7 @@ class _Workers:
             return await asyncio.wrap_future(pool.submit(call_prepared, argument))
         except BrokenExecutor:
             if pool is self._pool:
+                pool.shutdown(wait=False)
                 self._pool = self._start()
             raise InputError("a worker process of the gateway died; try again") from None
 
