@@ -2,8 +2,8 @@
 
 import sys
 
-#: Ray's defaults listen on every interface and report usage.
-ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+#: Ray's defaults listen on every interface and report usage, and its versions differ on authentication.
+ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token"}
 
 if __name__ == "__main__":
     import ray

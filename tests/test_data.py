@@ -168,6 +168,8 @@ def test_a_worker_that_dies_as_it_starts_is_an_error_and_no_hang(tmp_path, monke
 
 @pytest.fixture
 def cluster(monkeypatch):
+    # Without a token of ours, Ray makes one and saves it in the home folder.
+    monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(32).hex())
     for name, value in ray_cluster.ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     with subprocess.Popen(

@@ -128,7 +128,7 @@ def _on_ray(work: Any, chunks: Iterable[Chunk], address: str, workers: int | Non
     try:
         ray.init(address=address, logging_level="ERROR", log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(f"{address}: no Ray cluster answers there ({error}); check the address") from None
+        raise InputError(f"{address}: cannot join a Ray cluster ({error}); check the address and the token") from None
     try:
         # The lambda keeps `_ray_task` a reference, so that its cache is the worker's own module's.
         task = ray.remote(lambda *args: _ray_task(*args))
