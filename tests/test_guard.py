@@ -124,6 +124,13 @@ def test_published_templates_give_identical_text_and_forge_nothing(corpus):
     assert rendered > 4000
 
 
+@pytest.mark.parametrize("extra", [{"name": None}, {"reasoning": "Hm."}, {"thinking": None, "reasoning": "Hm."}])
+def test_messages_reach_the_template_as_the_installed_transformers_hands_them_over(extra):
+    tokenizer = transformers_tokenizer("{{ messages[0]|tojson }}", byte_tokenizer(["<|end|>"], ()))
+    chat = [assistant("Yes.", **extra)]
+    assert pickle.loads(pickle.dumps(Guard(tokenizer))).encode(chat) == stock(tokenizer, chat)
+
+
 C = "messages[0].content"
 
 
@@ -381,8 +388,11 @@ def test_from_pretrained_rebuilds_the_tokenizer_as_transformers_does(tmp_path, n
         write(model / "config.json", {"model_type": model_type})
     edit_json(model / "tokenizer.json", lambda t: t.update(normalizer={"type": "Lowercase"}, added_tokens=[]))
     edit_json(model / "tokenizer.json", lambda t: t["model"]["vocab"].update({"<unk>": 260, "▁": 261}))
-    chat = [user("Hello e\u0301 12\n\n1")]
-    assert Guard.from_pretrained(model).encode(chat) == stock(AutoTokenizer.from_pretrained(model), chat)
+    chat, tokenizer = [user("Hello e\u0301 12\n\n1")], AutoTokenizer.from_pretrained(model)
+    assert Guard(tokenizer).encode(chat) == stock(tokenizer, chat)
+    # Python 3.10's last Transformers still rebuilds a byte-level file as Llama's, which garbles it.
+    if sys.version_info >= (3, 11) or type(tokenizer).__name__ != "LlamaTokenizer":
+        assert Guard.from_pretrained(model).encode(chat) == stock(tokenizer, chat)
 
 
 def test_from_pretrained_checks_the_lock_and_warns_of_unknown_classes(model, tmp_path):

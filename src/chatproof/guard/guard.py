@@ -24,6 +24,7 @@ from chatproof.sources.loaded import loaded_surface
 from chatproof.sources.tokenizer_classes import load_tokenizer
 from chatproof.surface import DEFAULT, Surface
 from chatproof.template.delimiters import plain_delimiters
+from chatproof.template.environment import Handover
 from chatproof.verify import against_lock
 
 # Taken as template variables, these would be ignored in silence. Each maps to the value that changes nothing.
@@ -95,7 +96,9 @@ class Guard:
         self._source, self._reject = surface.source, reject
         self._markers = _markers(frozenset(control))
         self._allowances = Allowances(self._markers, reasoning=reasoning).extended(allow)
-        self._renderer = Renderer(surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles))
+        self._renderer = Renderer(
+            surface.jinja_templates(), surface.variables, self._markers, ROLES | _names(roles), Handover.of(tokenizer)
+        )
         self._encoder = None if backend is None else Encoder(backend, surface.tokens, control, cache_bytes)
         self._control_ids = frozenset(token.id for token in surface.tokens if token.content in control)
         self._turn_shapes: dict[str, TurnShape] = {}

@@ -22,7 +22,7 @@ from chatproof.guard.request import (
 from chatproof.guard.traced import Span
 from chatproof.markers import Markers
 from chatproof.surface import DEFAULT
-from chatproof.template.environment import REASONING_FIELDS, with_reasoning_aliases
+from chatproof.template.environment import REASONING_FIELDS, Handover
 
 # Like a role, a part's type is one of a fixed set, and templates build markers from it.
 _PART_TYPES = frozenset({"image", "audio", "video"})
@@ -70,12 +70,14 @@ class Renderer:
         variables: Mapping[str, str],
         markers: Markers,
         roles: Collection[str],
+        handover: Handover,
     ) -> None:
+        self._handover = handover
         self.templates, self.variables, self.markers, self.roles = templates, variables, markers, roles
         self._own: dict[str, Any] = {name: t.written_by(t.TEMPLATE, value) for name, value in variables.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Renderer, (self.templates, self.variables, self.markers, self.roles)
+        return Renderer, (self.templates, self.variables, self.markers, self.roles, self._handover)
 
     def stop_clock(self, at: datetime) -> None:
         self._own["strftime_now"] = lambda form: t.derived(at.strftime(form), form)
@@ -120,7 +122,7 @@ class Renderer:
             context[name] = rebuild(value, (name,), trace, True)
         for name, value in (("tools", tools), ("documents", documents)):
             context[name] = None if value is None else rebuild(checked_objects(value, name), (name,), trace, True)
-        chat = [with_reasoning_aliases(message) for message in rebuild(messages, ("messages",), trace, True)]
+        chat = [self._handover.apply(message) for message in rebuild(messages, ("messages",), trace, True)]
         if continue_final_message:
             if not isinstance(continue_final_message, bool | str):
                 raise malformed(("continue_final_message",), "expected true, false or the name of a field")

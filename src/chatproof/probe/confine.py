@@ -15,7 +15,7 @@ from typing import IO, Any
 from chatproof.errors import InputError
 from chatproof.scan.findings import Finding, identity
 from chatproof.surface import Surface, Template
-from chatproof.template.environment import with_reasoning_aliases
+from chatproof.template.environment import Handover
 
 SECONDS = 3
 _START_SECONDS = 60
@@ -111,7 +111,7 @@ class Sandbox:
             "documents": None,
             "add_generation_prompt": True,
             **trial.request,
-            "messages": messages if trial.raw else list(map(with_reasoning_aliases, messages)),
+            "messages": messages if trial.raw else list(map(Handover().apply, messages)),
         }
         source = None if self._loaded == template.text else template.text
         job = {

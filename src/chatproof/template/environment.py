@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from jinja2 import TemplateError
 from jinja2.runtime import LoopContext
@@ -48,10 +48,25 @@ class ChatEnvironment(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-def with_reasoning_aliases(message: dict[str, Any]) -> dict[str, Any]:
-    """A message as Transformers hands it over: no None values, and its reasoning under both usual names."""
-    message = {key: value for key, value in message.items() if value is not None}
-    for key in REASONING_FIELDS:
-        if key in message:
-            return {"thinking": message[key], **message, "reasoning_content": message[key]}
-    return message
+class Handover(NamedTuple):
+    """What Transformers does to a message before the template sees it. Version 5.20 does neither."""
+
+    drops_none: bool = True
+    aliases_reasoning: bool = True
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> "Handover":
+        """Asks the tokenizer, since it may come from any version."""
+        message = {"role": "assistant", "content": "", "name": None, "reasoning": "."}
+        try:
+            keys = tokenizer.apply_chat_template([message], chat_template="{{ messages[0]|list }}", tokenize=False)
+        except Exception:  # It is not from Transformers, or takes no template.
+            return cls()
+        return cls("'name'" not in keys, "'reasoning_content'" in keys)
+
+    def apply(self, message: dict[str, Any]) -> dict[str, Any]:
+        message = {key: value for key, value in message.items() if value is not None or not self.drops_none}
+        for key in REASONING_FIELDS if self.aliases_reasoning else ():
+            if message.get(key) is not None:
+                return {"thinking": message[key], **message, "reasoning_content": message[key]}
+        return message
