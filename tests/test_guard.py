@@ -4,6 +4,7 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 from hypothesis import given, settings
@@ -382,7 +383,7 @@ def test_plain_text_delimiters_warn():
 
 @pytest.mark.parametrize("name", ["GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizerFast", "GemmaTokenizer"])
 @pytest.mark.parametrize("model_type", [None, "mistral"])
-def test_from_pretrained_rebuilds_the_tokenizer_as_transformers_does(tmp_path, name, model_type):
+def test_from_pretrained_rebuilds_the_tokenizer_as_transformers_does(request, tmp_path, name, model_type):
     model = model_folder(tmp_path, AGENT + "{{ unk_token }}", tokenizer_class=name)
     if model_type:
         write(model / "config.json", {"model_type": model_type})
@@ -390,9 +391,9 @@ def test_from_pretrained_rebuilds_the_tokenizer_as_transformers_does(tmp_path, n
     edit_json(model / "tokenizer.json", lambda t: t["model"]["vocab"].update({"<unk>": 260, "▁": 261}))
     chat, tokenizer = [user("Hello e\u0301 12\n\n1")], AutoTokenizer.from_pretrained(model)
     assert Guard(tokenizer).encode(chat) == stock(tokenizer, chat)
-    # Python 3.10's last Transformers still rebuilds a byte-level file as Llama's, which garbles it.
-    if sys.version_info >= (3, 11) or type(tokenizer).__name__ != "LlamaTokenizer":
-        assert Guard.from_pretrained(model).encode(chat) == stock(tokenizer, chat)
+    if version("transformers").startswith("5.20.") and (name, model_type) == ("LlamaTokenizerFast", None):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="5.20 rebuilds a byte-level file as Llama's"))
+    assert Guard.from_pretrained(model).encode(chat) == stock(tokenizer, chat)
 
 
 def test_from_pretrained_checks_the_lock_and_warns_of_unknown_classes(model, tmp_path):
