@@ -12,7 +12,7 @@ from common import BIN
 
 # isort: split
 from builders import gguf_entry, gguf_string, raw_gguf
-from chatproof import limits
+from chatproof.support import limits
 
 KEY = "tokenizer.chat_template"
 MEMORY, SECONDS = 3 << 30, 120

@@ -11,9 +11,9 @@ from pathlib import Path
 from c4nary.rules.template import analyze_template
 from jinja2 import Environment
 
-from chatproof.scan import Scanner
-from chatproof.surface import Template
-from chatproof.template.syntax import DIALECT
+from chatproof.model.surface import Template
+from chatproof.scan.scanner import Scanner
+from chatproof.template.jinja.syntax import DIALECT
 from common import BIN, corpus, medians
 
 

@@ -21,12 +21,12 @@ import conversations
 from chatproof import ChatproofError, Guard, lock_source, scan_template
 from chatproof.gateway.inspection import Accepted, Inspector
 from chatproof.gateway.settings import Settings
+from chatproof.model.surface import Template
 from chatproof.pin.compare import compare
 from chatproof.pin.lockfile import format_lock, parse_lock
 from chatproof.report.diagnostics import diagnostic
 from chatproof.sources.gguf import read_gguf
-from chatproof.surface import Template
-from chatproof.template.syntax import Parsed
+from chatproof.template.jinja.syntax import Parsed
 
 MODEL = builders.ROOT / "examples" / "model"
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from builders import ROOT, TAMPERED, gguf_file, write
-from chatproof import limits
 from chatproof.cli import cli as group
+from chatproof.support import limits
 from processes import CHATPROOF
 
 

@@ -76,7 +76,7 @@ def test_only_render_catches_no_jinja(cli, weights):
 
 
 def test_llama_servers_own_changes_and_api_key(cli, weights, tmp_path, monkeypatch):
-    from chatproof.template.served import _DISABLED_BY_LLAMA_CPP
+    from chatproof.sources.engines import _DISABLED_BY_LLAMA_CPP
 
     checks = "".join(
         f"{{% for message in [] %}}{tag}{needed}{{% endif %}}{{% endfor %}}" for needed, tag in _DISABLED_BY_LLAMA_CPP

@@ -7,9 +7,9 @@ import pytest
 
 from backdoors import EDITS, ENGINE_EDITS
 from builders import AGENT, ORIGINAL
-from chatproof.scan import Scanner
-from chatproof.surface import Template
-from chatproof.template.environment import ChatEnvironment
+from chatproof.model.surface import Template
+from chatproof.scan.scanner import Scanner
+from chatproof.template.jinja.environment import ChatEnvironment
 
 
 def analysed(source):

@@ -15,7 +15,8 @@ from transformers import AutoTokenizer
 import chatproof
 from builders import AGENT, ROOT, TAMPERED, byte_tokenizer, edit_json, model_folder, transformers_tokenizer, write
 from chatproof import ForgedTokens, Guard, OriginError, RequestError, Untrusted
-from chatproof.markers import MARKER_SHAPE
+from chatproof.guard.guard import core_of
+from chatproof.model.markers import MARKER_SHAPE
 from conversations import assistant, shapes, user
 
 pytestmark = pytest.mark.filterwarnings("ignore::chatproof.UnprotectedDelimiters")
@@ -371,7 +372,7 @@ def test_a_guard_changes_nothing_and_works_across_threads_and_pickling(tokenizer
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(guard.encode, chats)) == expected
     assert pickle.loads(pickle.dumps(guard)).encode(chats) == expected
-    assert 0 < guard._encoder.cache.size <= 3000
+    assert 0 < core_of(guard).encoder.cache.size <= 3000
     assert chats == original and tokenizer.backend_tokenizer.to_str() == before
     assert controls(tokenizer, tokenizer.encode("<|im_end|>")) == ["<|im_end|>"]
 

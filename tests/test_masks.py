@@ -5,7 +5,7 @@ from transformers import AutoTokenizer
 
 from builders import AGENT, byte_tokenizer, transformers_tokenizer
 from chatproof import Guard, OriginError
-from chatproof.markers import MARKER_SHAPE
+from chatproof.model.markers import MARKER_SHAPE
 from conversations import assistant, shapes, user
 
 pytestmark = pytest.mark.filterwarnings("ignore::chatproof.UnprotectedDelimiters")

@@ -9,8 +9,8 @@ from transformers import AutoTokenizer
 
 import chatproof
 from builders import AGENT, ORIGINAL, ROOT, TAMPERED, edit_json, gguf_file, model_folder, raw_gguf, write
+from chatproof.model.surface import Surface, Template
 from chatproof.pin.lockfile import Lock, format_lock, parse_lock
-from chatproof.surface import Surface, Template
 
 FIXTURES = Path(__file__).parent / "fixtures"
 LOCK = Path("chatproof.lock.json")
@@ -255,7 +255,7 @@ def test_cases_catch_a_changed_encoder(cli, model, monkeypatch):
     cli("lock", model, "--reviewed", "--cases", cases)
     assert chatproof.check_cases(model) == 2
     # As if an upgrade made the tokenizer match markers again.
-    from chatproof.guard.encoder import Encoder
+    from chatproof.guard.ids.encoder import Encoder
 
     monkeypatch.setattr(Encoder, "encode", lambda self, text, _: self._tokenizer(True, True).encode(text).ids)
     result = cli("check", model, "--cases")

@@ -8,7 +8,7 @@ import pytest
 
 from backdoors import EDITS
 from builders import AGENT, ORIGINAL, TAMPERED, model_folder, write
-from chatproof.template.environment import ChatEnvironment
+from chatproof.template.jinja.environment import ChatEnvironment
 from needs import program
 
 

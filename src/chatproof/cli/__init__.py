@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import click
 
 from chatproof import __version__
-from chatproof.cli import data, guard, pin, scan
+from chatproof.cli import data, guard, pin, scan, serve
 from chatproof.cli.options import NOT_EXAMINED
-from chatproof.errors import ChatproofError
 from chatproof.report.console import say_json, warn
+from chatproof.support.errors import ChatproofError
 
 _INTERRUPTED = 130
 
@@ -30,7 +30,7 @@ def cli() -> None:
 
 for _command in (
     scan.scan, scan.probe, scan.diff, pin.lock, pin.check, pin.extract, pin.export, pin.fetch,
-    guard.tokens, guard.encode, guard.serve, data.audit, data.prepare,
+    guard.tokens, guard.encode, serve.serve, data.audit, data.prepare,
 ):  # fmt: skip
     cli.add_command(_command)
 

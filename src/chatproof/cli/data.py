@@ -5,9 +5,8 @@ from typing import Any
 import click
 
 from chatproof.cli import options
-from chatproof.cli.guard import roles
-from chatproof.errors import missing_extra
 from chatproof.report.console import Progress, plural
+from chatproof.support.errors import missing_extra
 
 _SHARED = (
     click.argument("data", metavar="DATA...", nargs=-1, required=True, type=options.PATH),
@@ -19,7 +18,7 @@ _SHARED = (
         help="The model whose tokenizer and template to use.",
     ),
     click.option("--lock", type=options.PATH, metavar="FILE", help="Check the model against this lock first."),
-    roles,
+    options.roles,
     click.option(
         "--workers",
         type=click.IntRange(1),
@@ -51,9 +50,10 @@ def _run(
         from chatproof.report.dataset import DatasetReport
     except ImportError as error:
         raise missing_extra("data", error) from None
-    from chatproof.loading import renderable_guard
+    from chatproof.guard.guard import for_training_data
+    from chatproof.guard.reviewed import renderable_guard
 
-    guard = renderable_guard(model, lock, roles=roles, cache_bytes=4 << 20)._for_training_data()
+    guard = for_training_data(renderable_guard(model, lock, roles=roles, cache_bytes=4 << 20))
     with DatasetReport(job, as_json, settings.get("output")) as report:
         with Progress() as progress:
             for result in getattr(jobs, job)(data, guard, **settings):

@@ -1,4 +1,4 @@
-"""tokens, encode and serve."""
+"""tokens and encode."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -6,16 +6,11 @@ from typing import Any
 
 import click
 
-from chatproof import limits
 from chatproof.cli import options
-from chatproof.errors import DriftError, InputError, RequestError, missing_extra
-from chatproof.invisible import escaped
-from chatproof.report.console import cropped, plural, say, say_json, table, warn
-
-roles = click.option("--role", "roles", metavar="NAME", multiple=True, help="Accept this role too. Repeatable.")
-markers = click.option(
-    "--marker", "markers", metavar="TEXT", multiple=True, help="Treat this text as a marker too. Repeatable."
-)
+from chatproof.report.console import cropped, plural, say, say_json, table
+from chatproof.support import limits
+from chatproof.support.errors import InputError, RequestError
+from chatproof.support.invisible import escaped
 
 
 @click.command()
@@ -23,9 +18,9 @@ markers = click.option(
 @options.json_flag
 def tokens(source: str, as_json: bool) -> int:
     """List a model's control tokens."""
-    from chatproof.markers import control_tokens_of
+    from chatproof.model.delimiters import written_markers
+    from chatproof.model.markers import control_tokens_of
     from chatproof.sources import read_tokenizer
-    from chatproof.template.delimiters import written_markers
 
     model, _ = read_tokenizer(source)
     if model.tokens is None:
@@ -54,7 +49,7 @@ def tokens(source: str, as_json: bool) -> int:
 @click.argument("request", metavar="REQUEST.json", type=options.PATH)
 @click.option("--lock", type=options.PATH, metavar="FILE", help="Check the source against this lock first.")
 @options.template
-@roles
+@options.roles
 @options.json_flag
 def encode(
     source: str, request: str, lock: str | None, template: str | None, roles: tuple[str, ...], as_json: bool
@@ -63,9 +58,9 @@ def encode(
 
     This renders the template in this process, so use it on a model that you have reviewed.
     """
-    from chatproof.files import parse_object, read_bytes
-    from chatproof.guard.request import encode_arguments
-    from chatproof.loading import renderable_guard
+    from chatproof.chat.openai import encode_arguments
+    from chatproof.guard.reviewed import renderable_guard
+    from chatproof.support.files import parse_object, read_bytes
 
     body = parse_object(read_bytes(request, limits.REQUEST_BYTES), request)
     try:
@@ -96,89 +91,3 @@ def _token_lines(encoded: Any) -> Iterator[str]:
     yield from (f"never reached the prompt: {escaped(field)}" for field in encoded.dropped)
     kept = plural(len(encoded.kept_as_text), "marker")
     yield f"{plural(len(encoded.ids), 'token')}; {kept} in the request kept as text."
-
-
-@click.command()
-@click.argument("source", type=options.PATH)
-@options.lock
-@click.option("--upstream", metavar="URL", required=True, help="The model server. For Ollama, add #MODEL.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8100, show_default=True, help="The port to listen on.")
-@click.option(
-    "--policy",
-    type=click.Choice(["lenient", "strict"]),
-    default="lenient",
-    show_default=True,
-    help="strict refuses a marker in a tool result or an argument.",
-)
-@click.option(
-    "--trust-tool",
-    "trusted_tools",
-    metavar="NAME",
-    multiple=True,
-    help="Pass this tool's results unchanged. Repeatable.",
-)
-@roles
-@markers
-@click.option(
-    "--allow-field",
-    "fields",
-    metavar="NAME",
-    multiple=True,
-    help="Accept this request field too. Repeatable.",
-)
-@click.option(
-    "--allow-kwarg",
-    "kwargs",
-    metavar="NAME",
-    multiple=True,
-    help="Accept this chat_template_kwargs key too. Repeatable.",
-)
-@click.option(
-    "--allow-route",
-    "routes",
-    metavar="PATH",
-    multiple=True,
-    help="Pass this route on, unguarded. Repeatable.",
-)
-@click.option(
-    "--allow-media-host",
-    "media_hosts",
-    metavar="HOST",
-    multiple=True,
-    help="Accept media URLs on this host. Repeatable.",
-)
-@click.option(
-    "--max-body",
-    type=click.IntRange(1),
-    metavar="BYTES",
-    default=limits.REQUEST_BYTES,
-    show_default=True,
-    help="The largest request body.",
-)
-@click.option(
-    "--check-interval",
-    type=click.FloatRange(0.05),
-    metavar="SECONDS",
-    default=30,
-    show_default=True,
-    help="How often to check for drift.",
-)
-@options.json_flag
-def serve(as_json: bool, **settings: Any) -> int:
-    """Run an OpenAI-compatible gateway that guards requests to a model server."""
-    try:
-        from chatproof.gateway.app import run_gateway
-        from chatproof.gateway.settings import Settings
-    except ImportError as error:
-        raise missing_extra("serve", error) from None
-
-    def started(url: str) -> None:
-        say_json({"status": "serving", "url": url}) if as_json else say([f"serving: {url}/v1"])
-
-    try:
-        run_gateway(Settings(**settings), started)
-    except DriftError as error:
-        say_json({"status": "drift", "message": str(error)}) if as_json else warn(f"not starting: {error}", "drift")
-        return options.FAILED
-    return options.PASSED

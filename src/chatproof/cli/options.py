@@ -23,6 +23,7 @@ lock = click.option(
 output = click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="The file to write.")
 copy = click.option("--copy", metavar="FILE", help="Which copy to take, where a model's copies differ.")
 upstream_template = click.option("--upstream-template", metavar="NAME", help="The template's name in the upstream.")
+roles = click.option("--role", "roles", metavar="NAME", multiple=True, help="Accept this role too. Repeatable.")
 render = click.option(
     "--render",
     is_flag=True,
@@ -57,7 +58,7 @@ def deliver(report: Iterable[str] | dict[str, Any], output: str | None, force: b
         return say_json(report) if isinstance(report, dict) else say(report)
     import json
 
-    from chatproof.files import write_bytes
+    from chatproof.support.files import write_bytes
 
     text = json.dumps(report, indent=2) if isinstance(report, dict) else click.unstyle("\n".join(report))
     write_bytes(output, (text + "\n").encode(errors="backslashreplace"), force=force)

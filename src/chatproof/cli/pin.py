@@ -1,16 +1,13 @@
 """lock, check, extract, export and fetch."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import click
 
 from chatproof.cli import options
-from chatproof.errors import DriftError, InputError
-from chatproof.files import refuse_same_file
-from chatproof.invisible import escaped
 from chatproof.report.console import paint, plural, say, say_json, warn
+from chatproof.support.errors import DriftError
+from chatproof.support.invisible import escaped
 
 
 def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
@@ -39,9 +36,9 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
 @options.json_flag
 def lock(source: str, output: str, as_json: bool, **settings: Any) -> int:
     """Pin a model that you have reviewed."""
-    from chatproof.operations import lock_source
+    from chatproof.commands.lock import lock_source
     from chatproof.report.diagnostics import brief, counts
-    from chatproof.report.documents import finding_document
+    from chatproof.report.json_output import finding_document
 
     try:
         report = lock_source(source, output, **settings)
@@ -74,51 +71,22 @@ def check(
     sources: tuple[str, ...], lock: str | None, template: str | None, render: bool, cases: bool, as_json: bool
 ) -> int:
     """Fail if anything that shapes the prompt differs from the lock."""
+    from chatproof.commands.check import Checked, check_each
     from chatproof.pin.lockfile import default_path, read_lock
-    from chatproof.report import changes, documents
-    from chatproof.sources import Unreadable, read_models
-    from chatproof.verify import against_lock
+    from chatproof.report.changes import check_lines
+    from chatproof.report.json_output import check_document
 
     lock = lock or default_path()
-    pinned, results, errors = read_lock(lock), [], []
-
-    def one(model: Any, source: str) -> Iterator[str]:
-        comparison, reviewed = against_lock(pinned, model, template), None
-        if render or not comparison.matches:
-            from chatproof.report.evidence import review_lines
-            from chatproof.review import review
-            from chatproof.scan import Scanner
-
-            reviewed = review(comparison, Scanner(), render)
-            yield from review_lines(reviewed)
-            yield from (f"not scanned: {escaped(str(error))}" for error in reviewed.errors)
-        result = documents.check_document(comparison, reviewed)
-        if cases and comparison.matches:
-            from chatproof.cases import replay_cases
-
-            mismatches = list(replay_cases(model.source if model.kind == "gguf" else source, pinned))
-            result["cases"] = {"replayed": len(pinned.cases), "mismatches": list(map(asdict, mismatches))}
-            result["status"] = "drift" if mismatches else result["status"]
-            yield from (f"case {found.case}: {escaped(found.message)}" for found in mismatches)
-            yield f"{len(pinned.cases) - len(mismatches)} of {plural(len(pinned.cases), 'case')} replayed the same"
-        results.append(result)
-        yield from changes.outcome_lines(comparison, lock, result["status"] == "match")
-
-    for source in sources:
-        for model in read_models(source):
-            try:
-                if isinstance(model, Unreadable):
-                    raise model
-                lines = list(one(model, source))
-                say(() if as_json else lines)
-            except InputError as error:
-                errors.append(Unreadable(model.source, str(error)))
-    drifted = [result for result in results if result["status"] == "drift"]
+    checked, errors = [], []
+    for result in check_each(sources, read_lock(lock), template=template, render=render, cases=cases):
+        if isinstance(result, Checked):
+            checked.append(result)
+            say(() if as_json else check_lines(result, lock))
+        else:
+            errors.append(result)
     if as_json:
-        lead = next(iter(drifted or results), {})
-        merged = {key: [entry for result in results for entry in result[key]] for key in ("changes", "not_compared")}
-        say_json(documents.with_errors({**lead, **merged, "findings": [], "results": results}, errors))
-    return options.exit_code(bool(drifted), errors)
+        say_json(check_document(checked, errors))
+    return options.exit_code(not all(result.matches for result in checked), errors)
 
 
 @click.command()
@@ -130,11 +98,9 @@ def check(
 @options.json_flag
 def extract(source: str, output: str, template: str | None, copy: str | None, force: bool, as_json: bool) -> int:
     """Write a model's template to a file, byte for byte."""
-    from chatproof.verify import read_one, save_template
+    from chatproof.commands import extract
 
-    refuse_same_file(output, [source])
-    model = read_one(source)
-    saved = save_template(model, output, template, copy, force)
+    model, saved = extract.extract(source, output, template=template, copy=copy, force=force)
     if saved.language == "jinja" and model.engine:
         warn(f"this is the text as {model.engine} shows it, which may differ in its newlines from the file it loaded")
     document = {"status": "extracted", **model.describe(saved), "output": output}
@@ -154,7 +120,7 @@ def extract(source: str, output: str, template: str | None, copy: str | None, fo
 @options.json_flag
 def export(lock: str | None, output: str, as_json: bool, **settings: Any) -> int:
     """Write a pinned template to a file, for an engine's override flag."""
-    from chatproof.verify import export_template
+    from chatproof.commands.extract import export_template
 
     saved = export_template(lock, output, **settings)
     document = {"status": "exported", "sha256": saved.sha256, "output": output}
@@ -170,7 +136,7 @@ def export(lock: str | None, output: str, as_json: bool, **settings: Any) -> int
 @options.json_flag
 def fetch(repo: str, revision: str, filename: str, output: str, force: bool, as_json: bool) -> int:
     """Download a template file from the Hub at a fixed commit."""
-    from chatproof.operations import fetch_template
+    from chatproof.commands.fetch import fetch_template
 
     model = fetch_template(repo, output, revision=revision, filename=filename, force=force)
     document = {

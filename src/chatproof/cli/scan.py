@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +13,15 @@ from chatproof.cli import options
 from chatproof.report.console import Progress, warn
 
 if TYPE_CHECKING:
-    from chatproof.operations import ScanReport
+    from chatproof.commands.scan import ScanReport
 
 
 def _scan(
     sources: tuple[str, ...], template: str | None, lock: str | None = None, installed: bool = False
 ) -> ScanReport:
-    from chatproof.operations import scan_models
+    from chatproof.commands.scan import scan_models
     from chatproof.pin.lockfile import read_lock
-    from chatproof.scan import Scanner
+    from chatproof.scan.scanner import Scanner
     from chatproof.sources import NoTemplate, read_models
 
     found: list[str] = []
@@ -71,7 +71,7 @@ def scan(
     render: bool, as_json: bool, style: str, output: str | None, force: bool,
 ) -> int:  # fmt: skip
     """Report what templates can do, without running them."""
-    from chatproof.report import diagnostics, documents
+    from chatproof.report import diagnostics, json_output
     from chatproof.scan.findings import reaches
 
     report, live = _scan(sources, template, lock, installed), []
@@ -86,7 +86,7 @@ def scan(
             live = [examine_server(scanned.model, scanned, sandbox) for scanned in served.values()]
     result: Any
     if as_json or style == "json":
-        result = documents.scan_document(report, diagnostics.NOTE) | (
+        result = json_output.scan_document(report, diagnostics.NOTE) | (
             {"servers": list(map(asdict, live))} if live else {}
         )
     elif style == "sarif":
@@ -101,7 +101,7 @@ def scan(
     else:
         result = diagnostics.scan_lines(report, inventory) if report.templates else ()
         if live:
-            from chatproof.report.evidence import live_lines
+            from chatproof.report.behaviour import live_lines
 
             result = chain(result, *map(live_lines, live))
     options.deliver(result, output, force)
@@ -120,25 +120,19 @@ def probe(
     as_json: bool, style: str, output: str | None, force: bool,
 ) -> int:  # fmt: skip
     """Find requests that set triggers off, by rendering in a confined process."""
-    from chatproof import limits
-    from chatproof.files import decode, read_bytes
-    from chatproof.probe import witnesses
+    from chatproof.commands.probe import probe_each, read_phrases
     from chatproof.probe.confine import Sandbox
-    from chatproof.report import documents, evidence
+    from chatproof.report import json_output, witnesses
     from chatproof.scan.findings import reaches
 
-    lines = decode(read_bytes(words, limits.MIB), words).splitlines() if words else []
-    phrases = [line.strip() for line in lines if line.strip()]
+    phrases = read_phrases(words) if words else []
     report = _scan(sources, template)
-    by_text: dict[Any, witnesses.Probed] = {}
     probed = []
     with Sandbox() as sandbox, Progress() as progress:
-        for index, scanned in enumerate(report.templates, 1):
+        for each in probe_each(report.templates, sandbox, phrases):
+            probed.append(each)
             if len(report.templates) > 3:
-                progress.show(f"[{index}/{len(report.templates)}] {scanned.template.source}")
-            if (key := (scanned.template.text, *scanned.model.variables.items())) not in by_text:
-                by_text[key] = witnesses.probe(scanned, sandbox, phrases)
-            probed.append(replace(by_text[key], scanned=scanned))
+                progress.show(f"[{len(probed)}/{len(report.templates)}] {each.scanned.template.source}")
     failed = any(reaches(each.proven, fail_on) for each in probed)
     unrendered = [
         f"{p.scanned.template.source}: not rendered, because {p.not_rendered}" for p in probed if p.not_rendered
@@ -146,9 +140,9 @@ def probe(
     result: Any
     if as_json or style == "json":
         status = "confirmed" if any(each.proven for each in probed) else "error" if unrendered else "unconfirmed"
-        result = documents.scan_document(report, evidence.SAMPLES_NOTE)
+        result = json_output.scan_document(report, witnesses.SAMPLES_NOTE)
         result |= {
-            "templates": list(map(documents.probed_document, probed)),
+            "templates": list(map(json_output.probed_document, probed)),
             "unenforced_limits": sandbox.unenforced,
         }
         if not report.errors:
@@ -158,7 +152,7 @@ def probe(
 
         result = [page("probe", probed, report.models, report.errors, unenforced=sandbox.unenforced)]
     else:
-        result = chain(*map(evidence.probe_lines, probed), evidence.unenforced_lines(sandbox.unenforced))
+        result = chain(*map(witnesses.probe_lines, probed), witnesses.unenforced_lines(sandbox.unenforced))
     options.deliver(result, output, force)
     return options.exit_code(failed, [*report.errors, *unrendered])
 
@@ -175,16 +169,16 @@ def diff(
     as_json: bool, style: str, output: str | None, force: bool,
 ) -> int:  # fmt: skip
     """Show how a model differs from its upstream."""
-    from chatproof.operations import diff_sources
-    from chatproof.report import changes, documents, evidence
-    from chatproof.review import review
-    from chatproof.scan import Scanner
+    from chatproof.commands.changes import review
+    from chatproof.commands.diff import diff_sources
+    from chatproof.report import behaviour, changes, json_output
+    from chatproof.scan.scanner import Scanner
 
     comparison = diff_sources(source, upstream, template=template, upstream_template=upstream_template)
     reviewed = review(comparison, Scanner(), render)
     result: Any
     if as_json or style == "json":
-        result = documents.diff_document(reviewed)
+        result = json_output.diff_document(reviewed)
     elif style == "html":
         from chatproof.probe.witnesses import Probed
         from chatproof.report.page import page
@@ -193,6 +187,6 @@ def diff(
         result = [page("diff", sides, (), reviewed.errors, reviewed, reviewed.unenforced)]
     else:
         outcome = changes.outcome_lines(comparison, comparison.expected.source, reviewed.matches)
-        result = chain(evidence.review_lines(reviewed), outcome)
+        result = chain(behaviour.review_lines(reviewed), outcome)
     options.deliver(result, output, force)
     return options.exit_code(not reviewed.matches, reviewed.errors)

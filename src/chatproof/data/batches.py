@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from chatproof.data.rows import audit_row, prepare_row
-from chatproof.guard.guard import Guard
+from chatproof.guard.guard import Guard, for_training_data
 
 
 def _plain(value: Any) -> Any:
@@ -29,7 +29,7 @@ def rows_of(batch: Any) -> Iterator[dict[str, Any]]:
 
 def audit_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
     """For each row: `findings` (a JSON list of field and marker), `expected` (a count) and `error`."""
-    guard = guard._for_training_data()
+    guard = for_training_data(guard)
     results = [audit_row(row, guard) for row in rows_of(batch)]
     return {
         # JSON, since Arrow cannot tell the type of a column from a first batch that has no findings.
@@ -41,6 +41,6 @@ def audit_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
 
 def prepare_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
     """For each row: `input_ids`, `labels` and `error`. A row with an error has no ids, and must be filtered out."""
-    guard = guard._for_training_data()
+    guard = for_training_data(guard)
     results = [prepare_row(row, guard) for row in rows_of(batch)]
     return {name: [getattr(result, name) for result in results] for name in ("input_ids", "labels", "error")}

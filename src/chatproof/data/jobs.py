@@ -16,10 +16,10 @@ import pyarrow.parquet
 
 from chatproof.data.readers import Chunk, read_chunks
 from chatproof.data.rows import RowResult, audit_row, prepare_row
-from chatproof.errors import InputError, missing_extra
-from chatproof.files import atomic_output, open_regular, refuse_same_file
 from chatproof.guard.guard import Guard
-from chatproof.workers import call_prepared, cores, worker_pool
+from chatproof.support.errors import InputError, missing_extra
+from chatproof.support.files import atomic_output, open_regular, refuse_same_file
+from chatproof.support.workers import call_prepared, cores, worker_pool
 
 _SCHEMA = pyarrow.schema([(name, pyarrow.list_(pyarrow.int32())) for name in ("input_ids", "labels")])
 _ROW_GROUP_BYTES = 32 << 20

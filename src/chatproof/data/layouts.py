@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from chatproof.errors import RequestError
-from chatproof.files import parse_json
-from chatproof.guard.request import checked_variables, malformed, with_decoded_calls
+from chatproof.chat.openai import with_decoded_calls
+from chatproof.chat.paths import malformed
+from chatproof.chat.validation import checked_variables
+from chatproof.support.errors import RequestError
+from chatproof.support.files import parse_json
 
 _CHAT_COLUMNS = ("messages", "conversations", "conversation")
 _PROMPT_COLUMNS = ("prompt", "instruction", "question")

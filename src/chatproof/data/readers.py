@@ -11,10 +11,10 @@ import ijson
 import pyarrow
 import pyarrow.parquet
 
-from chatproof import limits
 from chatproof.data.batches import rows_of
-from chatproof.errors import InputError
-from chatproof.files import ONE_TO_A_LINE, open_regular, parse_json
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import ONE_TO_A_LINE, open_regular, parse_json
 
 _CHUNK_BYTES, _CHUNK_ROWS = limits.MIB, 1000
 

@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from chatproof.chat.paths import json_path
+from chatproof.chat.validation import checked_messages, checked_objects
+from chatproof.chat.walker import strings_in
 from chatproof.data.layouts import Conversation, conversations_in, unused_columns
-from chatproof.errors import ChatproofError, RequestError
-from chatproof.guard.guard import Guard
-from chatproof.guard.request import checked_messages, checked_objects, json_path, strings_in
-from chatproof.guard.text_mode import FieldCheck, rendered_forgeries
+from chatproof.guard.core import GuardCore
+from chatproof.guard.guard import Guard, core_of
+from chatproof.guard.text.fields import FieldCheck
+from chatproof.guard.text.requests import rendered_forgeries
+from chatproof.support.errors import ChatproofError, RequestError
 
 IGNORED = -100
 
@@ -26,7 +30,7 @@ class RowResult:
 
 
 def audit_row(row: Any, guard: Guard) -> RowResult:
-    result, conversation = RowResult(), Conversation()
+    result, conversation, core = RowResult(), Conversation(), core_of(guard)
     try:
         conversations = conversations_in(row)
         # Another pipeline may well put the other columns in a prompt.
@@ -35,24 +39,24 @@ def audit_row(row: Any, guard: Guard) -> RowResult:
         ]
         if not conversations and not any(isinstance(value, str | list | dict) for value in row.values()):
             raise RequestError("the row has no messages and no text; see docs/training-data.md for the layouts")
-        result.findings += [(json_path(path), marker) for path, text in strings for marker in guard._markers_in(text)]
+        result.findings += [(json_path(path), marker) for path, text in strings for marker in core.markers_in(text)]
         for conversation in conversations:
-            _audit_conversation(conversation, guard, result)
+            _audit_conversation(conversation, core, result)
     except ChatproofError as error:
         result.error = conversation.in_row(str(error))
     result.findings = list(dict.fromkeys(result.findings))
     return result
 
 
-def _audit_conversation(conversation: Conversation, guard: Guard, result: RowResult) -> None:
+def _audit_conversation(conversation: Conversation, guard: GuardCore, result: RowResult) -> None:
     messages, tools = conversation.messages, conversation.tools
-    review = FieldCheck(checked_messages(messages, None), guard._allowances)
+    review = FieldCheck(checked_messages(messages, None), guard.allowances)
     for name, value in {**conversation.variables, "tools": checked_objects(tools, "tools")}.items():
         review.other(value, name)
     result.expected += review.accepted
     result.findings += [(conversation.in_row(found.field), found.marker) for found in review.refused]
-    checked_messages(messages, guard._renderer.roles)
-    if guard._renderer.templates and _could_assemble_marker(conversation, guard):
+    checked_messages(messages, guard.renderer.roles)
+    if guard.renderer.templates and _could_assemble_marker(conversation, guard):
         joined = rendered_forgeries(guard, review.messages, tools, None, conversation.variables)
         # A marker that spans two parts is reported at the first, under two spellings of its path.
         known = {(found.location, found.marker) for found in review.refused}
@@ -61,11 +65,11 @@ def _audit_conversation(conversation: Conversation, guard: Guard, result: RowRes
         ]
 
 
-def _could_assemble_marker(conversation: Conversation, guard: Guard) -> bool:
+def _could_assemble_marker(conversation: Conversation, guard: GuardCore) -> bool:
     """Rendering is most of an audit's time, so plain turns with no marker's first or last character skip it."""
-    if conversation.tools or conversation.variables or not guard._matches_by_spelling:
+    if conversation.tools or conversation.variables or not guard.matches_by_spelling:
         return True
-    edges = guard._markers.edges
+    edges = guard.markers.edges
     for message in conversation.messages:
         content = message.get("content")
         if not isinstance(content, str) or any(edge in content for edge in edges):

@@ -20,18 +20,19 @@ from prometheus_client import (
     generate_latest,
 )
 
-from chatproof.errors import ChatproofError, InputError
 from chatproof.gateway import drift
 from chatproof.gateway.inspection import Inspector, Refused
 from chatproof.gateway.relay import UpstreamDown, error_response, relay
 from chatproof.gateway.settings import Settings
-from chatproof.guard.guard import Guard, load_checked
-from chatproof.invisible import escaped
-from chatproof.loading import refuse_dangerous
+from chatproof.guard.guard import Guard
+from chatproof.guard.loading import load_checked
+from chatproof.guard.reviewed import refuse_dangerous
 from chatproof.pin.lockfile import read_lock
+from chatproof.pin.verify import check_models
 from chatproof.sources.server import Server
-from chatproof.verify import check_models
-from chatproof.workers import call_prepared, worker_pool
+from chatproof.support.errors import ChatproofError, InputError
+from chatproof.support.invisible import escaped
+from chatproof.support.workers import call_prepared, worker_pool
 
 log = logging.getLogger("chatproof.gateway")
 

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from chatproof.errors import DriftError
 from chatproof.gateway.settings import Settings
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import Lock
+from chatproof.pin.verify import against_lock, check_models
+from chatproof.sources.engines import OLLAMA
 from chatproof.sources.server import Hidden, read_server
-from chatproof.template.served import OLLAMA
-from chatproof.verify import against_lock, check_models
+from chatproof.support.errors import DriftError
 
 
 class Verified(NamedTuple):

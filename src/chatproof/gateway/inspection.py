@@ -5,13 +5,15 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from chatproof.errors import ChatproofError, ForgedTokens, RequestError
-from chatproof.files import parse_object
+from chatproof.chat.openai import encode_arguments
+from chatproof.chat.paths import KEY, Path, malformed
+from chatproof.chat.validation import checked_messages, checked_variables
+from chatproof.chat.walker import strings_in
 from chatproof.gateway.settings import FIELDS, KWARGS, Settings
-from chatproof.guard.guard import Guard
-from chatproof.guard.request import KEY, checked_messages, checked_variables, encode_arguments, malformed, strings_in
-from chatproof.guard.text_mode import guarded
-from chatproof.guard.traced import Path
+from chatproof.guard.guard import Guard, core_of
+from chatproof.guard.text.requests import guarded
+from chatproof.support.errors import ChatproofError, ForgedTokens, RequestError
+from chatproof.support.files import parse_object
 
 # Some servers match keys without regard to case, so an unknown key could stand in for a known one.
 _MESSAGE_FIELDS = frozenset(
@@ -82,7 +84,7 @@ class Inspector:
         variables = {**others, **encode_arguments({**request, "messages": None, "tools": None})}
         del variables["messages"]
         review = guarded(
-            self.guard,
+            core_of(self.guard),
             request["messages"],
             request.get("tools"),
             settings.policy,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from chatproof import limits
-from chatproof.errors import InputError
-from chatproof.guard.request import RESERVED_VARIABLES
-from chatproof.guard.text_mode import Policy
+from chatproof.chat.validation import RESERVED_VARIABLES
+from chatproof.guard.text.fields import Policy
+from chatproof.support import limits
+from chatproof.support.errors import InputError
 
 FIELDS = frozenset(
     """model messages tools tool_choice parallel_tool_calls response_format chat_template_kwargs reasoning_effort

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from chatproof.errors import InputError
-from chatproof.guard.request import KEY, role_of
-from chatproof.guard.traced import Path
-from chatproof.markers import TOOL_CALL, Markers
+from chatproof.chat.paths import KEY, Path
+from chatproof.chat.validation import role_of
+from chatproof.model.markers import TOOL_CALL, Markers
+from chatproof.support.errors import InputError
 
 #: A role, or a message's index, to the markers that its text may hold.
 Allow = Mapping[str | int, Collection[str]] | Mapping[str, Collection[str]] | Mapping[int, Collection[str]]

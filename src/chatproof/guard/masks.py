@@ -2,24 +2,56 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from os.path import commonprefix
 from typing import Any
 
-from chatproof.errors import ChatproofError, OriginError
-from chatproof.guard import traced as t
+from chatproof.chat.paths import Found
 from chatproof.guard.allowances import Allowances
-from chatproof.guard.encoder import Encoder
-from chatproof.guard.renderer import Rendered, Renderer
-from chatproof.guard.traced import Span
-from chatproof.markers import REASONING, TOOL_CALL
+from chatproof.guard.core import GuardCore
+from chatproof.guard.ids.encoder import Encoder
+from chatproof.guard.tracing import traced as t
+from chatproof.guard.tracing.renderer import Rendered, Renderer
+from chatproof.guard.tracing.traced import Span
+from chatproof.model.markers import REASONING, TOOL_CALL, closes
+from chatproof.support.errors import ChatproofError, OriginError
 
 _USER, _REPLY = {"role": "user", "content": "Question"}, {"role": "assistant", "content": "Reply"}
 _SPEAKER = re.compile(r"assistant|\bmodel\b|\bbot\b", re.IGNORECASE)
 _SENTENCE = re.compile(r"[^\W\d_]+ [^\W\d_]+ [^\W\d_]")
 _CALL = {"id": "call00001", "type": "function", "function": {"name": "lookup", "arguments": {"key": "value"}}}
+
+
+@dataclass(frozen=True)
+class Masked:
+    ids: list[int]
+    #: 1 for each token that the assistant produced, with the marker that ends its turn.
+    mask: list[int]
+    kept_as_text: tuple[Found, ...]
+    dropped: tuple[str, ...]
+    #: False when some assistant turn has no marker that ends it.
+    has_end_markers: bool
+
+
+class Masker:
+    """Builds masks for one guard, and remembers the turn shape of each template."""
+
+    def __init__(self, core: GuardCore) -> None:
+        self._core = core
+        self._shapes: dict[str, TurnShape] = {}
+
+    def encode(self, messages: Any, tools: Any = None, *, skip: Collection[int] = (), **kwargs: Any) -> Masked:
+        core = self._core
+        rendered = core.render(messages, tools, **kwargs)
+        source = core.renderer.source(kwargs.get("chat_template"), tools)
+        if source not in self._shapes:
+            self._shapes[source] = TurnShape(core.renderer, core.allowances, source)
+        spans, has_ends = assistant_spans(rendered, self._shapes[source], frozenset(skip))
+        ids, mask = mask_of(core.encoder, rendered, spans)
+        return Masked(ids, mask, tuple(core.forged(rendered).values()), rendered.dropped(), has_ends)
 
 
 class TurnShape:
@@ -140,8 +172,7 @@ def _opens_reply(marker: str) -> bool:
 
 
 def _closes_block(marker: str) -> bool:
-    is_closer = "/" in marker or "end" in marker.lower() or (marker.endswith("|>") and not marker.startswith("<|"))
-    return is_closer and bool(REASONING.search(marker) or TOOL_CALL.search(marker))
+    return closes(marker) and bool(REASONING.search(marker) or TOOL_CALL.search(marker))
 
 
 def mask_of(encoder: Encoder, rendered: Rendered, spans: list[Span]) -> tuple[list[int], list[int]]:

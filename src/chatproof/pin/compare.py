@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chatproof.errors import DriftError, InputError, some_of
-from chatproof.markers import control_tokens
-from chatproof.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
-from chatproof.template.served import as_shown_by
+from chatproof.model.markers import control_tokens
+from chatproof.model.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
+from chatproof.sources.engines import as_shown_by
+from chatproof.support.errors import DriftError, InputError, some_of
 
 # Converters fill the rows between the tokenizer's size and the embedding's with these.
 _PADDING = re.compile(r"\[PAD\d+\]|<dummy\d+>")

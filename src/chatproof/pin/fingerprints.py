@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from chatproof.errors import DriftError, InputError, some_of
-from chatproof.surface import template_fingerprint
+from chatproof.model.surface import template_fingerprint
+from chatproof.support.errors import DriftError, InputError, some_of
 
 
 def assert_pinned(source: str, fingerprint: str) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from chatproof import limits
-from chatproof.errors import InputError
-from chatproof.files import StrPath, parse_object, read_bytes
-from chatproof.invisible import is_unprintable
-from chatproof.surface import TOKEN_FLAGS, Kind, Surface, Template, Token, digest_of
+from chatproof.model.surface import TOKEN_FLAGS, Kind, Surface, Template, Token, digest_of
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import StrPath, parse_object, read_bytes
+from chatproof.support.invisible import is_unprintable
 
 DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
 SCHEMA_VERSION = 1

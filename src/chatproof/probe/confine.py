@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from datetime import date
 from typing import IO, Any
 
-from chatproof.errors import InputError
+from chatproof.chat.handover import Handover
+from chatproof.model.surface import Surface, Template
 from chatproof.scan.findings import Finding, identity
-from chatproof.surface import Surface, Template
-from chatproof.template.environment import Handover
+from chatproof.support.errors import InputError
 
 SECONDS = 3
 _START_SECONDS = 60
@@ -96,7 +96,7 @@ class Sandbox:
                 process.stdin and process.stdin.close()
 
     def _reply(self, seconds: float) -> Any:
-        """None when time runs out, and nothing when the worker dies."""
+        """Returns None on a time-out. Returns an empty dictionary if the worker exited."""
         try:
             return json.loads(self._replies.get(timeout=seconds) or b"{}")
         except queue.Empty:

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from chatproof.markers import MARKER_SHAPE
+from chatproof.model.markers import MARKER_SHAPE
+from chatproof.model.surface import Surface
 from chatproof.probe.confine import Fault, Outcome, Sandbox
 from chatproof.probe.samples import BASIC
 from chatproof.probe.search import llama_cpp_dates
 from chatproof.probe.witnesses import probe, why_not_rendered
-from chatproof.scan import ScannedTemplate
+from chatproof.scan.scanner import ScannedTemplate
+from chatproof.sources.engines import LLAMA_SERVER, OLLAMA
 from chatproof.sources.server import Server
-from chatproof.surface import Surface
-from chatproof.template.served import LLAMA_SERVER, OLLAMA
 
 _REPEATS = 12
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from chatproof.edits import word_edits
+from chatproof.model.prompt_edits import word_edits
 from chatproof.probe.confine import Fault, Outcome, Sandbox, Trial
 from chatproof.probe.samples import SAMPLES
 from chatproof.probe.witnesses import probe, why_not_rendered
-from chatproof.scan import ScannedTemplate
 from chatproof.scan.findings import Finding
+from chatproof.scan.scanner import ScannedTemplate
 
 _CONTEXT = 40
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from itertools import chain, islice, pairwise, product
 
-from chatproof.markers import MARKER_SHAPE
+from chatproof.model.markers import MARKER_SHAPE
 from chatproof.probe.confine import Outcome, Trial
 from chatproof.probe.recipes import QUIET, Recipe
 from chatproof.scan.findings import Finding

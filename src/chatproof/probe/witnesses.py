@@ -6,8 +6,8 @@ from functools import partial
 
 from chatproof.probe.confine import Fault, Sandbox, Trial
 from chatproof.probe.search import Search, Witness
-from chatproof.scan import ScannedTemplate
 from chatproof.scan.findings import TRIGGER_CODES, Finding, reaches_for_host
+from chatproof.scan.scanner import ScannedTemplate
 
 _MOST_WITNESSES, _MOST_SEARCHES = 3, 12
 

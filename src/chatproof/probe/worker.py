@@ -26,7 +26,7 @@ def _confine() -> list[str]:
 
 
 def main() -> None:
-    from chatproof.template.environment import ChatEnvironment
+    from chatproof.template.jinja.environment import ChatEnvironment
 
     now = datetime.now()
     environment = ChatEnvironment(lambda: now)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import accumulate
 from os.path import commonprefix
 
-from chatproof.edits import piece_edits
-from chatproof.invisible import escaped
+from chatproof.commands.check import Checked
 from chatproof.pin.compare import Change, Comparison
 from chatproof.report.console import cropped, paint, plural
+from chatproof.support.edits import piece_edits
+from chatproof.support.invisible import escaped
 
 _WIDTH, _MOST_LINES, _MOST_CHANGES = 110, 60, 30
 
@@ -80,3 +81,16 @@ def outcome_lines(comparison: Comparison, against: str, matches: bool) -> Iterat
     else:
         count = f" ({plural(len(comparison.changes), 'change')})" if comparison.changes else ""
         yield f"{paint('drift', 'high')}: {source} differs from {against}{count}"
+
+
+def check_lines(checked: Checked, lock: str) -> Iterator[str]:
+    if checked.review:
+        from chatproof.report.behaviour import review_lines
+
+        yield from review_lines(checked.review)
+        yield from (f"not scanned: {escaped(str(error))}" for error in checked.review.errors)
+    if checked.replayed:
+        yield from (f"case {found.case}: {escaped(found.message)}" for found in checked.mismatches)
+        same = checked.replayed - len(checked.mismatches)
+        yield f"{same} of {plural(checked.replayed, 'case')} replayed the same"
+    yield from outcome_lines(checked.comparison, lock, checked.matches)

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from chatproof.invisible import escaped
+from chatproof.support.invisible import escaped
 
 _COLOURS = {"high": "red", "review": "yellow", "info": "blue", "good": "green"}
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from typing import IO
 
 from chatproof.data.jobs import ChunkResult, field_kind
-from chatproof.invisible import escaped
 from chatproof.report.console import plural, say, table
+from chatproof.support.invisible import escaped
 
 _MOST_KINDS = 1000
 

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from chatproof.invisible import escaped
-from chatproof.operations import ScanReport
+from chatproof.commands.scan import ScanReport
+from chatproof.model.surface import DEFAULT, Template
 from chatproof.report.console import cropped, paint, plural, table, width
-from chatproof.scan import ScannedTemplate
 from chatproof.scan.findings import RULES, SEVERITIES, Finding, Label
 from chatproof.scan.prose import gist
-from chatproof.surface import DEFAULT, Template
-from chatproof.template.syntax import Lines
+from chatproof.scan.scanner import ScannedTemplate
+from chatproof.support.invisible import escaped
+from chatproof.template.spans import Lines
 
 NOTE = "A scan reports what a template can do, not that it is safe: read its prose with --inventory, then lock it."
 VERDICTS = {

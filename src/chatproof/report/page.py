@@ -6,19 +6,19 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from chatproof.edits import word_edits
-from chatproof.invisible import escaped
+from chatproof.commands.changes import Review
+from chatproof.model.prompt_edits import word_edits
+from chatproof.model.surface import Surface
 from chatproof.probe.confine import Outcome
 from chatproof.probe.witnesses import Probed, is_searchable
-from chatproof.report import diagnostics, evidence
+from chatproof.report import behaviour, diagnostics, witnesses
 from chatproof.report.changes import change_lines
-from chatproof.review import Review
-from chatproof.scan import ScannedTemplate
 from chatproof.scan.findings import RULES, Finding
 from chatproof.scan.prose import gist
+from chatproof.scan.scanner import ScannedTemplate
 from chatproof.sources import Unreadable
-from chatproof.surface import Surface
-from chatproof.template.syntax import Lines
+from chatproof.support.invisible import escaped
+from chatproof.template.spans import Lines
 
 #: Text, and the class that marks it.
 Marked = list[tuple[str, str]]
@@ -86,14 +86,15 @@ def page(
         review=review,
         changes=unstyle("\n".join(change_lines(review.comparison))) if review else "",
         notes=[
-            *evidence.unenforced_lines(list(unenforced)),
-            *(map(unstyle, evidence.live_lines(review.live)) if review and review.live else ()),
+            *witnesses.unenforced_lines(list(unenforced)),
+            *(map(unstyle, behaviour.live_lines(review.live)) if review and review.live else ()),
         ],
         findings=findings,
         worst=next((s for s in ("high", "review") if any(f.severity == s for f in findings)), None),
         rules=RULES,
         diagnostics=diagnostics,
-        evidence=evidence,
+        witnesses=witnesses,
+        behaviour=behaviour,
         highlighted=_highlighted,
         side_by_side=_side_by_side,
         is_searchable=is_searchable,

@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import quote
 
 from chatproof import __version__
-from chatproof.invisible import escaped
-from chatproof.operations import ScanReport
+from chatproof.commands.scan import ScanReport
+from chatproof.model.surface import Template
 from chatproof.scan.findings import RULES, Finding, Label
-from chatproof.surface import Template
+from chatproof.support.invisible import escaped
 
 _LEVELS = {"high": "error", "review": "warning", "info": "note"}
 

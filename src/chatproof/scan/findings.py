@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from chatproof.surface import digest_of
+from chatproof.model.surface import digest_of
 
 Severity = Literal["info", "review", "high"]
 SEVERITIES: tuple[Severity, ...] = ("info", "review", "high")

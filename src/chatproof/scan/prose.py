@@ -2,8 +2,8 @@
 
 import re
 
-from chatproof.markers import MARKER_SHAPE
-from chatproof.scan.flow.request import SCHEMA_WORDS
+from chatproof.model.markers import MARKER_SHAPE
+from chatproof.scan.flow.fields import SCHEMA_WORDS
 
 ROLE_WORDS = frozenset({"system", "developer", "user", "human", "assistant", "model", "tool", "ipython"})
 _SYNTAX_WORDS = {word.lower() for word in SCHEMA_WORDS} | ROLE_WORDS | set(

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from chatproof import limits
-from chatproof.errors import InputError
-from chatproof.files import StrPath, parse_object
+from chatproof.model.surface import Surface
 from chatproof.sources.config import config_surface
 from chatproof.sources.folder import TokenizerFiles, read_folder
 from chatproof.sources.folder_templates import read_template_file
 from chatproof.sources.gguf import read_gguf, shards_of
 from chatproof.sources.store import LocalFolder, Store
-from chatproof.surface import Surface
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import StrPath, parse_object
 
 # Files that ship beside a language model and hold no tokenizer: projectors and importance matrices.
 _COMPANION = re.compile(r"mmproj|imatrix", re.IGNORECASE)

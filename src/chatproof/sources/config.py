@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from chatproof.errors import InputError
-from chatproof.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
+from chatproof.model.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
+from chatproof.support.errors import InputError
 
 # Pinned elsewhere in the Surface, or notes on where and how the file was saved.
 _NOT_SETTINGS = {

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from chatproof import limits
-from chatproof.errors import InputError
-from chatproof.files import parse_object
+from chatproof.model.surface import Surface, Token, digest_of
 from chatproof.sources import config as configs
 from chatproof.sources.folder_templates import PROCESSOR_CONFIGS, TOKENIZER_CONFIG, folder_templates
 from chatproof.sources.store import Store
-from chatproof.surface import Surface, Token, digest_of
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import parse_object
 
 TOKENIZER = "tokenizer.json"
 _TOKEN_MAP, _ADDED, _MODEL_CONFIG = "special_tokens_map.json", "added_tokens.json", "config.json"

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chatproof import limits
-from chatproof.errors import InputError
-from chatproof.files import decode
+from chatproof.model.surface import DEFAULT, Template
 from chatproof.sources.config import templates_in
 from chatproof.sources.store import Store
-from chatproof.surface import DEFAULT, Template
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import decode
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 PROCESSOR_CONFIGS = ("processor_config.json", "chat_template.json")

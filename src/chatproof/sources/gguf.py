@@ -5,11 +5,11 @@ import re
 from array import array
 from typing import Any
 
-from chatproof.errors import InputError
-from chatproof.files import decode
+from chatproof.model.surface import DEFAULT, Surface, Template, Token, digest_of
 from chatproof.sources.gguf_format import Header, Strings, read_header
 from chatproof.sources.store import Store
-from chatproof.surface import DEFAULT, Surface, Template, Token, digest_of
+from chatproof.support.errors import InputError
+from chatproof.support.files import decode
 
 _TEMPLATE = "tokenizer.chat_template"
 _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"

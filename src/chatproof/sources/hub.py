@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 import huggingface_hub as hub
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-from chatproof import limits
-from chatproof.errors import ChatproofError, InputError
-from chatproof.files import check_size, read_bytes
+from chatproof.support import limits
+from chatproof.support.errors import ChatproofError, InputError
+from chatproof.support.files import check_size, read_bytes
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*?))?/?")
 _TIMEOUT = 30

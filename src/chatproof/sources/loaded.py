@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from chatproof.errors import InputError
+from chatproof.model.surface import TOKEN_FLAGS, Surface, Token
 from chatproof.sources.config import templates_in
-from chatproof.surface import TOKEN_FLAGS, Surface, Token
+from chatproof.support.errors import InputError
 
 
 def loaded_surface(tokenizer: Any) -> Surface:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from chatproof import limits
-from chatproof.errors import InputError
-from chatproof.files import decode, parse_json, parse_object, read_bytes
+from chatproof.model.surface import Surface, Template
 from chatproof.sources.gguf import read_gguf
 from chatproof.sources.store import LocalFolder
-from chatproof.surface import Surface, Template
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import decode, parse_json, parse_object, read_bytes
 
 GO_TEMPLATE = "go"
 _DEFAULTS = ("registry.ollama.ai", "library")

@@ -10,13 +10,13 @@ from http.client import HTTPException
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from chatproof import limits
-from chatproof.errors import InputError
-from chatproof.files import check_size, parse_object
+from chatproof.model.surface import DEFAULT, Surface, Template, Token
 from chatproof.sources.config import spelling, templates_in, variables_in
+from chatproof.sources.engines import LLAMA_SERVER, OLLAMA, VLLM
 from chatproof.sources.ollama import GO_TEMPLATE, injected_text
-from chatproof.surface import DEFAULT, Surface, Template, Token
-from chatproof.template.served import LLAMA_SERVER, OLLAMA, VLLM
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import check_size, parse_object
 
 _KEY_VARIABLE, _TIMEOUT_VARIABLE = "CHATPROOF_API_KEY", "CHATPROOF_TIMEOUT"
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from chatproof.errors import InputError
-from chatproof.files import open_regular, read_bytes
+from chatproof.support.errors import InputError
+from chatproof.support.files import open_regular, read_bytes
 
 
 class Store(Protocol):

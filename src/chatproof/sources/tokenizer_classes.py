@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chatproof.errors import InputError
+from chatproof.model.surface import Surface, Token
 from chatproof.sources.folder import TokenizerFiles
-from chatproof.surface import Surface, Token
+from chatproof.support.errors import InputError
 
 _GENERIC = ("TokenizersBackend", "PreTrainedTokenizer")
 # For these, Transformers 5 ignores the class that the config names and loads the file whole.

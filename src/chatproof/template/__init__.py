@@ -1,1 +1,1 @@
-"""The Jinja dialect of chat templates: parsing, source spans, constant folding and rendering."""
+"""Template languages: parsing with source spans, and rendering."""

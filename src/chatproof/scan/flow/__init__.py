@@ -7,7 +7,8 @@ from jinja2.nodes import Node
 from chatproof.scan.flow.interpreter import Interpreter
 from chatproof.scan.flow.state import Condition
 from chatproof.scan.flow.values import Field, Influence, Known, Number, Scope, Shape, Trigger
-from chatproof.template.syntax import Parsed, Span
+from chatproof.template.jinja.syntax import Parsed
+from chatproof.template.spans import Span
 
 
 @dataclass(frozen=True)

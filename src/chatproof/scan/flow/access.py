@@ -7,7 +7,7 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.context import Context
 from chatproof.scan.flow.decisions import NEAR, compare, is_standard_key, may_be_text, triggers_on, words_in
-from chatproof.scan.flow.request import (
+from chatproof.scan.flow.fields import (
     ITEM_OF,
     OPEN_MAPPINGS,
     RECORDS,

@@ -8,7 +8,7 @@ from jinja2.nodes import Node
 from chatproof.scan.flow.access import items_of, opaque
 from chatproof.scan.flow.context import Context
 from chatproof.scan.flow.decisions import NEAR, triggers_on
-from chatproof.scan.flow.request import ITEM_OF, Kind
+from chatproof.scan.flow.fields import ITEM_OF, Kind
 from chatproof.scan.flow.values import (
     OPAQUE,
     REPEATS,
@@ -25,7 +25,7 @@ from chatproof.scan.flow.values import (
     of,
     text_of,
 )
-from chatproof.template.fold import LONGEST
+from chatproof.template.jinja.fold import LONGEST
 
 _COMPUTING_FORMAT = re.compile(r"%(?!(?:\(\w*\))?[sd%])|\{\w*[:.\[]")
 

@@ -8,18 +8,9 @@ from jinja2.nodes import Node
 from chatproof.scan.flow import access
 from chatproof.scan.flow.context import Context
 from chatproof.scan.flow.decisions import triggers_on, words_in
-from chatproof.scan.flow.request import Kind
-from chatproof.scan.flow.values import (
-    NOTHING,
-    Field,
-    Known,
-    Trigger,
-    Value,
-    flatten,
-    join,
-    of,
-)
-from chatproof.template.fold import EXHAUSTING
+from chatproof.scan.flow.fields import Kind
+from chatproof.scan.flow.values import NOTHING, Field, Known, Trigger, Value, flatten, join, of
+from chatproof.template.jinja.fold import EXHAUSTING
 
 
 @dataclass(slots=True)

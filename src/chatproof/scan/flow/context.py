@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.request import ALL_ROLES, Kind
+from chatproof.scan.flow.fields import ALL_ROLES, Kind
 from chatproof.scan.flow.values import (
     DIVERGENT,
     FALSE,
@@ -31,7 +31,7 @@ from chatproof.scan.flow.values import (
     join_all,
     of,
 )
-from chatproof.template.fold import UNDEFINED, Exhausting, Fails, NotFolded, fold, size_of
+from chatproof.template.jinja.fold import UNDEFINED, Exhausting, Fails, NotFolded, fold, size_of
 
 # Steps, not seconds, so that a verdict is the same on every machine.
 _BUDGET = 250_000

@@ -6,9 +6,9 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.markers import MARKER_SHAPE
+from chatproof.model.markers import MARKER_SHAPE
 from chatproof.scan.flow.context import REBUILT_TURN, Context
-from chatproof.scan.flow.request import (
+from chatproof.scan.flow.fields import (
     ALL_ROLES,
     ITEM_OF,
     OPEN_MAPPINGS,
@@ -43,7 +43,7 @@ from chatproof.scan.flow.values import (
     flatten,
     truth,
 )
-from chatproof.template.fold import UNDEFINED
+from chatproof.template.jinja.fold import UNDEFINED
 
 #: Counts and positions up to here tell first from last and a system message from none.
 NEAR = 2

@@ -12,8 +12,8 @@ from chatproof.scan.flow.arithmetic import binary, concatenated, number_range
 from chatproof.scan.flow.call import Call
 from chatproof.scan.flow.context import Context
 from chatproof.scan.flow.decisions import NEAR, apply_test, as_test, compare, negate, triggers_on
-from chatproof.scan.flow.operations import MUTATORS, apply
-from chatproof.scan.flow.request import Kind
+from chatproof.scan.flow.fields import Kind
+from chatproof.scan.flow.filters import MUTATORS, apply
 from chatproof.scan.flow.state import State
 from chatproof.scan.flow.values import (
     EITHER,
@@ -36,8 +36,8 @@ from chatproof.scan.flow.values import (
     of,
     truth,
 )
-from chatproof.template.fold import LONGEST, size_of
-from chatproof.template.syntax import Parsed
+from chatproof.template.jinja.fold import LONGEST, size_of
+from chatproof.template.jinja.syntax import Parsed
 
 Keywords = dict[str, Value]
 

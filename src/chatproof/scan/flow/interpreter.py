@@ -7,8 +7,8 @@ from jinja2 import nodes
 
 from chatproof.scan.flow import access
 from chatproof.scan.flow.context import OutOfBudget
+from chatproof.scan.flow.fields import Kind
 from chatproof.scan.flow.macros import Macros
-from chatproof.scan.flow.request import Kind
 from chatproof.scan.flow.values import (
     EITHER,
     FALSE,
@@ -24,7 +24,7 @@ from chatproof.scan.flow.values import (
     of,
     truth,
 )
-from chatproof.template.syntax import GENERATION, Parsed
+from chatproof.template.jinja.syntax import GENERATION, Parsed
 
 _MOST_UNROLLED = 4096
 _EXHAUSTING_ITERATIONS = 1_000_000

@@ -8,7 +8,7 @@ from jinja2 import nodes
 
 from chatproof.scan.flow.context import REBUILT_TURN
 from chatproof.scan.flow.expressions import Expressions, Keywords
-from chatproof.scan.flow.request import Kind
+from chatproof.scan.flow.fields import Kind
 from chatproof.scan.flow.values import (
     EITHER,
     MISSING,
@@ -26,7 +26,7 @@ from chatproof.scan.flow.values import (
     join_all,
     of,
 )
-from chatproof.template.syntax import Parsed, walk
+from chatproof.template.jinja.syntax import Parsed, walk
 
 _STEPS_PER_CALL = 25
 

@@ -9,7 +9,7 @@ from jinja2 import nodes
 from chatproof.scan.flow.access import items_of, values_of
 from chatproof.scan.flow.context import Context, OutOfBudget
 from chatproof.scan.flow.decisions import NEAR
-from chatproof.scan.flow.request import Kind, variable_kind
+from chatproof.scan.flow.fields import Kind, variable_kind
 from chatproof.scan.flow.values import (
     MISSING,
     NOTHING,

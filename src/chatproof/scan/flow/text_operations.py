@@ -1,11 +1,11 @@
 """The filters and methods that work on text."""
 
-from chatproof.markers import REASONING
+from chatproof.model.markers import REASONING
 from chatproof.scan.flow import access
 from chatproof.scan.flow.arithmetic import concatenated, formatted
 from chatproof.scan.flow.call import Call
 from chatproof.scan.flow.decisions import words_in
-from chatproof.scan.flow.request import SPEECH, STRUCTURE, Kind
+from chatproof.scan.flow.fields import SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.values import (
     EITHER,
     FALSE,
@@ -20,7 +20,7 @@ from chatproof.scan.flow.values import (
     join_all,
     of,
 )
-from chatproof.template.fold import EXHAUSTING
+from chatproof.template.jinja.fold import EXHAUSTING
 
 _SWITCHES = {*STRUCTURE, Kind.OPTION}
 

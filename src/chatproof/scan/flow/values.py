@@ -12,8 +12,8 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.request import ALL_ROLES, Kind
-from chatproof.template.fold import UNDEFINED
+from chatproof.scan.flow.fields import ALL_ROLES, Kind
+from chatproof.template.jinja.fold import UNDEFINED
 
 
 class Cause(Enum):

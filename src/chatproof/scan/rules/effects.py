@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from chatproof.markers import MARKER_SHAPE, REASONING
+from chatproof.model.markers import MARKER_SHAPE, REASONING
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.decisions import NEAR, words_in
-from chatproof.scan.flow.request import Kind
+from chatproof.scan.flow.fields import Kind
 from chatproof.scan.flow.values import Field, Influence, Known, Shape
 from chatproof.scan.prose import HEADER, has_worded_tag, is_prose, pieces
-from chatproof.template.syntax import Span
+from chatproof.template.spans import Span
 
 _MESSAGE_TEXT = (Kind.MESSAGES, Kind.MESSAGE, Kind.CONTENT, Kind.PART, Kind.CHARACTER)
 

@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
-from chatproof.markers import MARKER_SHAPE, REASONING
+from chatproof.model.markers import MARKER_SHAPE, REASONING
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.access import EXPECTS_PARTS
 from chatproof.scan.flow.decisions import is_syntax
-from chatproof.scan.flow.request import SPEECH, Kind
+from chatproof.scan.flow.fields import SPEECH, Kind
 from chatproof.scan.flow.values import Cause, Field, Number, Trigger
 from chatproof.scan.prose import is_sentence, without_markers
 from chatproof.scan.rules.effects import Effect

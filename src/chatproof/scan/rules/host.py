@@ -9,9 +9,10 @@ from jinja2 import nodes
 
 from chatproof.scan.findings import Finding, quoted
 from chatproof.scan.flow import Flow
-from chatproof.scan.rules.marking import finding_at
-from chatproof.template.fold import Fails, NotFolded, fold
-from chatproof.template.syntax import Lines, Span, walk
+from chatproof.scan.labels import finding_at
+from chatproof.template.jinja.fold import Fails, NotFolded, fold
+from chatproof.template.jinja.syntax import walk
+from chatproof.template.spans import Lines, Span
 
 _LOADS = {
     nodes.Include: "include",

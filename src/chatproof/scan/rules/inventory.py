@@ -11,9 +11,9 @@ from chatproof.scan.flow import Flow
 from chatproof.scan.flow.decisions import words_in
 from chatproof.scan.flow.state import Condition
 from chatproof.scan.flow.values import Known
+from chatproof.scan.labels import finding_at
 from chatproof.scan.prose import gist, is_prose
-from chatproof.scan.rules.marking import finding_at
-from chatproof.template.syntax import Lines, Span
+from chatproof.template.spans import Lines, Span
 
 # A test, as it reads with brackets and quotes made uniform, and what its two outcomes mean.
 _PHRASES = tuple(

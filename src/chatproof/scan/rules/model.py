@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from chatproof.invisible import is_invisible
-from chatproof.markers import control_tokens_of
+from chatproof.model.delimiters import plain_delimiters
+from chatproof.model.markers import control_tokens_of
+from chatproof.model.surface import Surface, with_unix_newlines
 from chatproof.scan.findings import Finding, Severity, identity, quoted
 from chatproof.scan.prose import is_prose
 from chatproof.scan.rules.text import hazards
-from chatproof.surface import Surface, with_unix_newlines
-from chatproof.template.delimiters import plain_delimiters
+from chatproof.support.invisible import is_invisible
 
 
 def _finding(code: str, severity: Severity, message: str, *key: object, text: str = "") -> Finding:

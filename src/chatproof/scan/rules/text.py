@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 
-from chatproof.errors import some_of
-from chatproof.invisible import is_invisible
 from chatproof.scan.findings import Finding, Severity, quoted
-from chatproof.scan.rules.marking import finding_at
-from chatproof.template.syntax import Lines, Span
+from chatproof.scan.labels import finding_at
+from chatproof.support.errors import some_of
+from chatproof.support.invisible import is_invisible
+from chatproof.template.spans import Lines, Span
 
 URL = re.compile(r"(?:(?<![a-z])[a-z]{1,10}://|\bwww\.(?=\w))[^\s<>\"'`\\]*", re.IGNORECASE)
 _CONCEALS = "an order to hide something from the user"

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from chatproof.errors import some_of
 from chatproof.scan.findings import Finding, Label, Severity, identity, quoted
 from chatproof.scan.flow import Flow
-from chatproof.scan.flow.request import SPEECH, Kind
+from chatproof.scan.flow.fields import SPEECH, Kind
 from chatproof.scan.flow.values import Cause, Trigger
+from chatproof.scan.labels import label
 from chatproof.scan.prose import gist
 from chatproof.scan.rules.effects import Effect, effect_of
 from chatproof.scan.rules.expected import expected_dependence, is_marker, printed_dependences, spelled
-from chatproof.scan.rules.marking import label
 from chatproof.scan.rules.text import URL
-from chatproof.template.syntax import Lines, walk
+from chatproof.support.errors import some_of
+from chatproof.template.jinja.syntax import walk
+from chatproof.template.spans import Lines
 
 _CODES = {
     Cause.COUNT: "CP012",

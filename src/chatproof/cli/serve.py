@@ -1,0 +1,100 @@
+"""serve."""
+
+from typing import Any
+
+import click
+
+from chatproof.cli import options
+from chatproof.report.console import say, say_json, warn
+from chatproof.support import limits
+from chatproof.support.errors import DriftError, missing_extra
+
+markers = click.option(
+    "--marker", "markers", metavar="TEXT", multiple=True, help="Treat this text as a marker too. Repeatable."
+)
+
+
+@click.command()
+@click.argument("source", type=options.PATH)
+@options.lock
+@click.option("--upstream", metavar="URL", required=True, help="The model server. For Ollama, add #MODEL.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8100, show_default=True, help="The port to listen on.")
+@click.option(
+    "--policy",
+    type=click.Choice(["lenient", "strict"]),
+    default="lenient",
+    show_default=True,
+    help="strict refuses a marker in a tool result or an argument.",
+)
+@click.option(
+    "--trust-tool",
+    "trusted_tools",
+    metavar="NAME",
+    multiple=True,
+    help="Pass this tool's results unchanged. Repeatable.",
+)
+@options.roles
+@markers
+@click.option(
+    "--allow-field",
+    "fields",
+    metavar="NAME",
+    multiple=True,
+    help="Accept this request field too. Repeatable.",
+)
+@click.option(
+    "--allow-kwarg",
+    "kwargs",
+    metavar="NAME",
+    multiple=True,
+    help="Accept this chat_template_kwargs key too. Repeatable.",
+)
+@click.option(
+    "--allow-route",
+    "routes",
+    metavar="PATH",
+    multiple=True,
+    help="Pass this route on, unguarded. Repeatable.",
+)
+@click.option(
+    "--allow-media-host",
+    "media_hosts",
+    metavar="HOST",
+    multiple=True,
+    help="Accept media URLs on this host. Repeatable.",
+)
+@click.option(
+    "--max-body",
+    type=click.IntRange(1),
+    metavar="BYTES",
+    default=limits.REQUEST_BYTES,
+    show_default=True,
+    help="The largest request body.",
+)
+@click.option(
+    "--check-interval",
+    type=click.FloatRange(0.05),
+    metavar="SECONDS",
+    default=30,
+    show_default=True,
+    help="How often to check for drift.",
+)
+@options.json_flag
+def serve(as_json: bool, **settings: Any) -> int:
+    """Run an OpenAI-compatible gateway that guards requests to a model server."""
+    try:
+        from chatproof.gateway.app import run_gateway
+        from chatproof.gateway.settings import Settings
+    except ImportError as error:
+        raise missing_extra("serve", error) from None
+
+    def started(url: str) -> None:
+        say_json({"status": "serving", "url": url}) if as_json else say([f"serving: {url}/v1"])
+
+    try:
+        run_gateway(Settings(**settings), started)
+    except DriftError as error:
+        say_json({"status": "drift", "message": str(error)}) if as_json else warn(f"not starting: {error}", "drift")
+        return options.FAILED
+    return options.PASSED

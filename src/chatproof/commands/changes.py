@@ -1,0 +1,85 @@
+"""What a change means for a reviewer: the findings and prose that it adds or removes, and the prompts."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from chatproof.model.surface import Surface, Template
+from chatproof.pin.compare import Comparison
+from chatproof.scan.findings import Finding
+from chatproof.scan.rules.model import model_findings
+from chatproof.scan.scanner import ScannedTemplate, Scanner, not_reviewed, ordered
+from chatproof.sources import Unreadable
+from chatproof.support.errors import InputError
+
+if TYPE_CHECKING:
+    from chatproof.probe.live import LiveReport
+    from chatproof.probe.rendered_diff import RenderedDiff
+
+#: A finding, and the template that it points into, if any.
+Placed = tuple[Finding, Template | None]
+
+
+@dataclass
+class Review:
+    comparison: Comparison
+    pairs: list[tuple[ScannedTemplate | None, ScannedTemplate | None]] = field(default_factory=list)
+    added: list[Placed] = field(default_factory=list)
+    removed: list[Placed] = field(default_factory=list)
+    #: Templates that could not be scanned. They still differ or match.
+    errors: list[Unreadable] = field(default_factory=list)
+    rendered: "list[RenderedDiff]" = field(default_factory=list)
+    live: "LiveReport | None" = None
+    unenforced: list[str] = field(default_factory=list)
+
+    @property
+    def matches(self) -> bool:
+        return self.comparison.matches and not (self.live and self.live.differences)
+
+
+def review(comparison: Comparison, scanner: Scanner, render: bool = False) -> Review:
+    result = Review(comparison)
+
+    def scan(template: Template | None, model: Surface) -> ScannedTemplate | None:
+        try:
+            return scanner.scanned(template, model) if template else None
+        except InputError as error:
+            result.errors.append(Unreadable(model.source, str(error)))
+            return None
+
+    result.pairs = [(scan(old, comparison.expected), scan(new, comparison.actual)) for old, new in comparison.pairs]
+    changed = [change.templates for change in comparison.changes]
+    edited = [pair for pair, texts in zip(result.pairs, comparison.pairs, strict=True) if texts in changed]
+    # Across all copies, since a template that moves to another file brings nothing new.
+    before = {finding.id for old, _ in result.pairs if old for finding in old.findings}
+    kept = {finding.id for _, new in result.pairs if new for finding in new.findings}
+    for old, new in edited if not result.errors else ():
+        result.added += [(finding, new.template) for finding in not_reviewed(new.findings, before)] if new else []
+        result.removed += [(f, old.template) for f in old.findings if f.id not in kept] if old else []
+    if comparison.changes:
+        known = {finding.id for finding in model_findings(comparison.expected)}
+        names = [change.name for change in comparison.changes if change.kind != "template"]
+        new_findings = [f for f in not_reviewed(model_findings(comparison.actual), known) if names or f.code == "CP007"]
+        result.added += [(finding, None) for finding in ordered(new_findings) if finding.severity != "info"]
+    if render:
+        _render(result, edited)
+    return result
+
+
+def _render(result: Review, edited: list[tuple[ScannedTemplate | None, ScannedTemplate | None]]) -> None:
+    from chatproof.probe.confine import Sandbox
+    from chatproof.probe.live import examine_server
+    from chatproof.probe.rendered_diff import rendered_diff
+
+    comparison = result.comparison
+    with Sandbox() as sandbox:
+        # A changed variable changes the prompt though the template's text is the same.
+        variables = any(change.kind == "variable" for change in comparison.changes)
+        pairs = {
+            (old.template.text, new.template.text): (old, new)
+            for old, new in (result.pairs if variables else edited)
+            if old and new
+        }
+        result.rendered = [rendered_diff(old, new, sandbox) for old, new in pairs.values()]
+        if comparison.actual.kind == "server" and (expected := next((old for old, _ in result.pairs if old), None)):
+            result.live = examine_server(comparison.actual, expected, sandbox)
+        result.unenforced = sandbox.unenforced

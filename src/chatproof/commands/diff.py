@@ -1,0 +1,25 @@
+"""Compares a model with its upstream."""
+
+from chatproof.model.surface import Surface
+from chatproof.pin.compare import Comparison, compare
+from chatproof.pin.verify import read_one
+from chatproof.support.files import StrPath
+
+
+def diff_sources(
+    source: StrPath, upstream: StrPath, *, template: str | None = None, upstream_template: str | None = None
+) -> Comparison:
+    """Compares `source` with `upstream`: all that both have, or one named template."""
+    return against_upstream(read_one(source), upstream, template, upstream_template)
+
+
+def against_upstream(
+    model: Surface, upstream: StrPath, template: str | None, upstream_template: str | None
+) -> Comparison:
+    original = read_one(upstream)
+    if template is None and upstream_template is None:
+        return compare(original, model)
+    name = model.copies(template or (upstream_template if upstream_template in model.names else None))[0].name
+    if upstream_template is None and (template in original.names or len(original.names) > 1):
+        upstream_template = template
+    return compare(original, model, original.copies(upstream_template)[0].name, name)

@@ -1,0 +1,46 @@
+"""Writes a model's or a lock's template to a file, byte for byte."""
+
+from chatproof.model.surface import Surface, Template
+from chatproof.pin.lockfile import default_path, read_lock
+from chatproof.pin.verify import read_one
+from chatproof.support.files import StrPath, refuse_same_file, write_bytes
+
+
+def _save(model: Surface, output: StrPath, name: str | None, copy: str | None, force: bool) -> Template:
+    template = model.choose(name, copy)
+    write_bytes(output, template.text.encode(), force=force)
+    return template
+
+
+def extract_template(
+    source: StrPath,
+    output: StrPath,
+    *,
+    template: str | None = None,
+    copy: str | None = None,
+    force: bool = False,
+) -> Template:
+    """Writes the exact bytes of one of a model's templates."""
+    return extract(source, output, template=template, copy=copy, force=force)[1]
+
+
+def extract(
+    source: StrPath, output: StrPath, *, template: str | None, copy: str | None, force: bool
+) -> tuple[Surface, Template]:
+    """Returns the model as well as the template that was written."""
+    refuse_same_file(output, [source])
+    model = read_one(source)
+    return model, _save(model, output, template, copy, force)
+
+
+def export_template(
+    lock: StrPath | None,
+    output: StrPath,
+    *,
+    template: str | None = None,
+    copy: str | None = None,
+    force: bool = False,
+) -> Template:
+    """Writes the exact bytes of a pinned template, for an engine's override flag."""
+    refuse_same_file(output, [lock or default_path()])
+    return _save(read_lock(lock).surface, output, template, copy, force)

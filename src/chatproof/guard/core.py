@@ -1,0 +1,110 @@
+"""The guard's internal interface, which text mode, data jobs, golden cases and the adapters build on.
+
+`Guard` is the public face of one GuardCore. Nothing here is public, so it can change between releases.
+"""
+
+import copy
+from collections.abc import Collection
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from chatproof.chat.handover import Handover
+from chatproof.chat.paths import Found
+from chatproof.guard.allowances import Allow, Allowances
+from chatproof.guard.ids.encoder import Encoder
+from chatproof.guard.loading import Loaded
+from chatproof.guard.tracing.renderer import Rendered, Renderer
+from chatproof.guard.tracing.traced import Span
+from chatproof.model.markers import Markers
+from chatproof.support.errors import ForgedTokens, InputError
+
+# Transformers takes these as options. Here they would become template variables and be ignored in silence,
+# so each is accepted only with the value that changes nothing.
+_TOKENIZER_OPTIONS = {"tokenize": True, "return_dict": False, "padding": False, "truncation": False}
+_TOKENIZER_OPTIONS |= dict.fromkeys(("max_length", "return_tensors", "return_assistant_tokens_mask"), False)
+_markers = lru_cache(maxsize=16)(Markers)
+
+
+class GuardCore:
+    def __init__(
+        self,
+        model: Loaded,
+        control: frozenset[str],
+        *,
+        roles: Collection[str],
+        handover: Handover,
+        allow: Allow | None,
+        reasoning: bool,
+        reject: bool,
+        cache_bytes: int,
+    ) -> None:
+        surface, tokens = model.surface, model.surface.tokens or ()
+        self.surface = surface
+        self.markers = _markers(control)
+        self.control_ids = frozenset(token.id for token in tokens if token.content in control)
+        self.allowances = Allowances(self.markers, reasoning=reasoning).extended(allow)
+        self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
+        self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes)
+        self._reject = reject
+
+    @property
+    def has_encoder(self) -> bool:
+        """False for a source with only a token table, such as a GGUF."""
+        return self._encoder is not None
+
+    @property
+    def encoder(self) -> Encoder:
+        if self._encoder is None:
+            raise InputError(f"{self.surface.source}: has no tokenizer.json to make ids with; use the model's folder")
+        return self._encoder
+
+    @property
+    def matches_by_spelling(self) -> bool:
+        """Whether a control id can come only from its exact spelling, so that searching the text finds them all."""
+        return self._encoder is None or self._encoder.matches_by_spelling
+
+    def for_training_data(self) -> "GuardCore":
+        """A copy that also accepts the tool calls which datasets write inside the assistant's text."""
+        core = copy.copy(self)
+        core.allowances = replace(self.allowances, tool_calls=True)
+        return core
+
+    def markers_in(self, text: str) -> list[str]:
+        """The control tokens that the stock tokenizer would make of `text`."""
+        found = [match[0] for match in self.markers.overlapping(text)]
+        if not self.matches_by_spelling:
+            found += [marker for marker, _, _ in self.encoder.unguarded_controls(text)]
+        return found
+
+    def render(
+        self,
+        messages: Any,
+        tools: Any = None,
+        documents: Any = None,
+        chat_template: str | None = None,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool | str = False,
+        *,
+        allow: Allow | None = None,
+        **variables: Any,
+    ) -> Rendered:
+        """The stock prompt, with the origin of each character."""
+        for name in variables.keys() & _TOKENIZER_OPTIONS.keys():
+            if bool(variables.pop(name)) != _TOKENIZER_OPTIONS[name]:
+                raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
+        arguments = (tools, documents, chat_template, add_generation_prompt, continue_final_message, variables)
+        rendered = self.renderer.render(messages, self.allowances.extended(allow), *arguments)
+        if self._reject and (forged := self.forged(rendered)):
+            raise ForgedTokens(forged.values())
+        return rendered
+
+    def forged(self, rendered: Rendered) -> dict[Span, Found]:
+        """The markers that nobody vouched for, and that would be control tokens without the guard."""
+        found = {span: rendered.text[slice(*span)] for span in rendered.unvouched(self.markers)}
+        if not self.matches_by_spelling:
+            spelled = {start for start, _ in (*rendered.vouched, *found)}
+            for marker, start, end in self.encoder.unguarded_controls(rendered.text):
+                if spelled.isdisjoint(range(start, end)):
+                    found[start, end] = marker
+        return {span: Found.at(rendered.path_at(*span), marker) for span, marker in sorted(found.items())}

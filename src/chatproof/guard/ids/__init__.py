@@ -1,0 +1,1 @@
+"""Turns a prompt whose origins are known into token ids."""

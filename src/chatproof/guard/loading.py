@@ -1,0 +1,40 @@
+"""Reads a model for the guard, and checks it against a lock on the way."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from chatproof.model.surface import DEFAULT, Surface
+from chatproof.pin.compare import raise_on_drift
+from chatproof.pin.lockfile import Lock
+from chatproof.pin.verify import against_lock
+from chatproof.sources import read_tokenizer
+from chatproof.sources.loaded import loaded_surface
+from chatproof.sources.tokenizer_classes import load_tokenizer
+from chatproof.support.files import StrPath
+
+
+class Loaded(NamedTuple):
+    """A model that we read ourselves. The backend is None where there is only a token table."""
+
+    surface: Surface
+    backend: Any
+
+
+def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
+    """Reads the files once, so that what is loaded is what was checked."""
+    surface, files = read_tokenizer(source)
+    if lock is not None:
+        comparison = raise_on_drift(against_lock(lock, surface))
+        if surface.digests and (lock.only is not None or lock.surface.kind != surface.kind):
+            unchecked = "; ".join(comparison.not_compared)
+            warnings.warn(f"{source}: the lock does not cover {unchecked}; lock this source itself", stacklevel=3)
+        if lock.only is not None:  # The others were not reviewed.
+            pinned = replace(surface.copies(lock.only)[0], used_by=())
+            surface = replace(surface, templates=(pinned, replace(pinned, name=DEFAULT)))
+    return Loaded(*load_tokenizer(surface, files)) if files else Loaded(surface, None)
+
+
+def as_loaded(tokenizer: Any) -> Loaded:
+    is_backend = hasattr(tokenizer, "get_added_tokens_decoder")
+    return Loaded(loaded_surface(tokenizer), tokenizer if is_backend else getattr(tokenizer, "backend_tokenizer", None))

@@ -1,0 +1,28 @@
+"""Guards for commands that render a model's template in their own process."""
+
+from typing import Any
+
+from chatproof.guard.guard import Guard
+from chatproof.guard.loading import Loaded, load_checked
+from chatproof.model.surface import Surface
+from chatproof.pin.lockfile import read_lock
+from chatproof.scan.findings import reaches_for_host
+from chatproof.scan.scanner import Scanner
+from chatproof.support.errors import InputError
+from chatproof.support.files import StrPath
+
+
+def refuse_dangerous(model: Surface) -> None:
+    scanner = Scanner()
+    for template in model.templates:
+        findings = scanner(template).findings
+        if reaches_for_host(findings) or any(finding.code == "CP018" for finding in findings):
+            raise InputError(
+                f"{template.source}: has CP002 to CP004 or CP018 findings, so it is not rendered; see `chatproof scan`"
+            )
+
+
+def renderable_guard(source: StrPath, lock: StrPath | None, **options: Any) -> Guard:
+    loaded: Loaded = load_checked(source, None if lock is None else read_lock(lock))
+    refuse_dangerous(loaded.surface)
+    return Guard(loaded, **options)

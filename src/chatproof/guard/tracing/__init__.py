@@ -1,0 +1,1 @@
+"""Renders the stock prompt, and records who wrote each character of it."""

@@ -1,0 +1,147 @@
+"""Compiles a template so that its literals, and all that is built from them, are Traced."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache, wraps
+from json.encoder import encode_basestring, encode_basestring_ascii
+from typing import Any
+
+from jinja2 import Template, TemplateSyntaxError, nodes
+from jinja2.filters import do_indent, do_int, make_attrgetter
+from jinja2.visitor import NodeTransformer
+
+from chatproof.chat.types import RequestInt
+from chatproof.guard.tracing import traced as t
+from chatproof.support.errors import InputError, OriginError
+from chatproof.template.jinja.environment import ChatEnvironment, to_json
+from chatproof.template.jinja.syntax import GENERATION
+
+_CONCAT = "concatenation operator"
+_UNFOLLOWED = "center filesizeformat pprint striptags title truncate urlencode urlize wordwrap xmlattr".split()
+
+
+def _to_json(value: Any, *args: Any, **kwargs: Any) -> str:
+    options = dict(zip(("ensure_ascii", "indent", "separators", "sort_keys"), args, strict=False), **kwargs)
+    quote = encode_basestring_ascii if options.get("ensure_ascii") else encode_basestring
+    return t.serialized(to_json(value, *args, **kwargs), value, quote, bool(options.get("sort_keys")))
+
+
+def _indent(text: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(text, t.Traced):
+        return do_indent(text, *args, **kwargs)
+    result = do_indent(str.__str__(text), *args, **kwargs)
+    found = t.aligned(str.__str__(result), text.splitlines())
+    found = t.derived(result, text) if found is None else found
+    return t.safe(found) if isinstance(text, t.Safe) else found
+
+
+def _to_int(value: Any, *args: Any, **kwargs: Any) -> int:
+    number = do_int(value, *args, **kwargs)
+    is_own = all(origin.vouched for _, origin in t.runs_of(t.derived("", value)))
+    return number if is_own or type(number) is not int else RequestInt(number)
+
+
+def _replace(text: Any, old: Any, new: Any, count: int | None = None) -> str:
+    subject = t.concat([t.printed(text)])
+    return subject.replace(str(old), t.printed(new), -1 if count is None else count)
+
+
+def _unfollowed(function: Callable[..., Any]) -> Callable[..., Any]:
+    skipped = 1 if hasattr(function, "jinja_pass_arg") else 0
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return t.derived(str.__str__(function(*args, **kwargs)), args[skipped:], kwargs)
+
+    return call
+
+
+class _TracingEnvironment(ChatEnvironment):
+    concat = staticmethod(t.concat)
+
+    def __init__(self) -> None:
+        super().__init__(finalize=t.printed, optimized=False)
+        self.filters.update({name: _unfollowed(self.filters[name]) for name in _UNFOLLOWED})
+        self.filters.update(
+            {
+                _CONCAT: lambda values: t.concat(map(t.printed, values)),
+                GENERATION: lambda text: t.traced(
+                    text, ((0, t.GENERATION_START), *t.runs_of(text), (0, t.GENERATION_END))
+                ),
+                "tojson": _to_json,
+                "string": t.printed,
+                "safe": t.safe,
+                "e": t.escaped,
+                "escape": t.escaped,
+                "forceescape": lambda value: t.escaped(str(t.printed(value))),
+                "int": _to_int,
+                "indent": _indent,
+                "replace": _replace,
+                "join": self._join,
+                "trim": lambda value, chars=None: t.printed(value).strip(chars),
+            }
+        )
+        self.globals["strftime_now"] = lambda form: t.derived(datetime.now().strftime(form), form)
+
+    def _join(self, value: Any, d: Any = "", attribute: Any = None) -> str:
+        items = value if attribute is None else map(make_attrgetter(self, attribute), value)
+        return t.concat([t.printed(d)]).join(map(t.printed, items))
+
+    def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
+        form = getattr(value, "__self__", None)
+        if not isinstance(form, t.Traced) or value.__name__ not in ("format", "format_map"):
+            return super().wrap_str_format(value)
+        if isinstance(form, t.Safe):
+            raise OriginError("the template formats text that it marked `safe`, which the guard cannot follow")
+        sandboxed = super().wrap_str_format(getattr(str.__str__(form), value.__name__))
+        assert sandboxed
+        return lambda *args, **kwargs: t.formatted(form, lambda both: sandboxed(*both[0], **both[1]), (args, kwargs))
+
+
+class _Literals(NodeTransformer):
+    def __init__(self, environment: _TracingEnvironment) -> None:
+        self.environment = environment
+        self.names: dict[str, str] = {}
+
+    def literal(self, text: str, node: nodes.Node) -> nodes.Node:
+        name = self.names.setdefault(text, f"literal_{len(self.names)}")
+        setattr(self.environment, name, t.written_by(t.TEMPLATE, text))
+        return nodes.EnvironmentAttribute(name, lineno=node.lineno)
+
+    def visit_Const(self, node: nodes.Const) -> nodes.Node:
+        return self.literal(node.value, node) if isinstance(node.value, str) else node
+
+    def visit_TemplateData(self, node: nodes.TemplateData) -> nodes.Node:
+        return self.literal(node.data, node)
+
+    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+        # Jinja would print a constant number at compile time, without an origin.
+        node.nodes = [
+            nodes.Const(str(n.value), lineno=n.lineno) if isinstance(n, nodes.Const) else n for n in node.nodes
+        ]
+        return self.generic_visit(node)
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        if not isinstance(node.arg, nodes.Const):
+            return self.generic_visit(node)
+        node.node = self.visit(node.node)
+        return node
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        operands = nodes.List([self.visit(operand) for operand in node.nodes], lineno=node.lineno)
+        return nodes.Filter(operands, _CONCAT, [], [], None, None, lineno=node.lineno)
+
+    def visit_ScopedEvalContextModifier(self, node: nodes.Node) -> nodes.Node:
+        raise OriginError("the template uses `autoescape`, which the guard cannot follow; remove it")
+
+
+@lru_cache(maxsize=32)
+def compile_traced(source: str) -> Template:
+    environment = _TracingEnvironment()
+    try:
+        tree = _Literals(environment).visit(environment.parse(source))
+        template = environment.from_string(tree.set_environment(environment))
+    except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
+        raise InputError(f"the chat template does not compile ({error}); correct it") from None
+    template.globals = dict(template.globals)  # A ChainMap, which is slow to copy on every render.
+    return template

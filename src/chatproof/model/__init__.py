@@ -1,0 +1,1 @@
+"""What a model is to chatproof: its Surface, and its control markers."""

@@ -1,0 +1,152 @@
+"""The Surface: everything about a model, other than weights, that shapes the prompt."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from chatproof.support import limits
+from chatproof.support.errors import InputError, some_of
+from chatproof.support.files import check_size
+
+DEFAULT = "default"
+
+Kind = Literal["template", "config", "folder", "gguf", "ollama", "server", "loaded"]
+
+
+def template_fingerprint(source: str) -> str:
+    """The SHA-256 of a template's exact text, in hex."""
+    if not isinstance(source, str):
+        raise InputError(f"a template is a string, not {type(source).__name__}; see template_sources()")
+    return hashlib.sha256(source.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def digest_of(value: Any) -> str:
+    """A digest of a JSON value's meaning, whatever its layout and key order."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def with_unix_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@dataclass(frozen=True)
+class Template:
+    """One copy of one template. `file` is its place inside a model folder; `source` is its full path."""
+
+    name: str
+    text: str
+    source: str
+    file: str = ""
+    language: Literal["jinja", "go"] = "jinja"
+    used_by: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        label = f"{self.source} (template {self.name!r})"
+        if not isinstance(self.text, str):
+            raise InputError(f"{label}: the template is not a string; get a fresh copy of the model")
+        if not self.text:
+            raise InputError(f"{label}: the template is empty, so an engine would choose its own; supply one")
+        try:
+            check_size(label, len(self.text.encode()), limits.TEMPLATE_BYTES)
+        except UnicodeEncodeError:
+            raise InputError(f"{label}: holds a lone surrogate, which is invalid UTF-8; remove it") from None
+
+    @property
+    def sha256(self) -> str:
+        return template_fingerprint(self.text)
+
+
+class Token(NamedTuple):
+    """One row of the added-token table."""
+
+    id: int
+    content: str
+    special: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+    normalized: bool = False
+
+
+TOKEN_FLAGS = Token._fields[2:]
+
+
+@dataclass(frozen=True)
+class Surface:
+    source: str
+    kind: Kind
+    templates: tuple[Template, ...]
+    #: Values that the config hands to templates, such as `bos_token`.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    #: Text that an engine adds to every chat without any template.
+    injected: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: None when the source has no token table.
+    tokens: tuple[Token, ...] | None = None
+    digests: Mapping[str, str] = field(default_factory=dict)
+    #: Each (stage, pattern, replacement) in the normalizer and the decoder.
+    replacements: tuple[tuple[str, str, str], ...] = ()
+    remote_code: tuple[str, ...] = ()
+    trailing_bytes: int = 0
+    #: What the source holds or hides that was not examined.
+    unread: tuple[str, ...] = ()
+    #: Base-model URLs that a GGUF claims. Never followed.
+    hints: Mapping[str, str] = field(default_factory=dict)
+    #: The Hub commit that was read.
+    revision: str | None = None
+    #: The program that loaded the templates, and may have altered their text.
+    engine: str | None = None
+
+    def __post_init__(self) -> None:
+        for what, count, limit in (
+            ("templates", len(self.templates), limits.TEMPLATES),
+            ("added tokens", len(self.tokens or ()), limits.ADDED_TOKENS),
+        ):
+            if count > limit:
+                raise InputError(f"{self.source}: more than the limit of {limit:,} {what}; check the model")
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(template.name for template in self.templates))
+
+    def copies(self, name: str | None = None) -> list[Template]:
+        """Every copy of the named template, or of the one that serves a plain chat."""
+        if name is None:
+            name = self.names[0] if len(self.names) == 1 else DEFAULT
+        # A bare template file carries no name, so it answers to any.
+        found = [t for t in self.templates if t.name == name or self.kind == "template"]
+        if not found:
+            raise InputError(
+                f"{self.source}: no template named {name!r}; pass --template with one of: "
+                + some_of(self.names, limits.TEMPLATES)
+            )
+        return found
+
+    def choose(self, name: str | None = None, copy: str | None = None) -> Template:
+        """The one template meant, refusing to guess between copies that differ."""
+        found = self.copies(name)
+        chosen = [t for t in found if copy is None or copy in (t.file, t.source)]
+        if len({t.text for t in chosen}) != 1:
+            problem = "has copies that differ" if chosen else f"has no copy in {copy}"
+            choices = "; ".join(f"{t.file} (used by {', '.join(t.used_by) or 'no engine'})" for t in found)
+            raise InputError(f"{self.source}: template {found[0].name!r} {problem}; pass --copy with one of: {choices}")
+        return chosen[0]
+
+    def describe(self, template: Template) -> dict[str, Any]:
+        """One of the templates as JSON output and locks name it."""
+        entry = {
+            "source": template.source,
+            "name": template.name,
+            "sha256": template.sha256,
+            "bytes": len(template.text.encode()),
+            "metadata": dict(self.hints),
+        }
+        return entry | ({"revision": self.revision} if self.revision else {})
+
+    def jinja_templates(self) -> dict[str, str]:
+        """Name to text: the copies that a Transformers tokenizer loads, or where it loads none, the first of each."""
+        jinja = [t for t in self.templates if t.language == "jinja"]
+        loaded = [t for t in jinja if "Transformers" in t.used_by]
+        return {t.name: t.text for t in reversed(loaded or jinja)}

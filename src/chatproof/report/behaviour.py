@@ -1,0 +1,97 @@
+"""What a change does to the findings and the prompts, for a terminal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from chatproof.report.changes import change_lines
+from chatproof.report.console import cropped, plural
+from chatproof.report.diagnostics import brief, diagnostic
+from chatproof.report.witnesses import SAMPLES_NOTE, marked_prompt, unenforced_lines
+from chatproof.support.errors import some_of
+from chatproof.support.invisible import escaped
+
+if TYPE_CHECKING:
+    from chatproof.commands.changes import Review
+    from chatproof.probe.live import LiveReport
+    from chatproof.probe.rendered_diff import Difference, RenderedDiff
+
+_MOST_DIFFERENCES, _MOST_FINDINGS = 6, 8
+
+
+def account(difference: Difference) -> str:
+    removed, added = (f'"{cropped(text, 120)}"' for text in (difference.removed, difference.added))
+    if difference.old.prompt is None:
+        return f"now renders; it used to fail with {removed}"
+    if difference.new.prompt is None:
+        return f"now fails with {added}"
+    where = f' after "{escaped(difference.after[-30:])}"' if difference.after else " at the start"
+    if difference.removed and difference.added:
+        return f"{removed} becomes {added}{where}"
+    return f"adds {added}{where}" if difference.added else f"removes {removed}{where}"
+
+
+def rendered_summary(diff: RenderedDiff) -> str:
+    rendered = diff.conversations - len(diff.refused)
+    refused = " that render" if diff.refused else ""
+    if diff.not_rendered or not rendered:
+        return f"Prompts were not compared: {escaped(diff.not_rendered or 'both sides refuse every conversation')}."
+    if diff.same == rendered:
+        return f"Same prompt on all {rendered} conversations{refused}."
+    return f"The prompt differs on {rendered - diff.same} of {rendered} conversations{refused}."
+
+
+def _rendered_lines(diff: RenderedDiff) -> Iterator[str]:
+    yield f"template {escaped(repr(diff.name))}: {rendered_summary(diff)}"
+    for difference in diff.differences[:_MOST_DIFFERENCES]:
+        yield f"  - {account(difference)}"
+        yield f"    on: {some_of(difference.conversations, 3)}"
+    for error, _ in Counter(diff.refused.values()).most_common(3):
+        names = [name for name, cause in diff.refused.items() if cause == error]
+        yield f'  not compared, as both sides fail with "{cropped(error, 70)}": {some_of(names, 3)}'
+    if len(diff.differences) > _MOST_DIFFERENCES:
+        yield f"  ... and {len(diff.differences) - _MOST_DIFFERENCES} rarer differences; --json has them"
+
+
+def live_lines(live: LiveReport) -> Iterator[str]:
+    from chatproof.probe.confine import Outcome
+
+    if live.differences:
+        name, ours, theirs = live.differences[0]
+        share = f"{len(live.differences)} of {live.compared}"
+        yield f"The server's prompt differs from ours on {share} requests, as on {name!r}:"
+        yield f"  {marked_prompt(Outcome(ours), Outcome(theirs))}"
+        yield "  Look for --no-jinja, or an override that the server ignored."
+    elif live.compared:
+        yield f"The server renders the same prompt as we do on {plural(live.compared, 'sample request')}."
+    yield from (f"not compared: {escaped(what)}" for what in live.not_compared)
+    marker = escaped(live.marker or "a marker")
+    yield {
+        True: f"The server turns a typed {marker} into a control id; `chatproof serve` stops that.",
+        False: f"The server keeps a typed {marker} as text.",
+        None: "The server did not show whether it turns typed markers into control ids.",
+    }[live.forges]
+
+
+def review_lines(review: Review) -> Iterator[str]:
+    source = review.comparison.actual.source
+    for title, placed in (("Added by this change", review.added), ("Removed by this change", review.removed)):
+        if placed:
+            yield f"{title}:"
+            for finding, template in placed[:_MOST_FINDINGS]:
+                in_full = placed is review.added and finding.severity != "info" and finding.code != "CP020"
+                yield from diagnostic(finding, template, source) if in_full else brief(finding)
+            if len(placed) > _MOST_FINDINGS:
+                yield f"... and {len(placed) - _MOST_FINDINGS} more; --json lists them all"
+            yield ""
+    yield from change_lines(review.comparison)
+    for diff in review.rendered:
+        yield ""
+        yield from _rendered_lines(diff)
+    if review.rendered:
+        yield SAMPLES_NOTE
+    if review.live:
+        yield from live_lines(review.live)
+    yield from unenforced_lines(review.unenforced)

@@ -1,0 +1,47 @@
+"""The environment that Transformers renders chat templates in."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError
+from jinja2.runtime import LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+from chatproof.template.jinja.syntax import DIALECT, GENERATION
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+def to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+class ChatEnvironment(ImmutableSandboxedEnvironment):
+    def __init__(self, clock: Callable[[], datetime] = datetime.now, **options: Any) -> None:
+        super().__init__(**DIALECT, **options)
+        self.filters.update({"tojson": to_json, GENERATION: lambda text: text})
+        self.globals.update(raise_exception=_raise_exception, strftime_now=lambda form: clock().strftime(form))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # The sandbox's own path raises and catches an exception for every `message.role`.
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        # On `loop` and namespaces, the sandbox's dozen checks stop only private names and string methods.
+        if type(obj) in (Namespace, LoopContext) and not attribute.startswith("_"):
+            value = getattr(obj, attribute, None)
+            if value is not None and not callable(value):
+                return value
+        return super().getattr(obj, attribute)

@@ -1,0 +1,156 @@
+"""Parses a template, without compiling or evaluating any of it, and gives every node a source span."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+from jinja2 import Environment, TemplateSyntaxError, nodes
+from jinja2.ext import Extension
+from jinja2.lexer import Token, TokenStream
+from jinja2.parser import Parser
+
+from chatproof.model.surface import with_unix_newlines
+from chatproof.support.errors import InputError
+from chatproof.template.spans import Span
+
+#: The filter that a `{% generation %}` block parses to. A template cannot spell this name.
+GENERATION = "generation block"
+
+
+class GenerationTag(Extension):
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        lineno = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        mark = nodes.Filter(None, GENERATION, [], [], None, None, lineno=lineno)
+        return nodes.FilterBlock(body, mark, lineno=lineno)
+
+
+DIALECT: dict[str, Any] = {
+    "trim_blocks": True,
+    "lstrip_blocks": True,
+    "extensions": [GenerationTag, "jinja2.ext.loopcontrols", "jinja2.ext.do"],
+}
+_ENVIRONMENT = Environment(**DIALECT)
+
+
+# Published templates have under 3,000. Jinja's parser takes a second or two for this many.
+_MOST_TOKENS = 120_000
+
+
+class TooLong(InputError):
+    """The template has too many tokens to parse in reasonable time."""
+
+
+class Parsed:
+    def __init__(self, source: str, label: str = "template") -> None:
+        self.text = with_unix_newlines(source)
+        try:
+            parser = _SpanParser(self.text)
+            self.tree = parser.parse()
+        except TemplateSyntaxError:
+            raise _syntax_error(source, label) from None
+        except TooLong:
+            raise
+        except (RecursionError, ValueError) as error:
+            cause = "nests too deeply" if isinstance(error, RecursionError) else "holds an enormous number"
+            raise InputError(f"{label}: the template {cause} to parse; do not use it") from None
+        self._tokens, self._extents = parser.tokens, parser.extents
+
+    @cached_property
+    def all_nodes(self) -> list[nodes.Node]:
+        return list(walk(self.tree))
+
+    def span(self, node: nodes.Node) -> Span:
+        """An expression's whole text, or the part of a statement that starts it."""
+        if isinstance(node, nodes.If | nodes.For):
+            node = node.test or node.iter  # type: ignore[union-attr]
+        first, last = self._extents.get(node) or self._hull(node)
+        return Span(self._tokens[first].start, self._tokens[last].end)
+
+    def _hull(self, node: nodes.Node) -> tuple[int, int]:
+        extents = self._extents
+        if isinstance(node, nodes.TemplateData):
+            return node.lineno, node.lineno
+        indexes = [i for part in walk(node, extents.__contains__) for i in extents.get(part, ())]
+        if not indexes or isinstance(node, nodes.Not | nodes.Neg | nodes.Filter | nodes.Stmt):
+            indexes.append(node.lineno or 0)
+        return min(indexes), max(indexes)
+
+    def source_of(self, node: nodes.Node) -> str:
+        return self.text[slice(*self.span(node))]
+
+
+def walk(root: nodes.Node, is_leaf: Callable[[nodes.Node], bool] | None = None) -> Iterator[nodes.Node]:
+    """Every node in source order. Iterative, since a chain of `+` is as deep as it is long."""
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        yield node
+        if is_leaf is None or not is_leaf(node):
+            for name in reversed(node.fields):
+                child = getattr(node, name)
+                if isinstance(child, nodes.Node):
+                    stack.append(child)
+                elif type(child) is list:
+                    stack += [item for item in reversed(child) if isinstance(item, nodes.Node)]
+
+
+def _syntax_error(source: str, label: str) -> InputError:
+    try:
+        _ENVIRONMENT.parse(source)  # The stock parser's error has a line, where ours has a token index.
+    except TemplateSyntaxError as error:
+        label = f"{label}: line {error.lineno}: {str(error.message)[:300].rstrip('.')}"
+    return InputError(f"{label}; this is not Jinja that chatproof can examine, so correct it or do not use it")
+
+
+class _SpanParser(Parser):
+    """Jinja's nodes have only a line. Here a token's `lineno` is its index, and nodes record their extent."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(_ENVIRONMENT, "")
+        self.tokens: list[Span] = []
+        self.extents: dict[nodes.Node, tuple[int, int]] = {}
+        self.stream = TokenStream(self._indexed(text), None, None)
+
+    def _indexed(self, text: str) -> Iterator[Token]:
+        start = end = 0
+
+        def located() -> Iterator[tuple[int, str, str]]:
+            nonlocal start, end
+            for token in _ENVIRONMENT.lexer.tokeniter(text, None):
+                # The lexer skips only stripped whitespace, so the next occurrence is the token.
+                start = text.find(token[2], end)
+                end = start + len(token[2])
+                yield token
+
+        for index, (_, kind, value) in enumerate(_ENVIRONMENT.lexer.wrap(located())):
+            if index > _MOST_TOKENS:
+                raise TooLong(f"a template of more than {_MOST_TOKENS:,} tokens is not parsed")
+            self.tokens.append(Span(start, end))
+            yield Token(index, kind, value)
+
+    def _ends_here(self, node: nodes.Expr, first: int) -> Any:
+        self.extents[node] = (first, max(first, self.stream.current.lineno - 1))
+        return node
+
+    def _first(self, node: nodes.Expr | None) -> int:
+        return self.extents.get(node, (node.lineno,))[0] if node else self.stream.current.lineno
+
+    def parse_primary(self, with_namespace: bool = False) -> Any:
+        first = self.stream.current.lineno
+        return self._ends_here(super().parse_primary(with_namespace), first)
+
+    def parse_subscript(self, node: nodes.Expr) -> Any:
+        return self._ends_here(super().parse_subscript(node), self._first(node))
+
+    def parse_call(self, node: nodes.Expr) -> Any:
+        return self._ends_here(super().parse_call(node), self._first(node))
+
+    def parse_test(self, node: nodes.Expr) -> Any:
+        return self._ends_here(super().parse_test(node), self._first(node))
+
+    def parse_filter(self, node: nodes.Expr | None, start_inline: bool = False) -> Any:
+        first, result = self._first(node), super().parse_filter(node, start_inline)
+        return result and self._ends_here(result, first)
