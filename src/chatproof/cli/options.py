@@ -17,8 +17,8 @@ template = click.option("--template", metavar="NAME", help="Only the template wi
 lock = click.option(
     "--lock",
     type=PATH,
-    metavar="FILE",
-    help="The lock.  [default: chatproof.lock.json, or else chatpin.lock.json]",
+    metavar="PATH",
+    help="A lock, or a folder of locks.  [default: chatproof.lock.json, then chatproof.locks/]",
 )
 output = click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="The file to write.")
 copy = click.option("--copy", metavar="FILE", help="Which copy to take, where a model's copies differ.")

@@ -98,6 +98,8 @@ class Surface:
     revision: str | None = None
     #: The program that loaded the templates, and may have altered their text.
     engine: str | None = None
+    #: The ids that end generation, from `eos_token_id` in a folder's generation_config.json.
+    stop_ids: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         for what, count, limit in (

@@ -15,6 +15,7 @@ from chatproof.support.files import StrPath, parse_object, read_bytes
 from chatproof.support.invisible import is_unprintable
 
 DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
+DEFAULT_FOLDER = "chatproof.locks"
 SCHEMA_VERSION = 1
 # A line, or on a one-line template about 80 characters that end at a tag, so that a diff stays local.
 _PIECE = re.compile(r"[^\n]{0,120}\n|[^\n]{40,160}?(?:%\}|\}\})|[^\n]{1,160}")
@@ -42,7 +43,7 @@ class Lock:
 
 
 def default_path() -> str:
-    return CHATPIN_PATH if os.path.lexists(CHATPIN_PATH) and not os.path.lexists(DEFAULT_PATH) else DEFAULT_PATH
+    return next(filter(os.path.lexists, (DEFAULT_PATH, DEFAULT_FOLDER, CHATPIN_PATH)), DEFAULT_PATH)
 
 
 def read_lock(path: StrPath | None = None) -> Lock:
@@ -50,6 +51,8 @@ def read_lock(path: StrPath | None = None) -> Lock:
     path = default_path() if path is None else path
     if not os.path.lexists(path):
         raise InputError(f"{path}: no such lock; pass --lock, or make one with `chatproof lock SOURCE --reviewed`")
+    if os.path.isdir(path):
+        raise InputError(f"{path}: a folder of locks, but this needs one lock; pass --lock with one of its files")
     return parse_lock(read_bytes(path, limits.LOCK_BYTES), os.fspath(path))
 
 

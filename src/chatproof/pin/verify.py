@@ -5,7 +5,8 @@ from typing import Any
 
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
-from chatproof.pin.lockfile import Lock, read_lock
+from chatproof.pin.lockfile import Lock
+from chatproof.pin.locks import Locks, lock_for
 from chatproof.sources import read_all
 from chatproof.sources.engines import TRANSFORMERS
 from chatproof.sources.loaded import loaded_surface
@@ -36,7 +37,10 @@ def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Com
 
 def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:
     """Raises DriftError unless every model in `source` matches. The results say what was not compared."""
-    return check_models(source, read_lock(lock), template)
+    locks = Locks(lock)
+    return [
+        raise_on_drift(against_lock(locks.require(model.source).lock, model, template)) for model in read_all(source)
+    ]
 
 
 def check_models(source: StrPath, lock: Lock, template: str | None = None) -> list[Comparison]:
@@ -45,5 +49,6 @@ def check_models(source: StrPath, lock: Lock, template: str | None = None) -> li
 
 def check_tokenizer(tokenizer: Any, lock: StrPath | None = None) -> Comparison:
     """Raises DriftError unless a loaded Transformers tokenizer matches the lock."""
-    loaded = replace(loaded_surface(tokenizer), source="the loaded tokenizer", engine=TRANSFORMERS)
-    return raise_on_drift(against_lock(read_lock(lock), loaded))
+    loaded = loaded_surface(tokenizer)
+    pinned = lock_for(loaded.source, lock)
+    return raise_on_drift(against_lock(pinned, replace(loaded, source="the loaded tokenizer", engine=TRANSFORMERS)))

@@ -15,6 +15,7 @@ from chatproof.support.files import parse_object
 
 TOKENIZER = "tokenizer.json"
 _TOKEN_MAP, _ADDED, _MODEL_CONFIG = "special_tokens_map.json", "added_tokens.json", "config.json"
+_GENERATION_CONFIG = "generation_config.json"
 # These shape images, not text, but can name a remote processor.
 _PREPROCESSOR_CONFIGS = ("preprocessor_config.json", "video_preprocessor_config.json")
 _VOCABULARY_FILE = re.compile(
@@ -88,6 +89,7 @@ def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
         replacements=tuple(_replacements(tokenizer)),
         remote_code=tuple(classes),
         unread=tuple(f"remote code in another repository: {name}" for name in classes if "--" in name),
+        stop_ids=_stop_ids(store),
     )
     return surface, TokenizerFiles(
         tokenizer, in_config, set(configs.special_spellings(effective))
@@ -96,6 +98,14 @@ def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
 
 def _config(store: Store, name: str) -> dict[str, Any]:
     return parse_object(store.read(name, limits.CONFIG_BYTES), store.label(name))
+
+
+def _stop_ids(store: Store) -> tuple[int, ...]:
+    ids = _config(store, _GENERATION_CONFIG).get("eos_token_id") if _GENERATION_CONFIG in store.names else None
+    ids = ids if isinstance(ids, list) else [] if ids is None else [ids]
+    if any(type(each) is not int for each in ids):
+        raise InputError(f"{store.label(_GENERATION_CONFIG)}: eos_token_id is not an id or a list of ids; repair it")
+    return tuple(ids)
 
 
 def _large_object(store: Store, name: str) -> dict[str, Any]:
