@@ -38,6 +38,7 @@ class GuardCore:
         reasoning: bool,
         reject: bool,
         cache_bytes: int,
+        fast: bool | None = None,
     ) -> None:
         surface, tokens = model.surface, model.surface.tokens or ()
         self.surface = surface
@@ -45,7 +46,7 @@ class GuardCore:
         self.control_ids = frozenset(token.id for token in tokens if token.content in control)
         self.allowances = Allowances(self.markers, reasoning=reasoning).extended(allow)
         self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
-        self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes)
+        self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes, fast)
         self._reject = reject
 
     @property

@@ -58,6 +58,7 @@ class Guard:
         reasoning: bool = True,
         reject: bool = False,
         cache_bytes: int = 64 * MIB,
+        fast: bool | None = None,
     ) -> None:
         model = tokenizer if isinstance(tokenizer, Loaded) else as_loaded(tokenizer)
         surface = model.surface
@@ -74,6 +75,7 @@ class Guard:
             reasoning=reasoning,
             reject=reject,
             cache_bytes=cache_bytes,
+            fast=fast,
         )
         self._masker = Masker(self._core)
         for problem in {plain_delimiters(text, control) for text in self._core.renderer.templates.values()} - {None}:

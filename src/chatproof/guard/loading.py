@@ -4,6 +4,8 @@ import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tokenizers import Tokenizer
+
 from chatproof.model.surface import DEFAULT, Surface
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import Lock
@@ -37,4 +39,8 @@ def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
 
 def as_loaded(tokenizer: Any) -> Loaded:
     is_backend = hasattr(tokenizer, "get_added_tokens_decoder")
-    return Loaded(loaded_surface(tokenizer), tokenizer if is_backend else getattr(tokenizer, "backend_tokenizer", None))
+    backend = tokenizer if is_backend else getattr(tokenizer, "backend_tokenizer", None)
+    if type(backend).__module__.partition(".")[0] == "fastokens":
+        # `fastokens.patch_transformers()` swaps in a stand-in, which hides its stages but still has their JSON.
+        backend = Tokenizer.from_str(backend.to_str())  # type: ignore[union-attr]
+    return Loaded(loaded_surface(tokenizer), backend)

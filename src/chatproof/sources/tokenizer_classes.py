@@ -17,8 +17,12 @@ _GENERIC_MODEL_TYPES = frozenset(
     llava llava_next minicpm3 minicpmv minimax_m2 ministral ministral3 mistral mistral3 mixtral molmo nemotron
     olmo2 olmo3 phi3 phi3_v phimoe pixtral smolvlm stablelm""".split()
 )
-_QWEN_SPLIT = (
+QWEN2_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN3_5_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _END = "<|endoftext|>"
 _DEFAULT_VARIABLES = {
@@ -92,7 +96,7 @@ def _rebuilt(name: str, settings: Mapping[str, Any]) -> tuple[dict[str, Any], di
     if name == "GPT2Tokenizer":
         return {"normalizer": None, "pre_tokenizer": {**byte_level, "use_regex": True}}, {}
     if name == "Qwen2Tokenizer":
-        split = {"type": "Split", "pattern": {"Regex": _QWEN_SPLIT}, "behavior": "Isolated", "invert": False}
+        split = {"type": "Split", "pattern": {"Regex": QWEN2_SPLIT}, "behavior": "Isolated", "invert": False}
         steps = {"type": "Sequence", "pretokenizers": [split, {**byte_level, "use_regex": False}]}
         return {"normalizer": {"type": "NFC"}, "pre_tokenizer": steps}, {}
     pieces = {"fuse_unk": True, "byte_fallback": True}

@@ -1,6 +1,7 @@
 """Turns a prompt into ids: vouched markers by their id, and all else with a tokenizer that matches none."""
 
 import json
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from chatproof.guard.ids.cache import Key, RunCache
+from chatproof.guard.ids.fast import FastEncoder, load_fast
 from chatproof.guard.tracing.traced import Span
 from chatproof.model.surface import Token
 from chatproof.support.errors import OriginError
@@ -17,6 +19,11 @@ from chatproof.support.errors import OriginError
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _UNICODE_FORMS = [{"type": form} for form in ("NFC", "NFD", "NFKC", "NFKD")]
+# Loading fastokens takes time in proportion to the vocabulary. It waits until the stock encoder has spent about
+# half as long, so that a short job never pays for it.
+_PATIENCE_PER_WORD, _LEAST_PATIENCE = 12, 500_000
+#: What a run's key holds when its ids depend on nothing but its text.
+_PLAIN = (False,)
 
 #: A token's id, and where it starts and ends in the text.
 Located = tuple[int, int, int]
@@ -25,7 +32,14 @@ Located = tuple[int, int, int]
 class Encoder:
     """Shares the backend's vocabulary, which is never changed, and copies the rest."""
 
-    def __init__(self, backend: Any, tokens: Sequence[Token], control: Collection[str], cache_bytes: int) -> None:
+    def __init__(
+        self,
+        backend: Any,
+        tokens: Sequence[Token],
+        control: Collection[str],
+        cache_bytes: int,
+        fast: bool | None = None,
+    ) -> None:
         self._model, self._tokens = backend.model, tokens
         try:
             self._stages = {name: _state(getattr(backend, name)) for name in _STAGES}
@@ -51,10 +65,43 @@ class Encoder:
             token.content.isascii() or not token.normalized for token in tokens
         )
         self.cache = RunCache(cache_bytes)
+        self._size: int = backend.get_vocab_size(False)
+        #: How many characters the stock encoder takes before fastokens is tried. None means never.
+        self._patience: int | None = 0 if fast else max(_LEAST_PATIENCE, _PATIENCE_PER_WORD * self._size)
+        if fast is False:
+            self._patience = None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._built: dict[tuple[bool, bool, bool], Any] = {}
+        self.fast: FastEncoder | None = None
+        self._characters, self._loading = 0, threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_built": {}}  # A pickled tokenizer forgets that it must not match markers.
+        # A pickled tokenizer forgets that it must not match markers, and fastokens does not pickle at all.
+        rebuilt = ("_built", "fast", "_characters", "_loading")
+        return {name: value for name, value in self.__dict__.items() if name not in rebuilt}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._start_afresh()
+
+    def expect(self, characters: int) -> None:
+        """Announces a job's size. If it is large, this encoder and its pickled copies use fastokens from the start."""
+        if self._patience is not None and characters > 2 * self._patience:
+            self._patience = 0
+
+    def _count(self, characters: int) -> None:
+        """Loads fastokens once enough text has come by. The lock is never released, so that is tried only once."""
+        self._characters += characters
+        if self._patience is not None and self._characters >= self._patience and self._loading.acquire(False):
+            ordinary = [token for token in self._tokens if token.content and token.content not in self._control]
+            self.fast = load_fast(self._model, self._stages, ordinary, self._tokenizer(), self._size)
+
+    def _fast_ids(self, key: Key) -> list[int] | None:
+        """The ids of a run, if fastokens can give them. That is quick enough not to cache."""
+        ids = self.fast.encode(key[0]) if self.fast and key[1] == _PLAIN else None
+        return None if ids and self._in_vocabulary and not self._in_vocabulary.isdisjoint(ids) else ids
 
     def _tokenizer(self, at_start: bool = True, matches_control: bool = False, is_normal: bool = False) -> Any:
         key = (at_start or not self._start_differs, matches_control, is_normal)
@@ -102,7 +149,7 @@ class Encoder:
         if missing:
             batches: dict[bool, list[Key]] = {}
             for key in missing:
-                if key[1] == (False,):
+                if key[1] == _PLAIN:
                     batches.setdefault(self._is_normal(key[0]), []).append(key)
             for is_normal, batch in batches.items():
                 encode = self._tokenizer(False, is_normal=is_normal).encode_batch_fast
@@ -118,12 +165,14 @@ class Encoder:
         return known
 
     def encode(self, text: str, vouched: Sequence[Span]) -> list[int]:
-        pieces = list(self._pieces(text, vouched))
-        known = self._encode_runs([key for _, key, _ in pieces if key])
+        self._count(len(text))
+        pieces = [(key, self._fast_ids(key) if key else (), marker) for _, key, marker in self._pieces(text, vouched)]
+        slow = [key for key, ids, _ in pieces if key and ids is None]
+        known = self._encode_runs(slow) if slow else {}
         result: list[int] = []
-        for _, found, marker in pieces:
-            if found:
-                result += known[found]
+        for key, ids, marker in pieces:
+            if key:
+                result += known[key] if ids is None else ids
             if marker:
                 result.append(marker[0])
         return result
@@ -142,22 +191,25 @@ class Encoder:
         self, text: str, vouched: Sequence[Span], cuts: Sequence[int]
     ) -> Iterator[tuple[int, int, Sequence[int], Sequence[Span] | None]]:
         """(start, end, ids, offsets) for each run and marker. Offsets are slow, so only a run with a cut has them."""
+        self._count(len(text))
         for start, key, marker in self._pieces(text, vouched):
             if key:
                 end = start + len(key[0])
                 if bisect_right(cuts, start) == bisect_left(cuts, end):
-                    yield start, end, self._encode_runs([key])[key], None
+                    yield start, end, self._fast_ids(key) or self._encode_runs([key])[key], None
                 else:
                     yield start, end, *self._with_offsets(key)
             if marker:
                 yield marker[1], marker[2], marker[:1], None
 
     def _with_offsets(self, key: Key) -> tuple[Sequence[int], Sequence[Span]]:
+        if self.fast and (ids := self._fast_ids(key)) and (offsets := self.fast.offsets(key[0], ids)):
+            return ids, offsets
         if len(key[1]) == 1:
             tokenizer = self._tokenizer(key[1][0], is_normal=self._is_normal(key[0]))
             encoding = tokenizer.encode(key[0], add_special_tokens=False)
-            if self._in_vocabulary.isdisjoint(ids := encoding.ids):
-                return ids, encoding.offsets
+            if self._in_vocabulary.isdisjoint(stock_ids := encoding.ids):
+                return stock_ids, encoding.offsets
         located = self._locate_run(key)
         return [index for index, _, _ in located], [(start, end) for _, start, end in located]
 
