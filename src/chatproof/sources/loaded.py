@@ -1,5 +1,7 @@
 """A tokenizer that is already in memory, from Transformers, `tokenizers` or tiktoken, as a Surface."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 from chatproof.model.surface import TOKEN_FLAGS, Surface, Token
@@ -16,7 +18,21 @@ def loaded_surface(tokenizer: Any) -> Surface:
         tuple(templates_in(getattr(tokenizer, "chat_template", None), source)),
         variables={name: value for name, value in named.items() if isinstance(value, str)},
         tokens=_tokens(tokenizer),
+        stop_ids=_stop_ids(str(getattr(tokenizer, "name_or_path", ""))),
     )
+
+
+def _stop_ids(name: str) -> tuple[int, ...]:
+    """A tokenizer does not know where generation stops, so this looks beside it: in its folder or the Hub's cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    file = "generation_config.json"
+    try:
+        path = Path(name, file) if name and Path(name).is_dir() else try_to_load_from_cache(name, file)
+        ids = json.loads(Path(path).read_bytes())["eos_token_id"] if isinstance(path, str | Path) else []
+    except (OSError, ValueError, LookupError, TypeError):
+        return ()
+    return tuple(each for each in (ids if isinstance(ids, list) else [ids]) if type(each) is int)
 
 
 def _tokens(tokenizer: Any) -> tuple[Token, ...] | None:
