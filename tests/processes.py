@@ -30,7 +30,7 @@ def http(url, body=None, **headers):
         response = error
     with response:
         text = response.read().decode()
-        return response.status, json.loads(text) if text.startswith("{") else text, response.headers
+        return response.status, json.loads(text) if text.startswith(("{", "[")) else text, response.headers
 
 
 def eventually(condition, seconds=90):
@@ -73,4 +73,5 @@ def running(command, port, health="/health", **environment):
 
 def gateway(source, lock, upstream, *flags):
     port = free_port()
-    return running([*CHATPROOF, "serve", source, "--lock", lock, "--upstream", upstream, "--port", port, *flags], port)
+    command = [*CHATPROOF, "serve", *([source] if source else []), "--lock", lock, "--upstream", upstream]
+    return running([*command, "--port", port, *flags], port)

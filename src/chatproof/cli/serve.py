@@ -15,9 +15,9 @@ markers = click.option(
 
 
 @click.command()
-@click.argument("source", type=options.PATH)
+@click.argument("source", type=options.PATH, required=False)
 @options.lock
-@click.option("--upstream", metavar="URL", required=True, help="The model server. For Ollama, add #MODEL.")
+@click.option("--upstream", metavar="URL", required=True, help="The model server. Add #MODEL to serve only that one.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8100, show_default=True, help="The port to listen on.")
 @click.option(
@@ -25,7 +25,7 @@ markers = click.option(
     type=click.Choice(["lenient", "strict"]),
     default="lenient",
     show_default=True,
-    help="strict refuses a marker in a tool result or an argument.",
+    help="strict refuses a marker in a tool, its arguments or its result.",
 )
 @click.option(
     "--trust-tool",
@@ -65,12 +65,35 @@ markers = click.option(
     help="Accept media URLs on this host. Repeatable.",
 )
 @click.option(
+    "--allow-origin",
+    "origins",
+    metavar="URL",
+    multiple=True,
+    help="In front of Ollama, accept this Origin, and its name as a Host. Repeatable.",
+)
+@click.option(
     "--max-body",
     type=click.IntRange(1),
     metavar="BYTES",
     default=limits.REQUEST_BYTES,
     show_default=True,
     help="The largest request body.",
+)
+@click.option(
+    "--max-in-flight",
+    type=click.IntRange(1),
+    metavar="BYTES",
+    default=128 * limits.MIB,
+    show_default=True,
+    help="The most that all open requests' bodies may hold together.",
+)
+@click.option(
+    "--guard-timeout",
+    type=click.FloatRange(0.05),
+    metavar="SECONDS",
+    default=10,
+    show_default=True,
+    help="How long guarding one request may take.",
 )
 @click.option(
     "--check-interval",
@@ -82,9 +105,12 @@ markers = click.option(
 )
 @options.json_flag
 def serve(as_json: bool, **settings: Any) -> int:
-    """Run an OpenAI-compatible gateway that guards requests to a model server."""
+    """Run a gateway that guards requests to a model server.
+
+    It speaks OpenAI's, Anthropic's and Ollama's APIs. With no SOURCE, it serves every model in the folder of locks.
+    """
     try:
-        from chatproof.gateway.app import run_gateway
+        from chatproof.gateway.server import run_gateway
         from chatproof.gateway.settings import Settings
     except ImportError as error:
         raise missing_extra("serve", error) from None

@@ -1,237 +1,180 @@
-"""The gateway's routes, and its life from start to stop."""
+"""The way of one request through the gateway."""
 
 import asyncio
-import contextlib
 import logging
-import signal
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import BrokenExecutor
-from functools import partial
-from typing import Any
+import time
 
-import aiohttp
 from aiohttp import web
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    generate_latest,
-)
+from prometheus_client import CONTENT_TYPE_LATEST
 
-from chatproof.gateway import drift
-from chatproof.gateway.inspection import Inspector, Refused
-from chatproof.gateway.relay import UpstreamDown, error_response, relay
+from chatproof.gateway.bodies import Bodies
+from chatproof.gateway.catalogue import DRIFT
+from chatproof.gateway.dialects import DIALECTS, error_dialect
+from chatproof.gateway.dialects.base import Dialect
+from chatproof.gateway.inspection import Accepted, Refused
+from chatproof.gateway.listings import is_listing, listing
+from chatproof.gateway.metrics import Metrics
+from chatproof.gateway.origins import Origins
+from chatproof.gateway.relay import Outgoing, Relay, UpstreamDown, error_response
 from chatproof.gateway.settings import Settings
-from chatproof.guard.guard import Guard
-from chatproof.guard.loading import load_checked
-from chatproof.guard.reviewed import refuse_dangerous
-from chatproof.pin.lockfile import read_lock
-from chatproof.pin.verify import check_models
+from chatproof.gateway.watch import Watch
+from chatproof.gateway.workers import Briefly, Interrupted, WorkerDied, Workers
+from chatproof.sources.engines import OLLAMA
 from chatproof.sources.server import Server
-from chatproof.support.errors import ChatproofError, InputError
 from chatproof.support.invisible import escaped
-from chatproof.support.workers import call_prepared, worker_pool
 
 log = logging.getLogger("chatproof.gateway")
 
-_CHAT = "/v1/chat/completions"
-_LLAMA_CPP_MEDIA_MARKER = "<__media__>"
-# A larger body is inspected in another process, since parsing it would hold up every stream.
-_INLINE_BYTES = 32 << 10
-_RETRY_SECONDS = 1
-
-
-class _Workers:
-    """Processes that run one function, and are replaced if they die."""
-
-    def __init__(self, function: Callable[..., Any], size: int) -> None:
-        self._start = partial(worker_pool, function, size)
-        self._pool = self._start()
-
-    async def run(self, argument: Any) -> Any:
-        pool = self._pool
-        try:
-            return await asyncio.wrap_future(pool.submit(call_prepared, argument))
-        except BrokenExecutor:
-            if pool is self._pool:
-                pool.shutdown(wait=False)
-                self._pool = self._start()
-            raise InputError("a worker process of the gateway died; try again") from None
-
-    def stop(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+# A body that is larger or slower than this is inspected in another process, since it would hold up every stream.
+_INLINE_BYTES, _INLINE_SECONDS = 32 << 10, 0.03
+_WORKERS = 4
+_FOREIGN = Refused(
+    "foreign_origin", "this Origin or Host is not local; the gateway's operator has --allow-origin", status=403
+)
+_NO_ROUTE = Refused(
+    "route_not_allowed",
+    f"this gateway serves POST {', '.join(DIALECTS)}, and the lists of models; its operator has --allow-route",
+    status=404,
+)
+_STOPPING = Refused("shutting_down", "the gateway is stopping; try again", status=503)
 
 
 class Gateway:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.lock = settings, read_lock(settings.lock)
-        self.root = Server(settings.upstream).root
-        check_models(settings.source, self.lock)
-        loaded = load_checked(settings.source, self.lock)
-        refuse_dangerous(loaded.surface)
-        markers = (*settings.markers, _LLAMA_CPP_MEDIA_MARKER)
-        self.inspect = Inspector(Guard(loaded, roles=settings.roles, markers=markers, cache_bytes=0), settings)
-        self.verified = drift.check_upstream(settings, self.lock)
-        if not self.verified.upstream_checked:
-            log.warning("%s does not show its template, so only the source is checked for drift", self.root)
-        #: Why requests are being turned away, if they are.
-        self.problem: str | None = None
-        self.check_now = asyncio.Event()
-        # The check has a worker of its own, so that large requests cannot hold it up.
-        self.checker = _Workers(partial(drift.check_again, settings, self.lock), 1)
-        self.inspectors = _Workers(self.inspect, 2)
-        self.registry = registry = CollectorRegistry()
-        self.requests = Counter("chatproof_requests", "Chat requests, by outcome.", ["outcome"], registry=registry)
-        self.guard_seconds = Histogram(
-            "chatproof_guard_seconds",
-            "Time spent guarding.",
-            registry=registry,
-            buckets=(0.001, 0.01, 0.1, 1),
-        )
-        self.open_requests = Gauge("chatproof_open_requests", "Requests now with the upstream.", registry=registry)
-        Gauge("chatproof_drift", "1 while the last check failed.", registry=registry).set_function(
-            lambda: bool(self.problem)
-        )
+    def __init__(self, settings: Settings, watch: Watch) -> None:
+        self._settings, self._watch = settings, watch
+        self._relay = Relay(Server(settings.upstream).root)
+        self._bodies, self._origins = Bodies(settings), Origins(settings)
+        self._briefly, self._workers = Briefly(_INLINE_SECONDS), Workers(_WORKERS)
+        self._workers.prepare(watch.router)
+        self._watching = asyncio.create_task(watch.run(self._workers.prepare))
+        self._handlers: set[asyncio.Task[object]] = set()
+        self._open_requests = 0
+        self._metrics = Metrics(lambda: bool(watch.router.catalogue.problems), lambda: self._open_requests)
+        for route in settings.routes:
+            if route in DIALECTS:
+                log.warning("%s is guarded, so --allow-route adds nothing to it", route)
 
-    def application(self) -> web.Application:
-        app = web.Application(client_max_size=self.settings.max_body)
-        app.cleanup_ctx.append(self._lifetime)
-        app.add_routes(
-            [
-                web.post(_CHAT, self._chat),
-                web.get("/health", self._health),
-                web.get("/metrics", self._metrics),
-                web.route("*", "/{path:.*}", self._other),
-            ]
-        )
-        return app
+    async def stop(self, grace_seconds: float) -> None:
+        """Lets open requests finish, and then tells the clients of the others why they did not."""
+        if self._handlers:
+            await asyncio.wait(self._handlers, timeout=grace_seconds)
+        self._relay.is_stopping = True
+        tasks = [self._watching, *self._handlers]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=1)
+        await self._workers.stop()
+        await self._relay.close()
 
-    async def _lifetime(self, _: web.Application) -> AsyncIterator[None]:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        ) as self.session:
-            watcher = asyncio.create_task(self._watch())
-            yield
-            watcher.cancel()
-        self.checker.stop()
-        self.inspectors.stop()
-
-    async def _watch(self) -> None:
-        while True:
-            interval = self.settings.check_interval
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(
-                    self.check_now.wait(), min(interval, _RETRY_SECONDS) if self.problem else interval
-                )
-            self.check_now.clear()
-            problem = None
-            try:
-                self.verified = await self.checker.run(self.verified)
-            except Exception as error:  # Whatever stops the check stops the traffic.
-                problem = str(error) or type(error).__name__
-            if problem != self.problem:
-                log.warning("answering 503: %s", escaped(problem)) if problem else log.info("the check passes again")
-            self.problem = problem
-
-    async def _health(self, _: web.Request) -> web.Response:
-        document = {
-            "status": "drift" if self.problem else "ok",
-            "upstream_checked": self.verified.upstream_checked,
-        }
-        return web.json_response(document, status=503 if self.problem else 200)
-
-    async def _metrics(self, _: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(self.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    def _refuse(self, status: int, code: str, message: str, logged: str = "") -> web.Response:
-        self.requests.labels(code).inc()
-        log.info("refused (%s) %s", code, escaped(logged))
-        return error_response(status, code, message)
-
-    async def _body(self, request: web.Request) -> bytes | web.Response:
-        if self.problem:
-            return self._refuse(503, "drift", "the model could not be verified against its lock; see the gateway's log")
-        with contextlib.suppress(web.HTTPRequestEntityTooLarge):
-            if (request.content_length or 0) <= self.settings.max_body:
-                return await request.read()
-        return self._refuse(413, "too_large", f"the body is larger than the limit of {self.settings.max_body:,} bytes")
-
-    async def _chat(self, request: web.Request) -> web.StreamResponse:
-        if isinstance(data := await self._body(request), web.Response):
-            return data
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        task = asyncio.current_task()
+        assert task
+        self._handlers.add(task)
+        dialect = error_dialect(request.path, "anthropic-version" in request.headers)
         try:
-            with self.guard_seconds.time():
-                result = self.inspect(data) if len(data) <= _INLINE_BYTES else await self.inspectors.run(data)
-        except ChatproofError as error:
-            return self._refuse(500, "worker_died", str(error))
+            answer = _STOPPING if self._relay.is_stopping else await self._answer(request, dialect)
+        except asyncio.CancelledError:
+            if not self._relay.is_stopping:
+                raise
+            answer = _STOPPING
+        finally:
+            self._handlers.discard(task)
+            self._bodies.release(request)
+        if not isinstance(answer, Refused):
+            return answer
+        self._metrics.count(answer.code)
+        log.info("refused (%s) %s", answer.code, escaped(answer.logged))
+        response = error_response(dialect, answer.status, answer.code, answer.message)
+        if request.content.exception():
+            response.force_close()
+        return response
+
+    async def _answer(self, request: web.Request, dialect: Dialect) -> web.StreamResponse | Refused:
+        method, path, catalogue = request.method, request.path, self._watch.router.catalogue
+        if method in ("GET", "HEAD") and path in ("/health", "/metrics"):
+            return self._health() if path == "/health" else self._metrics_page()
+        is_ollama = catalogue.engine == OLLAMA
+        if is_ollama and self._origins.is_foreign(request.headers):
+            return _FOREIGN
+        is_guarded = method == "POST" and path in DIALECTS
+        is_preflight = method == "OPTIONS" and is_ollama and self._is_served(path)
+        is_allowed = path in self._settings.routes and path not in DIALECTS
+        if not (is_guarded or is_preflight or is_allowed or is_listing(method, path)):
+            return _NO_ROUTE
+        if catalogue.is_down:
+            return DRIFT
+        if isinstance(body := await self._bodies.read(request), Refused):
+            return body
+        outgoing: Outgoing | Refused
+        if is_guarded:
+            outgoing = await self._guarded(path, body, dialect)
+        elif is_preflight:
+            outgoing = Outgoing(path if path in DIALECTS else "/", b"", dialect)
+        elif is_listing(method, path):
+            outgoing = listing(catalogue, path, request.query.get("model"), body, dialect)
+        else:
+            outgoing = await self._unguarded(request, body, dialect)
+        del body  # A stream can last for minutes, and needs only the copy that was sent.
+        return outgoing if isinstance(outgoing, Refused) else await self._forward(request, outgoing, is_ollama)
+
+    def _is_served(self, path: str) -> bool:
+        return path in DIALECTS or path in self._settings.routes or is_listing("GET", path) or is_listing("POST", path)
+
+    async def _guarded(self, path: str, body: bytes, dialect: Dialect) -> Outgoing | Refused:
+        start = time.perf_counter()
+        result = await self._inspect(body, path)
+        self._metrics.guard_seconds.observe(time.perf_counter() - start)
         if isinstance(result, Refused):
-            return self._refuse(400, *result)
-        models = self.verified.models
-        if models is not None and not (isinstance(result.model, str) and result.model in models):
-            return self._refuse(404, "model_not_found", f"this gateway serves only {', '.join(sorted(models))}")
-        headers = {}
+            return result
+        outgoing = Outgoing(path, result.body, dialect, restorer=result.restorer)
         if result.changed:
             log.info("neutralized %s", escaped("; ".join(result.changed)))
-            headers["X-Chatproof-Changed"] = str(len(result.changed))
-        self.requests.labels("changed" if result.changed else "unchanged").inc()
-        return await self._forward(request, _CHAT, result.body, "application/json", headers)
+            outgoing.reply_headers["X-Chatproof-Changed"] = str(len(result.changed))
+        self._metrics.count("changed" if result.changed else "unchanged")
+        return outgoing
 
-    async def _other(self, request: web.Request) -> web.StreamResponse:
-        path = request.path
-        if path not in self.settings.routes and (request.method, path) != ("GET", "/v1/models"):
-            return self._refuse(404, "route_not_allowed", f"this gateway serves POST {_CHAT} and GET /v1/models")
-        if isinstance(data := await self._body(request), web.Response):
-            return data
-        return await self._forward(request, path, data, request.headers.get("Content-Type", "application/json"), {})
+    async def _unguarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
+        kind = request.headers.get("Content-Type", "application/json")
+        if body and self._watch.router.catalogue.checks_names:
+            if isinstance(result := await self._inspect(body, request.path), Refused):
+                return result
+            kind = "application/json"  # The model's name was read from JSON, so the server must read JSON too.
+        return Outgoing(request.path, body, dialect, kind)
 
-    async def _forward(
-        self, request: web.Request, path: str, body: bytes, kind: str, headers: dict[str, str]
-    ) -> web.StreamResponse:
+    async def _inspect(self, body: bytes, path: str) -> Accepted | Refused:
+        if len(body) <= _INLINE_BYTES:
+            try:
+                return self._briefly(self._watch.router, body, path)
+            except Interrupted:
+                pass
+        seconds = self._settings.guard_timeout
         try:
-            with self.open_requests.track_inprogress():
-                return await relay(self.session, request, self.root + path, body, kind, headers)
+            result: Accepted | Refused = await asyncio.wait_for(self._workers.run(body, path), seconds)
+        except asyncio.TimeoutError:
+            message = f"guarding this request took over {seconds:g} s; shorten it, or raise --guard-timeout"
+            return Refused("guard_timeout", message, status=503)
+        except WorkerDied as error:
+            return Refused("worker_died", str(error), str(error), status=500)
+        return result
+
+    async def _forward(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
+        self._open_requests += 1
+        try:
+            return await self._relay.send(request, outgoing, passes_cors)
         except UpstreamDown as down:
             log.warning("the upstream failed: %s", escaped(str(down)))
-            self.requests.labels("upstream_failed").inc()
-            if self.verified.upstream_checked:
-                self.check_now.set()  # It may come back with another template.
+            self._metrics.count("upstream_failed")
+            if self._watch.router.catalogue.upstream_checked:
+                self._watch.check_now.set()  # It may come back with another template.
             return down.response
+        finally:
+            self._open_requests -= 1
 
+    def _health(self) -> web.Response:
+        catalogue = self._watch.router.catalogue
+        status = "drift" if catalogue.is_down else "degraded" if catalogue.problems else "ok"
+        document = {"status": status, "upstream_checked": catalogue.upstream_checked}
+        return web.json_response(document, status=503 if catalogue.is_down else 200)
 
-def run_gateway(settings: Settings, started: Callable[[str], None]) -> None:
-    """Serves until SIGINT or SIGTERM. Raises DriftError, without listening, if the first check fails."""
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    log.setLevel(logging.INFO)
-    asyncio.run(_serve(Gateway(settings), started))
-
-
-async def _serve(gateway: Gateway, started: Callable[[str], None]) -> None:
-    settings, stop = gateway.settings, asyncio.Event()
-    # aiohttp logs the bytes of a request that it cannot parse.
-    quiet = logging.getLogger("chatproof.gateway.http")
-    quiet.addFilter(
-        lambda record: not (record.exc_info and isinstance(record.exc_info[1], aiohttp.http.HttpProcessingError))
-    )
-    runner = web.AppRunner(
-        gateway.application(), handler_cancellation=True, access_log=None, logger=quiet, shutdown_timeout=5
-    )
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
-        except OSError as error:
-            raise InputError(
-                f"cannot listen on {settings.host}:{settings.port} ({error.strerror}); choose another"
-            ) from None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with contextlib.suppress(NotImplementedError):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        host, port = runner.addresses[0][:2]
-        started(f"http://{f'[{host}]' if ':' in host else host}:{port}")
-        await stop.wait()
-    finally:
-        await runner.cleanup()
+    def _metrics_page(self) -> web.Response:
+        return web.Response(body=self._metrics.text(), headers={"Content-Type": CONTENT_TYPE_LATEST})

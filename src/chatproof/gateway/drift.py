@@ -1,45 +1,157 @@
-"""Checks the source, and the upstream where it shows its template, against the lock."""
+"""Checks each source, and the upstream where it shows its templates, against the locks as they are now."""
 
+import hashlib
+from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
+from chatproof.gateway.catalogue import Catalogue, Served
+from chatproof.gateway.dialects.ollama import IMAGE_MARKERS
+from chatproof.gateway.inspection import Inspector
 from chatproof.gateway.settings import Settings
+from chatproof.gateway.upstream import Upstream, among, names_of
+from chatproof.guard.guard import Guard, core_of
+from chatproof.guard.loading import Loaded, load_checked
+from chatproof.guard.reviewed import refuse_dangerous
+from chatproof.model.surface import Surface
 from chatproof.pin.compare import raise_on_drift
-from chatproof.pin.lockfile import Lock
+from chatproof.pin.lockfile import Lock, default_path, read_lock
+from chatproof.pin.locks import Locks, Pinned, lock_files
 from chatproof.pin.verify import against_lock, check_models
 from chatproof.sources.engines import OLLAMA
-from chatproof.sources.server import Hidden, read_server
-from chatproof.support.errors import DriftError
+from chatproof.support.errors import ChatproofError, DriftError, InputError, some_of
+
+# llama.cpp puts media where the prompt says `<__media__>`, or the same with a random word in the middle.
+_LLAMA_CPP_MEDIA_MARKERS = ("<__media__>", "<__media_")
 
 
-class Verified(NamedTuple):
-    upstream_checked: bool
-    #: On Ollama, which serves many models, the ones that match. None where a request's model is not checked.
-    models: frozenset[str] | None = None
+class Checked(NamedTuple):
+    catalogue: Catalogue
+    #: Only for models that are new, or whose version has changed.
+    inspectors: dict[str, Inspector]
+    #: What stopped each model that is not served.
+    errors: list[ChatproofError]
 
 
-def check_upstream(settings: Settings, lock: Lock) -> Verified:
+def check_again(settings: Settings, before: Catalogue) -> Checked:
     try:
-        served = list(read_server(settings.upstream))
-    except Hidden:
-        return Verified(False)
-    if not all(model.templates for model in served) and served[0].engine != OLLAMA:
-        return Verified(False)
-    comparisons = [against_lock(lock, model) for model in served if model.templates]
-    if not comparisons:
-        raise DriftError(f"{settings.upstream}: none of its models has a template; pull the model that was locked")
-    matching = [comparison.actual for comparison in comparisons if comparison.matches]
-    if not matching:
-        raise_on_drift(comparisons[0])
-    if matching[0].engine != OLLAMA:
-        return Verified(True)
-    names = {model.source.partition("#")[2].removesuffix(":latest") for model in matching}
-    return Verified(True, frozenset(names | {f"{name}:latest" for name in names if ":" not in name}))
+        return check(settings, before)
+    except Exception as error:  # Whatever stops the check stops the traffic.
+        return Checked(replace(before, problem=str(error) or type(error).__name__), {}, [])
 
 
-def check_again(settings: Settings, lock: Lock, before: Verified) -> Verified:
-    check_models(settings.source, lock)
-    if not before.upstream_checked:
-        return before
-    if not (now := check_upstream(settings, lock)).upstream_checked:
+def check(settings: Settings, before: Catalogue) -> Checked:
+    """Raises for what stops every model. What stops one model is in the result."""
+    locks, failed = _read_locks(settings)
+    sources = {path: settings.source or pinned.source for path, pinned in locks.items()}
+    for path, pinned in locks.items():
+        try:
+            check_models(sources[path], pinned.lock)
+        except ChatproofError as error:
+            failed[path] = error
+    if failed.keys() >= locks.keys():
+        raise next(iter(failed.values()))
+    upstream = Upstream(settings.upstream)
+    if before.upstream_checked and not upstream.shows_templates:
         raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
-    return now
+    is_folder = settings.source is None and next(iter(locks)) != (settings.lock or default_path())
+    names = _names(locks, upstream) if is_folder else {}
+    models, inspectors = {}, {}
+    for path in {**locks, **failed}:
+        last = before.models.get(path, Served(frozenset()))
+        model = replace(last, names=upstream.spellings(names[path])) if path in names else last
+        try:
+            if path not in failed:
+                pinned = locks[path]
+                served, shown = _verify(pinned, upstream, names[path]) if is_folder else _verify_alone(pinned, upstream)
+                renders_jinja = not shown or any(t.language == "jinja" for each in shown for t in each.templates)
+                version = hashlib.sha256(ascii((pinned.lock, upstream.engine, renders_jinja)).encode()).hexdigest()
+                if version != last.version:
+                    inspectors[path] = _inspector(sources[path], pinned.lock, settings, upstream, renders_jinja)
+                model = Served(served, None, version)
+        except ChatproofError as error:
+            failed[path] = error
+        models[path] = replace(model, problem=str(failed[path])) if path in failed else model
+    return Checked(Catalogue(models, upstream.shows_templates, upstream.engine), inspectors, list(failed.values()))
+
+
+def _read_locks(settings: Settings) -> tuple[dict[str, Pinned], dict[str, ChatproofError]]:
+    if settings.source is not None:
+        pinned = Locks(settings.lock).require(settings.source)
+        return {pinned.path: pinned}, {}
+    locks: dict[str, Pinned] = {}
+    failed: dict[str, ChatproofError] = {}
+    for path in lock_files(settings.lock or default_path()):
+        try:
+            locks[path] = Pinned(path, read_lock(path))
+        except ChatproofError as error:
+            failed[path] = error
+    return locks, failed
+
+
+def _names(locks: dict[str, Pinned], upstream: Upstream) -> dict[str, list[str]]:
+    """What requests call each lock's model. A name that would fit two locks belongs to neither."""
+    names = {path: sorted(names_of(pinned)) for path, pinned in locks.items()}
+    listed = upstream.model_ids() if upstream.only else upstream.listed
+    if listed is not None:
+        found = {path: among(listed, own) for path, own in names.items()}
+        if upstream.only is None:
+            names = found
+        elif any(found.values()):
+            # A server with one model answers to any name, so the other locks' names must not reach it.
+            names = {path: [*found[path], *own] if found[path] else [] for path, own in names.items()}
+    uses = Counter(name for own in names.values() for name in set(own))
+    return {path: [name for name in own if uses[name] == 1] for path, own in names.items()}
+
+
+def _verify(pinned: Pinned, upstream: Upstream, names: list[str]) -> tuple[frozenset[str], list[Surface]]:
+    """The names that are served, and what the upstream shows for them."""
+    if upstream.listed is not None:
+        shown = list(map(upstream.read, names))
+    else:
+        shown = [upstream.only] if upstream.only and names else []
+    for model in shown:
+        _match(pinned.lock, model)
+    return upstream.spellings(names), shown
+
+
+def _verify_alone(pinned: Pinned, upstream: Upstream) -> tuple[frozenset[str] | None, list[Surface]]:
+    """With one lock, every model that matches it is served, whatever its name."""
+    if upstream.listed is None:
+        return None, [_match(pinned.lock, upstream.only)] if upstream.only else []
+    own = among(upstream.listed, names_of(pinned))
+    # Asking llama-server's router about a model loads it, so the others there are left alone.
+    others = upstream.listed if upstream.engine == OLLAMA or upstream.named_model else []
+    shown: dict[str, Surface] = {}
+    errors: list[ChatproofError] = []
+    for name in dict.fromkeys((*own, *others)):
+        try:
+            shown[name] = _match(pinned.lock, upstream.read(name))
+        except ChatproofError as error:
+            errors.append(error)
+    if not shown:
+        raise errors[0] if errors else not_listed([pinned])
+    return upstream.spellings(shown), list(shown.values())
+
+
+def not_listed(locks: list[Pinned]) -> InputError:
+    names = some_of(sorted({name for pinned in locks for name in names_of(pinned)}), 10)
+    return InputError(f"the upstream lists no model under any of these names: {names}; add the model that was locked")
+
+
+def _match(lock: Lock, model: Surface) -> Surface:
+    if lock.surface.templates and not model.templates:
+        raise DriftError(f"{model.source}: has no template; pull the model that was locked")
+    raise_on_drift(against_lock(lock, model))
+    return model
+
+
+def _inspector(source: str, lock: Lock, settings: Settings, upstream: Upstream, renders_jinja: bool) -> Inspector:
+    loaded = load_checked(source, lock)
+    refuse_dangerous(loaded.surface)
+    guard = Guard(loaded, roles=settings.roles, markers=settings.markers, cache_bytes=0)
+    if core_of(guard).matches_by_spelling:
+        # Then the token table is enough, and neither the gateway nor its workers keep the vocabulary.
+        guard = Guard(Loaded(loaded.surface, None), roles=settings.roles, markers=settings.markers, cache_bytes=0)
+    markers = (*_LLAMA_CPP_MEDIA_MARKERS, *(IMAGE_MARKERS if upstream.engine == OLLAMA else ()))
+    return Inspector(guard, settings, markers, renders_jinja)

@@ -1,155 +1,137 @@
-"""Turns a client's chat request into the one that goes upstream, or refuses it. No I/O."""
+"""Turns a client's request for one model into the one that goes upstream, or refuses it. No I/O."""
 
-import json
-import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from chatproof.chat.openai import encode_arguments
-from chatproof.chat.paths import KEY, Path, malformed
-from chatproof.chat.validation import checked_messages, checked_variables
-from chatproof.chat.walker import strings_in
-from chatproof.gateway.settings import FIELDS, KWARGS, Settings
-from chatproof.guard.guard import Guard, core_of
-from chatproof.guard.text.requests import guarded
-from chatproof.support.errors import ChatproofError, ForgedTokens, RequestError
-from chatproof.support.files import parse_object
+import msgspec
 
-# Some servers match keys without regard to case, so an unknown key could stand in for a known one.
-_MESSAGE_FIELDS = frozenset(
-    """role content name tool_calls tool_call_id function_call reasoning_content reasoning thinking
-    refusal annotations parsed""".split()
-)
-_CALL_FIELDS = frozenset({"id", "type", "index", "function"})
-_FUNCTION_FIELDS = frozenset({"name", "arguments", "parsed_arguments"})
-_UNKNOWN_FIELD = "the gateway does not accept this field; its operator has --allow-field"
-_TEXT_PARTS = ("text", "refusal")
-_MEDIA_PARTS = ("image_url", "audio_url", "video_url", "input_audio", "file")
-_MEDIA_LABELS = ("detail", "format", "filename")
-# No server puts these in the prompt, and `stop` rightly holds markers.
-_NOT_RENDERED = {
-    "messages",
-    "tools",
-    "chat_template_kwargs",
-    "model",
-    "stop",
-    "user",
-    "metadata",
-    "logit_bias",
-}
-# No user name and no backslash, on which URL parsers disagree.
-_HOST = re.compile(r"https?://([a-z0-9.-]+)(?::\d{1,5})?(?:[/?][^\s\\]*)?", re.IGNORECASE)
-_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
+from chatproof.gateway.dialects import CHAT, DIALECTS
+from chatproof.gateway.dialects.base import Conversation, Dialect, Json
+from chatproof.gateway.rendering import Forgery, RenderCheck, Unrendered, Untraced, strings_of
+from chatproof.gateway.screening import Caution, Place, Screening
+from chatproof.gateway.settings import Settings
+from chatproof.guard.guard import Guard, core_of
+from chatproof.guard.text.breaks import Breaker, Restorer
+from chatproof.support.errors import ChatproofError, ForgedTokens, InputError, RequestError
+from chatproof.support.files import parse_json
+
+_breaker = lru_cache(maxsize=64)(Breaker)
+_MOST_ROUNDS = 8
 
 
 class Accepted(NamedTuple):
     body: bytes
-    model: Any
     #: `location: marker` for each change. Safe to log, since it holds none of the request's text.
     changed: list[str]
+    #: Undoes the changes in the reply. None if the reply needs nothing done to it.
+    restorer: Restorer | None = None
 
 
 class Refused(NamedTuple):
     code: str
     message: str
     logged: str = ""
+    status: int = 400
+
+    @classmethod
+    def because_of(cls, error: ChatproofError) -> "Refused":
+        if not isinstance(error, ForgedTokens):
+            return cls("invalid_request", str(error))
+        found = list(dict.fromkeys(f"{location}: {marker}" for _, marker, location in error.found))
+        return cls("forged_tokens", str(error), "; ".join(found[:20]))
 
 
-@dataclass(frozen=True)
+def parse_request(data: bytes) -> Json:
+    request = parse_json(data, "request body")
+    if not isinstance(request, dict):
+        raise InputError("request body: expected a JSON object, written between { and }")
+    return request
+
+
 class Inspector:
-    guard: Guard
-    settings: Settings
+    """`markers` are the server's own. `renders_jinja` is False if the server is known to build prompts another way."""
 
-    def __call__(self, data: bytes) -> Accepted | Refused:
+    def __init__(self, guard: Guard, settings: Settings, markers: tuple[str, ...] = (), renders_jinja: bool = True):
+        self._arguments = (guard, settings, markers, renders_jinja)
+        self._core, self._settings, self._renders_jinja = core_of(guard), settings, renders_jinja
+        self._roles = frozenset(self._core.renderer.roles)
+        spellings = self._core.markers.spellings
+        self._breakers = {
+            dialect.markers: _breaker(spellings.union(markers, dialect.markers)) for dialect in DIALECTS.values()
+        }
+        self._render_check = RenderCheck(self._core, _breaker(spellings), settings.trusted_tools)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Inspector, self._arguments
+
+    def __call__(self, data: bytes, route: str = CHAT) -> Accepted | Refused:
         try:
-            return self._accept(parse_object(data, "request body"))
-        except ForgedTokens as error:
-            return Refused("forged_tokens", str(error), "; ".join(_for_log(error.found)))
+            return self.accept(parse_request(data), DIALECTS[route])
         except ChatproofError as error:
-            return Refused("invalid_request", str(error))
+            return Refused.because_of(error)
 
-    def _accept(self, request: dict[str, Any]) -> Accepted:
-        settings = self.settings
-        for name in request:
-            if name not in FIELDS and name not in settings.fields:
-                raise malformed((name,), _UNKNOWN_FIELD)
-        self._check_variables(request)
-        for index, message in enumerate(checked_messages(request.get("messages"), None)):
-            self._check_message(message, ("messages", index))
-        others = {
-            name: value
-            for name, value in request.items()
-            if name not in _NOT_RENDERED and isinstance(value, str | list | dict)
-        }
-        variables = {**others, **encode_arguments({**request, "messages": None, "tools": None})}
-        del variables["messages"]
-        review = guarded(
-            core_of(self.guard),
-            request["messages"],
-            request.get("tools"),
-            settings.policy,
-            settings.trusted_tools,
-            variables,
-        )
-        try:
-            body = json.dumps({**request, "messages": review.messages}, allow_nan=False, separators=(",", ":"))
-        except ValueError:
-            raise RequestError("request body: NaN and Infinity are not JSON; send finite numbers") from None
-        return Accepted(body.encode(), request.get("model"), _for_log(review.changed))
+    def accept(self, request: Json, dialect: Dialect) -> Accepted:
+        """Screens the strings, and renders them. Strings that still gave a marker are screened with more caution."""
+        cautions: dict[str, Caution] = {}
+        least, restorer = Caution.USUAL, self._breakers[dialect.markers].restorer
+        for _ in range(_MOST_ROUNDS):
+            safe, screening = self._screen(request, dialect, cautions, least)
+            body = _serialised(safe)  # First, because a template may change what it is given.
+            conversation = dialect.conversation(safe)
+            try:
+                forgeries = self._render_check.forgeries(conversation, screening.kept_reasoning) if conversation else []
+            except (Unrendered, Untraced) as error:
+                assert conversation
+                if self._renders_jinja and least is Caution.USUAL:
+                    self._refuse_unless_replayed(error, conversation)
+                    # The server's engine may render what ours cannot, so leave it nothing to build a marker from.
+                    least = Caution.EVERY_OPENER
+                    continue
+                if self._renders_jinja and isinstance(error, Untraced):
+                    raise
+                forgeries = []
+            if not forgeries:
+                is_restored = screening.changed and dialect.replies_with_text
+                return Accepted(body, list(screening.changed), restorer if is_restored else None)
+            if not screening.is_lenient:
+                break
+            for text in _sources(forgeries, strings_of(safe)):
+                # A string inside a call's arguments was broken as part of them, so the screening has no note of it.
+                for original in {screening.originals.get(text, text), restorer.decoded(text)}:
+                    cautions[original] = Caution(min(cautions.get(original, least) + 1, Caution.WITHHOLD))
+        raise ForgedTokens(forgery.found for forgery in forgeries)
 
-    def _check_variables(self, request: dict[str, Any]) -> None:
-        kwargs = checked_variables(request.get("chat_template_kwargs"))
-        switches: dict[Path, Any] = {
-            ("chat_template_kwargs", name): value for name, value in kwargs.items() if name not in self.settings.kwargs
-        }
-        for path, value in {**switches, ("reasoning_effort",): request.get("reasoning_effort")}.items():
-            if path[-1] not in KWARGS:
-                raise malformed(path, "the gateway does not accept this variable; its operator has --allow-kwarg")
-            # Templates print these in the system turn, where a sentence would be an instruction.
-            if not (
-                value is None
-                or isinstance(value, int)
-                or (isinstance(value, str) and re.fullmatch(r"[a-z]{1,16}", value))
-            ):
-                raise malformed(path, "expected true, false, a number or one lower-case word")
+    def _screen(
+        self, request: Json, dialect: Dialect, cautions: dict[str, Caution], least: Caution
+    ) -> tuple[Json, Screening]:
+        breaker = self._breakers[dialect.markers]
+        # The client's own U+200B needs a second one only if the reply will be restored, which the first pass tells.
+        for repeats in (False, True):
+            screening = Screening(breaker, self._core.allowances, self._settings, self._roles, cautions, least, repeats)
+            safe = dialect.request(request, (), screening, Place.CONTENT)
+            if screening.refused:
+                raise ForgedTokens(screening.refused)
+            if not (screening.changed and screening.has_repeats):
+                break
+        return safe, screening
 
-    def _check_keys(self, record: Any, known: frozenset[str], path: Path) -> None:
-        if record is not None and not isinstance(record, dict):
-            raise malformed(path, "expected an object")
-        for name, value in (record or {}).items():
-            is_allowed = name in known or name in self.settings.fields
-            if not is_allowed and (value is not None or name.casefold() in known):
-                raise malformed((*path, name), _UNKNOWN_FIELD)
-
-    def _check_message(self, message: Any, path: Path) -> None:
-        self._check_keys(message, _MESSAGE_FIELDS, path)
-        self._check_keys(message.get("function_call"), _FUNCTION_FIELDS, (*path, "function_call"))
-        for index, call in enumerate(message.get("tool_calls") or ()):
-            self._check_keys(call, _CALL_FIELDS, (*path, "tool_calls", index))
-            self._check_keys(call.get("function"), _FUNCTION_FIELDS, (*path, "tool_calls", index, "function"))
-        content = message.get("content")
-        if content is not None and not isinstance(content, str | list):
-            raise malformed((*path, "content"), "expected a string or a list of parts")
-        for index, part in enumerate(content if isinstance(content, list) else ()):
-            self._check_part(part, (*path, "content", index))
-
-    def _check_part(self, part: Any, path: Path) -> None:
-        kind = part.get("type") if isinstance(part, dict) else None
-        if kind not in (*_TEXT_PARTS, *_MEDIA_PARTS) or not part.keys() <= {"type", kind, "cache_control"}:
-            raise malformed(
-                path,
-                f"expected a part whose type, and only other key, is one of: {', '.join(_TEXT_PARTS + _MEDIA_PARTS)}",
-            )
-        for at, text in strings_in(part.get(kind), (*path, kind)) if kind in _MEDIA_PARTS else ():
-            if at[-1] in _MEDIA_LABELS or at[-1] is KEY or text.startswith("data:"):
-                continue
-            host = _HOST.fullmatch(text)
-            is_allowed = host and host[1].lower() in map(str.lower, self.settings.media_hosts)
-            if not is_allowed and not (at[-1] in ("data", "file_data") and _BASE64.fullmatch(text)):
-                raise malformed(
-                    at, "media must be inline, as a data: URL, unless the operator passes --allow-media-host"
-                )
+    def _refuse_unless_replayed(self, error: RequestError, conversation: Conversation) -> None:
+        """An agent cannot take back what a tool or the model said, so the lenient policy refuses only for structure."""
+        if self._settings.policy == "strict" or self._render_check.refuses_the_structure(conversation):
+            raise error
 
 
-def _for_log(found: Any) -> list[str]:
-    return list(dict.fromkeys(f"{location}: {marker}" for _, marker, location in found))[:20]
+def _serialised(request: Json) -> bytes:
+    try:
+        return msgspec.json.encode(request)
+    except UnicodeEncodeError:
+        raise RequestError("request body: holds a lone surrogate, which is not valid text; remove it") from None
+
+
+def _sources(forgeries: list[Forgery], strings: Iterable[str]) -> set[str]:
+    """The request's strings behind these forgeries. The template saw some of them joined, and some decoded."""
+    seen = {source for forgery in forgeries for source in forgery.sources}
+    candidates = set(filter(None, strings))
+    joined = [f"\n{source}\n" for source in seen - candidates]
+    return seen | {text for source in joined for text in candidates if f"\n{text}\n" in source}

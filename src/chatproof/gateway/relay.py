@@ -1,21 +1,54 @@
 """Sends one request upstream, and passes the reply back as it arrives."""
 
+import asyncio
 import contextlib
-import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 import aiohttp
 from aiohttp import web
+from yarl import URL
+
+from chatproof.gateway.dialects.base import Dialect
+from chatproof.gateway.replies import RestoredStream, restore_body
+from chatproof.guard.text.breaks import Restorer
 
 _SMALL_REPLY_BYTES = 1 << 20
+_EVENTS, _LINES = "text/event-stream", "application/x-ndjson"
+_TRACING = """request-id x-request-id x-client-request-id x-correlation-id traceparent tracestate traceresponse baggage
+    b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags x-amzn-trace-id x-cloud-trace-context
+    sentry-trace uber-trace-id""".split()
+_TO_UPSTREAM = frozenset(
+    {*_TRACING, "authorization", "x-api-key", "api-key", "anthropic-version", "anthropic-beta", "openai-beta"}
+)
+_TO_CLIENT = frozenset({*_TRACING, "content-type", "retry-after", "www-authenticate"})
+# A browser and the server use these to agree on which pages may call it.
+_CORS_TO_UPSTREAM = _TO_UPSTREAM | {"origin", "access-control-request-method", "access-control-request-headers"}
+_CORS_TO_CLIENT = _TO_CLIENT | {
+    "vary",
+    *(f"access-control-{name}" for name in ("allow-origin", "allow-methods", "allow-headers", "max-age")),
+}
 
 
-def _error(status: int, code: str, message: str) -> dict[str, object]:
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+@dataclass(slots=True)
+class Outgoing:
+    """A request on its way upstream, and what is to be done to its reply."""
+
+    path: str
+    body: bytes
+    dialect: Dialect
+    content_type: str = "application/json"
+    query: dict[str, str] = field(default_factory=dict)
+    reply_headers: dict[str, str] = field(default_factory=dict)
+    restorer: Restorer | None = None
+    #: Rewrites the whole body of a reply.
+    rewrite: Callable[[bytes], bytes] | None = None
 
 
-def error_response(status: int, code: str, message: str) -> web.Response:
-    return web.json_response(_error(status, code, message), status=status)
+def error_response(dialect: Dialect, status: int, code: str, message: str) -> web.Response:
+    headers = {"Retry-After": "1"} if status == 503 else None
+    return web.json_response(dialect.error(status, code, message), status=status, headers=headers)
 
 
 class UpstreamDown(Exception):
@@ -24,46 +57,96 @@ class UpstreamDown(Exception):
         self.response = response
 
 
-async def relay(
-    session: aiohttp.ClientSession,
-    request: web.Request,
-    url: str,
-    body: bytes,
-    kind: str,
-    extra: dict[str, str],
-) -> web.StreamResponse:
-    """When the client leaves, aiohttp cancels this call, which closes the connection to the upstream."""
-    headers = {"Content-Type": kind, "Accept-Encoding": "identity"}
-    if "Authorization" in request.headers:
-        headers["Authorization"] = request.headers["Authorization"]
-    stream: web.StreamResponse | None = None
-    try:
-        async with session.request(
-            request.method, url, data=body or None, headers=headers, allow_redirects=False
-        ) as reply:
-            kept = {name: reply.headers[name] for name in ("Content-Type", "Retry-After") if name in reply.headers}
-            is_events = reply.content_type == "text/event-stream"
-            if not is_events and reply.content_length is not None and reply.content_length <= _SMALL_REPLY_BYTES:
-                return web.Response(body=await reply.read(), status=reply.status, headers={**kept, **extra})
-            stream = web.StreamResponse(status=reply.status, headers={**kept, **extra, "X-Accel-Buffering": "no"})
-            await stream.prepare(request)
-            async for chunk in reply.content.iter_any():
-                try:
-                    await stream.write(chunk)
-                except ConnectionError:
-                    reply.close()
-                    break
-            return stream
-    except (aiohttp.ClientError, TimeoutError) as error:
-        if stream is None:
-            raise UpstreamDown(
-                error, error_response(502, "upstream_failed", "the model server did not answer")
-            ) from None
-        # The status has gone out already, so the client learns in the stream, or from a broken connection.
-        with contextlib.suppress(ConnectionError):
-            if is_events:
-                event = json.dumps(_error(502, "upstream_failed", "the model server stopped in mid-reply"))
-                await stream.write(f"\n\ndata: {event}\n\n".encode())
+class Relay:
+    def __init__(self, root: str) -> None:
+        self._root = URL(root)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        self._urls: dict[str, URL] = {}
+        #: Set before open requests are cancelled, so that their clients are told why.
+        self.is_stopping = False
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
+        """When the client leaves, aiohttp cancels this call, which closes the connection to the upstream."""
+        sent, kept = (_CORS_TO_UPSTREAM, _CORS_TO_CLIENT) if passes_cors else (_TO_UPSTREAM, _TO_CLIENT)
+        headers = {name: value for name, value in request.headers.items() if name.lower() in sent}
+        headers |= {"Content-Type": outgoing.content_type, "Accept-Encoding": "identity"}
+        # Paths come from the gateway's own tables, so there are few of them.
+        if (url := self._urls.get(outgoing.path)) is None:
+            url = self._urls[outgoing.path] = self._root.with_path(self._root.path.rstrip("/") + outgoing.path)
+        try:
+            async with self._session.request(
+                request.method,
+                url,
+                params=outgoing.query or None,
+                data=outgoing.body or None,
+                headers=headers,
+                allow_redirects=False,
+            ) as reply:
+                headers = {name: value for name, value in reply.headers.items() if name.lower() in kept}
+                headers |= outgoing.reply_headers
+                kind = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+                rewrite = outgoing.rewrite or (outgoing.restorer and partial(restore_body, restorer=outgoing.restorer))
+                is_small = reply.content_length is not None and reply.content_length <= _SMALL_REPLY_BYTES
+                if outgoing.rewrite or (kind not in (_EVENTS, _LINES) and (is_small or rewrite)):
+                    body = await reply.read()
+                    return web.Response(body=rewrite(body) if rewrite else body, status=reply.status, headers=headers)
+                stream = web.StreamResponse(status=reply.status, headers={**headers, "X-Accel-Buffering": "no"})
+                await stream.prepare(request)
+                await self._copy(reply, kind, request, stream, outgoing)
+                return stream
+        except (aiohttp.ClientError, TimeoutError) as error:
+            response = error_response(outgoing.dialect, 502, "upstream_failed", "the model server did not answer")
+            raise UpstreamDown(error, response) from None
+
+    async def _copy(
+        self,
+        reply: aiohttp.ClientResponse,
+        kind: str,
+        request: web.Request,
+        stream: web.StreamResponse,
+        outgoing: Outgoing,
+    ) -> None:
+        dialect, end = outgoing.dialect, b"\n" if kind == _LINES else b"\n\n"
+        restored = RestoredStream(dialect, outgoing.restorer, kind == _LINES) if outgoing.restorer else None
+        last = end
+
+        async def write(data: bytes) -> bool:
+            """False once the client has left."""
+            nonlocal last
+            last = (last + data[-2:])[-2:]
+            with contextlib.suppress(ConnectionError):
+                if data:
+                    await stream.write(data)
+                return True
+            reply.close()
+            return False
+
+        async def fail(status: int, code: str, message: str) -> None:
+            """The status has gone out already, so the client learns in the stream, or from a broken connection."""
+            if kind in (_EVENTS, _LINES):
+                await write(restored.finish(is_cut_short=True) if restored else b"")
+                event = dialect.event(dialect.stream_error(status, code, message))
+                await write(event if last.endswith(end) else end + event)
             elif request.transport:
                 request.transport.abort()
-        raise UpstreamDown(error, stream) from None
+
+        try:
+            async for chunk in reply.content.iter_any():
+                if not await write(restored.feed(chunk) if restored else chunk):
+                    return
+            await write(restored.finish() if restored else b"")
+        except (aiohttp.ClientError, TimeoutError) as error:
+            await fail(502, "upstream_failed", "the model server stopped in mid-reply")
+            raise UpstreamDown(error, stream) from None
+        except asyncio.CancelledError:
+            if not self.is_stopping:
+                raise
+            reply.close()
+            await fail(503, "shutting_down", "the gateway was stopped in mid-reply; try again")

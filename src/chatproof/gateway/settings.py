@@ -7,12 +7,6 @@ from chatproof.guard.text.fields import Policy
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 
-FIELDS = frozenset(
-    """model messages tools tool_choice parallel_tool_calls response_format chat_template_kwargs reasoning_effort
-    stream stream_options n stop seed max_tokens max_completion_tokens temperature top_p top_k min_p
-    presence_penalty frequency_penalty repetition_penalty repeat_penalty logit_bias logprobs top_logprobs
-    user metadata store service_tier safety_identifier prompt_cache_key verbosity modalities""".split()
-)
 KWARGS = frozenset(
     {
         "enable_thinking",
@@ -36,7 +30,8 @@ _NEVER_FIELDS = {
 
 @dataclass(frozen=True)
 class Settings:
-    source: str
+    #: None to serve every model that has a lock.
+    source: str | None
     lock: str | None
     upstream: str
     host: str = "127.0.0.1"
@@ -51,6 +46,9 @@ class Settings:
     media_hosts: tuple[str, ...] = ()
     max_body: int = limits.REQUEST_BYTES
     check_interval: float = 30
+    origins: tuple[str, ...] = ()
+    max_in_flight: int = 128 * limits.MIB
+    guard_timeout: float = 10
 
     def __post_init__(self) -> None:
         closed = [name for name in self.fields if name.lower() in _NEVER_FIELDS]

@@ -13,11 +13,15 @@ from typing import Any
 _function: Callable[..., Any]
 
 
-def _start(pickled: Any) -> None:
-    global _function
+def become_worker() -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # The pool is the parallelism.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _start(pickled: Any) -> None:
+    global _function
+    become_worker()
     _function = pickle.loads(pickled.raw)
 
 

@@ -1,6 +1,6 @@
 """Guards a whole request: field by field, and then as the template joins the fields."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from chatproof.chat.openai import with_decoded_arguments
@@ -24,7 +24,7 @@ def guarded(
         raise InputError(f"unknown policy {policy!r}; choose strict or lenient")
     messages = checked_messages(conversation, guard.renderer.roles)
     everything = guard.markers.spellings
-    allow = dict.fromkeys(_results_of(messages, [trusted] if isinstance(trusted, str) else trusted), everything)
+    allow = dict.fromkeys(results_of(messages, [trusted] if isinstance(trusted, str) else trusted), everything)
     review = FieldCheck(messages, guard.allowances.extended(allow), policy)
     for name, value in {**variables, "tools": checked_objects(tools, "tools")}.items():
         if name != "chat_template":
@@ -75,7 +75,7 @@ def _as_servers_pass_it(message: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _results_of(messages: list[Mapping[str, Any]], tools: Collection[str]) -> Iterator[int]:
+def results_of(messages: Sequence[Mapping[str, Any]], tools: Collection[str]) -> Iterator[int]:
     """The indexes of the named tools' results. A call's id outranks the name that a result claims."""
     names: dict[Any, Any] = {}
     for index, message in enumerate(rebuild(messages, ("messages",), lambda text, *_: text) if tools else ()):

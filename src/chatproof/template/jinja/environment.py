@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -13,6 +14,9 @@ from jinja2.utils import Namespace
 from chatproof.template.jinja.syntax import DIALECT, GENERATION
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_CHANGES = frozenset({"append", "extend", "insert", "pop", "update"})
+#: Transformers stops a template that changes a list, and llama.cpp does not. Set this to render as llama.cpp does.
+may_change_containers: ContextVar[bool] = ContextVar("may_change_containers", default=False)
 
 
 def to_json(
@@ -34,6 +38,11 @@ class ChatEnvironment(ImmutableSandboxedEnvironment):
         super().__init__(**DIALECT, **options)
         self.filters.update({"tojson": to_json, GENERATION: lambda text: text})
         self.globals.update(raise_exception=_raise_exception, strftime_now=lambda form: clock().strftime(form))
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if attr in _CHANGES and type(obj) in (list, dict) and may_change_containers.get():
+            return True
+        return super().is_safe_attribute(obj, attr, value)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # The sandbox's own path raises and catches an exception for every `message.role`.

@@ -1,0 +1,87 @@
+"""Which models are served under which names, and the way from a request to its model's inspector."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from chatproof.gateway.dialects import DIALECTS
+from chatproof.gateway.inspection import Accepted, Inspector, Refused, parse_request
+from chatproof.support.errors import ChatproofError, some_of
+
+DRIFT = Refused("drift", "the model could not be verified against its lock; see the gateway's log", status=503)
+# The keys by which llama-server's, vLLM's and Ollama's routes name a model.
+_MODEL_KEYS = frozenset({"model", "name", "source", "destination", "from"})
+
+
+@dataclass(frozen=True)
+class Served:
+    """One lock's model, as the last check found it."""
+
+    #: What a request may call it. None if the upstream has only this model, so that any name will do.
+    names: frozenset[str] | None
+    #: Why its requests are being turned away, if they are.
+    problem: str | None = None
+    #: Changes whenever its inspector has to be built again.
+    version: str = ""
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    #: By the path of each one's lock.
+    models: Mapping[str, Served] = field(default_factory=dict)
+    upstream_checked: bool = False
+    engine: str | None = None
+    #: What stops every model, such as an upstream that does not answer.
+    problem: str | None = None
+
+    @cached_property
+    def problems(self) -> list[str]:
+        return [problem for problem in (self.problem, *(model.problem for model in self.models.values())) if problem]
+
+    @cached_property
+    def is_down(self) -> bool:
+        return bool(self.problem) or all(model.problem or model.names == frozenset() for model in self.models.values())
+
+    @cached_property
+    def checks_names(self) -> bool:
+        return all(model.names is not None for model in self.models.values())
+
+    def find(self, name: Any) -> str | Refused:
+        """The key of the model that answers to `name`."""
+        for key, model in self.models.items():
+            if model.names is None or (isinstance(name, str) and name in model.names):
+                return DRIFT if self.problem or model.problem else key
+        served = sorted(name for model in self.models.values() if not model.problem for name in model.names or ())
+        return Refused("model_not_found", f"this gateway serves only {some_of(served, 50)}", status=404)
+
+    def serves(self, name: Any) -> bool:
+        return isinstance(self.find(name), str)
+
+
+@dataclass(frozen=True)
+class Router:
+    """All the work on a body that grows with its size. It runs in the gateway's own process or in a worker."""
+
+    catalogue: Catalogue
+    inspectors: Mapping[str, Inspector]
+
+    def __call__(self, data: bytes, route: str) -> Accepted | Refused:
+        try:
+            if route not in DIALECTS:
+                return self._unguarded(data)
+            request = parse_request(data)
+            key = self.catalogue.find(request.get("model"))
+            return key if isinstance(key, Refused) else self.inspectors[key].accept(request, DIALECTS[route])
+        except ChatproofError as error:
+            return Refused.because_of(error)
+        except RecursionError:
+            return Refused("invalid_request", "request body: nested too deeply; flatten it")
+
+    def _unguarded(self, data: bytes) -> Accepted | Refused:
+        """An allowed route reaches only served models. Ollama reads keys in any letter case, so every one counts."""
+        names = [name for key, name in parse_request(data).items() if key.casefold() in _MODEL_KEYS and name]
+        for name in names or [None]:
+            if isinstance(refused := self.catalogue.find(name), Refused):
+                return refused
+        return Accepted(data, [])

@@ -1,0 +1,198 @@
+"""OpenAI's Responses."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from chatproof.chat.paths import Path, malformed
+from chatproof.gateway.dialects import rules as r
+from chatproof.gateway.dialects.base import (
+    Conversation,
+    Delta,
+    Dialect,
+    Json,
+    function_call,
+    function_tool,
+    text_part,
+    variables_of,
+)
+from chatproof.gateway.dialects.common import CLIENT_NOTES, OPENAI, SERVER_TOOL, STORED, media_data, media_url, stored
+from chatproof.gateway.screening import Place, Screening
+
+_PLACE_IN_STREAM = ("type", "item_id", "output_index", "content_index", "summary_index")
+
+_TEXT = {"text": r.text, **r.fields("annotations logprobs parsed", r.dropped), **CLIENT_NOTES}
+_MEDIA = {"detail": r.keyword, "file_id": stored, **CLIENT_NOTES}
+_PARTS = r.text_or_parts(
+    r.by_type(
+        {
+            **dict.fromkeys(("input_text", "output_text", "text"), _TEXT),
+            "refusal": {"refusal": r.text},
+            "input_image": {"image_url": media_url, **_MEDIA},
+            "input_file": {"file_url": media_url, "file_data": media_data, "filename": r.tool_text, **_MEDIA},
+        }
+    ),
+    "input_text",
+)
+_THOUGHTS = r.list_of(r.by_type(dict.fromkeys(("summary_text", "reasoning_text", "text"), _TEXT)))
+_ITEM = {
+    "type": r.unrendered,
+    "id": r.tool_text,
+    **r.fields("status phase", r.keyword),
+    **r.fields("caller async async_ parsed_arguments", r.dropped),
+    **CLIENT_NOTES,
+}
+_MESSAGE = r.record({**_ITEM, "role": r.role, "content": _PARTS}, "role content")
+_CALL = r.record({**_ITEM, **r.fields("call_id name namespace input", r.tool_text), "arguments": r.arguments})
+_RESULT = r.record({**_ITEM, **r.fields("call_id name namespace", r.tool_text), "output": _PARTS})
+
+
+def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    if "role" not in value and "id" in value:
+        raise malformed(path, STORED)
+    return _MESSAGE(value, path, screening, Place.REPLY if value.get("role") == "assistant" else place)
+
+
+def _call(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    # The operator names a trusted tool without a namespace, so a namesake inside one is another tool.
+    screening.saw_call(value.get("call_id"), None if value.get("namespace") else value.get("name"))
+    return _CALL(value, path, screening, place)
+
+
+def _result(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    return _RESULT(value, path, screening, screening.place_of_result(value.get("call_id")))
+
+
+def _tool(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    if len(path) > 2 and type(value) is dict and "tools" in value:
+        raise malformed(path, "a namespace cannot hold another")
+    return _TOOL(value, path, screening, place)
+
+
+_FUNCTION = {
+    **r.fields("name description", r.tool_text),
+    **r.fields("parameters format output_schema", r.tool_data),
+    **r.fields("strict defer_loading", r.scalar),
+    **r.fields("async allowed_callers", r.dropped),
+    **CLIENT_NOTES,
+}
+_TOOL = r.by_type(
+    {
+        **dict.fromkeys(("function", "custom"), _FUNCTION),
+        "namespace": {**r.fields("name description", r.tool_text), "tools": r.list_of(_tool)},
+        "tool_search": r.record({"type": r.unrendered, **_FUNCTION, "execution": r.exactly("client")}, "execution"),
+    },
+    SERVER_TOOL,
+)
+_SEARCH = {**_ITEM, "call_id": r.tool_text, "execution": r.exactly("client")}
+_ITEMS = r.list_of(
+    r.by_type(
+        {
+            **dict.fromkeys((None, "message"), _message),
+            **dict.fromkeys(("function_call", "custom_tool_call"), _call),
+            **dict.fromkeys(("function_call_output", "custom_tool_call_output"), _result),
+            # Ollama keeps the reasoning in `encrypted_content` as plain text, and renders it.
+            "reasoning": {**_ITEM, **r.fields("summary content", _THOUGHTS), "encrypted_content": r.text},
+            "tool_search_call": {**_SEARCH, "arguments": r.tool_data},
+            "tool_search_output": {**_SEARCH, "tools": r.tool_data},
+            **dict.fromkeys(("item_reference", "compaction"), stored),
+        }
+    )
+)
+
+
+def _input(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    return (r.text if type(value) is str else _ITEMS)(value, path, screening, place)
+
+
+_REQUEST = r.record(
+    {
+        **OPENAI,
+        "instructions": r.text,
+        "input": _input,
+        "tools": r.list_of(_tool),
+        "tool_choice": r.tool_data,
+        **r.fields("max_output_tokens max_tool_calls", r.scalar),
+        "reasoning": r.switches,
+        **r.fields("think truncation", r.switch),
+        "text": r.record({"format": r.setting, "verbosity": r.switch}),
+        "include": r.list_of(r.keyword),
+        "context_management": r.dropped,
+        **r.fields("previous_response_id previous_input_messages conversation prompt", stored),
+        "background": r.refused("the reply would be stored and fetched around the gateway; leave this out"),
+        "messages": r.refused("this API takes the conversation as `input`"),
+    },
+    "input",
+)
+
+
+class Responses(Dialect):
+    request = staticmethod(_REQUEST)
+
+    def conversation(self, request: Json) -> Conversation:
+        messages = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
+        items = request["input"]
+        for item in [{"role": "user", "content": items}] if type(items) is str else items:
+            _add_item(item, messages)
+        functions = [
+            function_tool(member.get("name"), member.get("description"), member.get("parameters"))
+            for tool in request.get("tools") or ()
+            for member in tool.get("tools") or (tool,)
+        ]
+        effort = request["reasoning"].get("effort") if type(request.get("reasoning")) is dict else None
+        return Conversation(messages, functions or None, variables_of(request, effort))
+
+    def stream_error(self, status: int, code: str, message: str) -> Json:
+        # The API documents the flat form, and OpenAI's SDK raises on the nested one.
+        return {"type": "error", "code": code, "message": message, "param": None, **self.error(status, code, message)}
+
+    def deltas(self, event: Json) -> Iterator[Delta]:
+        if isinstance(event.get("delta"), str):
+            yield Delta(tuple(event.get(name) for name in _PLACE_IN_STREAM), event, "delta")
+
+    def ends(self, event: Json, channel: Any) -> bool:
+        kind = str(event.get("type"))
+        if kind.endswith(".done"):
+            item = event.get("item")
+            item_id = item.get("id") if isinstance(item, dict) else event.get("item_id")
+            return item_id is None or channel[1] in (None, item_id)
+        return kind in ("response.completed", "response.incomplete", "response.failed", "error")
+
+    def carrier(self, event: Json, channel: Any, text: str) -> Json:
+        return {**event, "delta": text}
+
+
+def _parts(content: Any) -> Any:
+    if type(content) is not list:
+        return content or ""
+    return [
+        {"type": "image"}
+        if part["type"] in ("input_image", "input_file")
+        else text_part(part.get("text") or part.get("refusal"))
+        for part in content
+    ]
+
+
+def _add_item(item: Json, messages: list[Json]) -> None:
+    """Reasoning, text and calls that follow one another make one message of the assistant's."""
+    kind = item.get("type") or "message"
+    if kind.endswith("_output"):
+        content = _parts(item.get("output"))
+        messages.append({"role": "tool", "tool_call_id": item.get("call_id") or "", "content": content})
+        return
+    if kind == "message" and item["role"] != "assistant":
+        messages.append({"role": item["role"], "content": _parts(item["content"])})
+        return
+    key = {"message": "content", "reasoning": "reasoning_content"}.get(kind)
+    if not messages or messages[-1]["role"] != "assistant" or (key and messages[-1].get(key)):
+        messages.append({"role": "assistant", "content": ""})
+    if kind == "message":
+        messages[-1]["content"] = _parts(item["content"])
+    elif kind == "reasoning":
+        # Each server reads another of these.
+        thoughts = [part.get("text") for name in ("content", "summary") for part in item.get(name) or ()]
+        thoughts.append(item.get("encrypted_content"))
+        messages[-1]["reasoning_content"] = "\n".join(dict.fromkeys(filter(None, thoughts)))
+    else:
+        arguments = {"input": item["input"]} if item.get("input") else item.get("arguments") or {}
+        call = function_call(item.get("call_id"), item.get("name"), arguments)
+        messages[-1].setdefault("tool_calls", []).append(call)

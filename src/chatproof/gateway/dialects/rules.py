@@ -1,0 +1,237 @@
+"""The parts from which a dialect describes its requests.
+
+A rule takes one value of a request, and returns what goes upstream in its place or raises RequestError. Whatever no
+rule names is refused. Rules build a copy, so the request can be screened again with more caution.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from chatproof.chat.openai import decoded_arguments
+from chatproof.chat.paths import KEY, Path, malformed
+from chatproof.gateway.screening import Place, Screening
+from chatproof.guard.text.escapes import leniently_decoded
+from chatproof.support import limits
+from chatproof.support.errors import ForgedTokens, RequestError, some_of
+
+#: A rule is also told the place of the text around it, such as a tool's result.
+Rule = Callable[[Any, Path, Screening, Place], Any]
+_DROPPED = object()
+_WORD = re.compile(r"(?=.{1,16}\Z)[a-z]+(?:_[a-z]+)?")
+_NAME = re.compile(r"[\w.:/-]{0,128}", re.ASCII)
+
+
+def dropped(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """For a field that clients add and that means nothing to a model server."""
+    return _DROPPED
+
+
+def refused(reason: str) -> Rule:
+    """For a side door. Some clients always send it, empty, and then it is dropped."""
+
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        if value:
+            raise malformed(path, reason)
+        return _DROPPED
+
+    return rule
+
+
+def text(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    if type(value) is not str:
+        raise malformed(path, "expected a string")
+    return screening.text(value, path, place)
+
+
+def data(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """Any JSON value. Its keys are text too."""
+    kind = type(value)
+    if kind is str:
+        return screening.text(value, path, place)
+    if kind is not dict and kind is not list:
+        return scalar(value, path, screening, place)
+    # A dialect's own nesting differs from the chat form that the template is given, so some levels are kept spare.
+    if len(path) > limits.NESTING - 8 and screening.is_lenient and place is not Place.SETTING:
+        screening.note(path, "deep nesting")
+        return screening.text(json.dumps(value, ensure_ascii=False), path, place)
+    if len(path) >= limits.NESTING:
+        raise malformed(path[:3], f"nested more than {limits.NESTING} levels deep; flatten it")
+    if kind is list:
+        return [data(item, (*path, index), screening, place) for index, item in enumerate(value)]
+    return {
+        screening.key(key, (*path, key, KEY), place): data(item, (*path, key), screening, place)
+        for key, item in value.items()
+    }
+
+
+def arguments(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """A call's arguments, as an object or as JSON text. The text keeps its spelling, unless it needs repair."""
+    if type(value) is str and not screening.is_lenient:
+        decoded_arguments(value, path)  # Refuses JSON that parsers read differently.
+    if type(value) is str and screening.is_repair and (decoded := leniently_decoded(value)) is not value:
+        safe = data(decoded, path, screening, Place.TOOL)
+        if safe != decoded:
+            return json.dumps(safe, ensure_ascii=False)
+    return data(value, path, screening, Place.TOOL)
+
+
+def unrendered(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """For a value that no server puts in the prompt. Stop sequences, for one, rightly hold markers."""
+    if len(path) >= limits.NESTING:
+        raise malformed(path[:3], f"nested more than {limits.NESTING} levels deep; flatten it")
+    if type(value) is dict or type(value) is list:
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            unrendered(item, (*path, key), screening, place)
+    elif type(value) is not str:
+        scalar(value, path, screening, place)
+    return value
+
+
+def scalar(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    if type(value) is float and not math.isfinite(value):
+        raise malformed(path, "NaN and Infinity are not JSON; send finite numbers")
+    if isinstance(value, str | list | dict):
+        raise malformed(path, "expected a number, true or false")
+    return value
+
+
+def switch(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """Templates print these in the system turn, where a sentence would be an instruction."""
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, str) and _WORD.fullmatch(value):
+        return screening.text(value, path, Place.SETTING)
+    raise malformed(path, "expected true, false, a number or one lower-case word")
+
+
+def switches(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """A switch or an object of them, such as `{"type": "enabled", "budget_tokens": 1024}`."""
+    if type(value) is not dict:
+        return switch(value, path, screening, place)
+    return {
+        keyword(key, (*path, key, KEY), screening, place): switch(item, (*path, key), screening, place)
+        for key, item in value.items()
+    }
+
+
+def keyword(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """One of the API's own names, such as a status or a media type."""
+    if not (isinstance(value, str) and _NAME.fullmatch(value)):
+        raise malformed(path, "expected a short name")
+    return screening.text(value, path, Place.SETTING)
+
+
+def role(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    if type(value) is not str or value not in screening.roles:
+        raise malformed(path, f"expected one of {some_of(sorted(screening.roles), 20)}, or a role that you added")
+    return value
+
+
+def exactly(*allowed: str) -> Rule:
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        if value not in allowed:
+            raise malformed(path, f"expected {' or '.join(allowed)}")
+        return value
+
+    return rule
+
+
+def at(fixed: Place, inner: Rule) -> Rule:
+    return lambda value, path, screening, _: inner(value, path, screening, fixed)
+
+
+setting = at(Place.SETTING, data)
+tool_text = at(Place.TOOL, text)
+tool_data = at(Place.TOOL, data)
+content_text = at(Place.CONTENT, text)
+
+
+def fields(names: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)
+
+
+def record(known: Mapping[str, Rule], required: str = "", *, extensible: bool = True) -> Rule:
+    """An object with these fields, and if it is `extensible`, those that the operator added."""
+    needed = required.split()
+    # Some servers match keys without regard to case, so an unknown key could stand in for a known one.
+    folded = {name.casefold() for name in known}
+    remedy = "; its operator has --allow-field" if extensible else ""
+
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        if type(value) is not dict:
+            raise malformed(path, "expected an object")
+        result: dict[str, Any] = {}
+        for name, item in value.items():
+            if inner := known.get(name):
+                if item is None:
+                    if inner is not dropped:
+                        result[name] = None
+                elif (screened := inner(item, (*path, name), screening, place)) is not _DROPPED:
+                    result[name] = screened
+            elif extensible and name in screening.settings.fields and name.casefold() not in folded:
+                result[name] = data(item, (*path, name), screening, Place.TOOL if path else Place.SETTING)
+            elif item is not None or name.casefold() in folded:
+                raise malformed((*path, name), f"the gateway does not accept this field{remedy}")
+        for name in needed:
+            if result.get(name) is None:
+                raise malformed((*path, name), "missing; add it")
+        return result
+
+    return rule
+
+
+def by_type(kinds: Mapping[str | None, Mapping[str, Rule] | Rule], otherwise: str = "") -> Rule:
+    """An object whose `type` says which fields it has, or which rule it follows. None stands for no type."""
+    rules = {
+        kind: record({"type": unrendered, **known}, extensible=False) if isinstance(known, Mapping) else known
+        for kind, known in kinds.items()
+    }
+    problem = otherwise or f"expected an object whose type is one of: {', '.join(filter(None, kinds))}"
+
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        kind = value.get("type") if type(value) is dict else ""
+        if not (kind is None or type(kind) is str) or kind not in rules:
+            raise malformed(path, problem)
+        return rules[kind](value, path, screening, place)
+
+    return rule
+
+
+def list_of(inner: Rule, *, at_least_one: bool = False) -> Rule:
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        if type(value) is not list or (at_least_one and not value):
+            raise malformed(path, "expected a list with at least one message" if at_least_one else "expected a list")
+        return [inner(item, (*path, index), screening, place) for index, item in enumerate(value)]
+
+    return rule
+
+
+def text_or_parts(part: Rule, text_type: str = "text") -> Rule:
+    """A message's content, or a tool's result."""
+
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        if type(value) is str:
+            return screening.text(value, path, place)
+        is_replayed = screening.is_lenient and place in (Place.TOOL, Place.TRUSTED)
+        if type(value) is not list:
+            if not is_replayed:
+                raise malformed(path, "expected a string or a list of parts")
+            return screening.text(json.dumps(value, ensure_ascii=False), path, place)
+        parts = []
+        for index, item in enumerate(value):
+            try:
+                parts.append(part(item, (*path, index), screening, place))
+            except RequestError as error:
+                if not is_replayed or isinstance(error, ForgedTokens):
+                    raise
+                # The agent would send this result again on every turn, so a refusal would end its run.
+                screening.note(path, "a part that is not accepted")
+                parts.append({"type": text_type, "text": "(The gateway left out a part that it does not accept.)"})
+            if place is Place.REPLY:
+                place = Place.CONTENT
+        return parts
+
+    return rule

@@ -1,0 +1,71 @@
+"""The read-only routes that clients call as they start. They tell only of the models that are served."""
+
+import json
+from functools import partial
+from typing import Any
+
+from chatproof.gateway.catalogue import Catalogue
+from chatproof.gateway.dialects.base import Dialect, objects
+from chatproof.gateway.inspection import Refused, parse_request
+from chatproof.gateway.relay import Outgoing
+from chatproof.support.errors import ChatproofError
+
+_LISTS = ("/v1/models", "/models", "/api/tags", "/api/ps")
+_ABOUT_THE_SERVER = ("/", "/api/version", "/version", "/v1/health")
+_ONE_MODEL = "/v1/models/"
+_PROPS, _SHOW = "/props", "/api/show"
+_LARGEST_SHOW_BYTES = 1 << 16
+
+
+def is_listing(method: str, path: str) -> bool:
+    if method == "POST":
+        return path == _SHOW
+    return method in ("GET", "HEAD") and (path in (*_LISTS, *_ABOUT_THE_SERVER, _PROPS) or path.startswith(_ONE_MODEL))
+
+
+def listing(catalogue: Catalogue, path: str, model: str | None, body: bytes, dialect: Dialect) -> Outgoing | Refused:
+    """`model` is from the query. Nothing else that the client wrote goes upstream."""
+    outgoing = Outgoing(path, b"", dialect)
+    if path in _LISTS and catalogue.checks_names:
+        outgoing.rewrite = partial(_only_served, catalogue)
+    elif path.startswith(_ONE_MODEL):
+        model = path.removeprefix(_ONE_MODEL)
+        if isinstance(refused := catalogue.find(model), Refused):
+            return refused
+        return Outgoing("/v1/models", b"", dialect, rewrite=partial(_entry_for, model))
+    elif path == _PROPS and model is not None:
+        outgoing.query = {"model": model}
+    elif path == _SHOW:
+        try:
+            request = parse_request(body[:_LARGEST_SHOW_BYTES])
+        except ChatproofError as error:
+            return Refused.because_of(error)
+        model = str(request.get("model") or request.get("name"))
+        outgoing.body = json.dumps({"model": model, "verbose": request.get("verbose") is True}).encode()
+    if (outgoing.query or outgoing.body) and isinstance(refused := catalogue.find(model), Refused):
+        return refused
+    return outgoing
+
+
+def _parsed(body: bytes) -> dict[str, Any] | None:
+    try:
+        reply = json.loads(body)
+    except ValueError:
+        return None
+    return reply if isinstance(reply, dict) else None
+
+
+def _only_served(catalogue: Catalogue, body: bytes) -> bytes:
+    if (reply := _parsed(body)) is None:
+        return body
+    for key in reply.keys() & {"data", "models"}:
+        reply[key] = [entry for entry in objects(reply[key]) if catalogue.serves(entry.get("id") or entry.get("name"))]
+    return json.dumps(reply).encode()
+
+
+def _entry_for(model: str, body: bytes) -> bytes:
+    """Taken from the list, since not every server has this route and a name in a path could lead to another."""
+    if (reply := _parsed(body)) is None or "data" not in reply:
+        return body
+    entries = [entry for entry in objects(reply["data"]) if entry.get("id") in (model, f"{model}:latest")]
+    return json.dumps(entries[0] if entries else {"id": model, "object": "model"}).encode()

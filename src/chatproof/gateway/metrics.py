@@ -1,0 +1,27 @@
+"""What the gateway counts."""
+
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+
+class Metrics:
+    def __init__(self, has_drift: Callable[[], bool], open_requests: Callable[[], int]) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._requests = Counter("chatproof_requests", "Chat requests, by outcome.", ["outcome"], registry=registry)
+        self._outcomes: dict[str, Counter] = {}
+        self.guard_seconds = Histogram(
+            "chatproof_guard_seconds", "Time spent guarding.", registry=registry, buckets=(0.001, 0.01, 0.1, 1)
+        )
+        Gauge("chatproof_open_requests", "Requests now with the upstream.", registry=registry).set_function(
+            open_requests
+        )
+        Gauge("chatproof_drift", "1 while the last check failed.", registry=registry).set_function(has_drift)
+
+    def count(self, outcome: str) -> None:
+        if outcome not in self._outcomes:
+            self._outcomes[outcome] = self._requests.labels(outcome)
+        self._outcomes[outcome].inc()
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,0 +1,224 @@
+"""The render check: whether the template makes a marker out of strings that are each safe alone.
+
+Tracing who wrote each character is exact and slow. So the request is first rendered as plain text, with every marker
+that may be there renamed: the template's own, and those of accepted reasoning. If that prompt spells no marker, none
+was forged. Only otherwise is it traced.
+"""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from jinja2 import Template, TemplateError, nodes
+
+from chatproof.chat.handover import REASONING_FIELDS
+from chatproof.chat.paths import KEY, Found, Path
+from chatproof.gateway.dialects.base import Conversation, Json
+from chatproof.gateway.screening import reasoning_markers
+from chatproof.guard.core import GuardCore
+from chatproof.guard.text.breaks import Breaker
+from chatproof.guard.text.escapes import leniently_decoded
+from chatproof.guard.text.requests import rendered_forgeries, results_of
+from chatproof.model.markers import Markers
+from chatproof.support.errors import ChatproofError, RequestError
+from chatproof.template.jinja.environment import ChatEnvironment, may_change_containers
+
+# Random, so that no request can spell a renamed marker.
+_TAG = f"~{secrets.token_hex(6)}"
+_READS_PARTS = re.compile(r"""\.text\b|['"]text['"]""")
+
+
+class Forgery(NamedTuple):
+    found: Found
+    #: The request's strings that the marker was made from.
+    sources: list[str]
+
+
+class Unrendered(RequestError):
+    """The template failed on every form of the request."""
+
+
+class Untraced(RequestError):
+    """The prompt spells a marker, and who wrote it could not be traced."""
+
+
+class RenderCheck:
+    def __init__(self, core: GuardCore, breaker: Breaker, trusted_tools: tuple[str, ...]) -> None:
+        self._core, self._breaker, self._trusted_tools = core, breaker, trusted_tools
+        self._variables = {name: _renamed(value, core.markers) for name, value in core.renderer.variables.items()}
+        self._reads_parts = any(map(_READS_PARTS.search, core.renderer.templates.values()))
+
+    def forgeries(self, conversation: Conversation, has_reasoning: bool) -> list[Forgery]:
+        """Raises Unrendered or Untraced if the template cannot say."""
+        if not self._core.renderer.templates:
+            return self._without_template(conversation)
+        messages = conversation.messages
+        forms: list[Callable[[Json], Json]] = [_as_text]
+        if self._reads_parts and any(type(message.get("content")) is list for message in messages):
+            forms.append(_as_parts)
+        found: list[Forgery] = []
+        failures = 0
+        token = may_change_containers.set(True)
+        try:
+            for form in forms:
+                try:
+                    found += self._check(conversation._replace(messages=list(map(form, messages))), has_reasoning)
+                except Unrendered:
+                    failures += 1
+            return found if failures < len(forms) else self._check(_simplified(conversation), False)
+        finally:
+            may_change_containers.reset(token)
+
+    def refuses_the_structure(self, conversation: Conversation) -> bool:
+        """Whether the template turns down this sequence of roles on purpose, whatever is said in it."""
+        messages, _, variables = _simplified(conversation)
+        blank = [{**message, "content": "."} for message in messages if message["role"] in ("user", "assistant")]
+        blank = [{key: message[key] for key in ("role", "content")} for message in blank]
+        if len(blank) < len(messages):
+            return False  # Servers have their own ways to fit tools and other roles to a template.
+        try:
+            self._plain(Conversation(blank, None, variables))
+        except Exception as error:
+            return type(error) is TemplateError
+        return False
+
+    def _plain(self, conversation: Conversation) -> str:
+        messages, tools, variables = conversation
+        template = _compile_renamed(self._core.renderer.source(None, tools), self._core.markers)
+        defaults = {"documents": None, "add_generation_prompt": True}
+        return template.render({**self._variables, **defaults, **variables, "messages": messages, "tools": tools})
+
+    def _check(self, conversation: Conversation, has_reasoning: bool) -> list[Forgery]:
+        if self._core.matches_by_spelling:
+            messages = [
+                self._with_reasoning_renamed(message) if has_reasoning else dict(message)
+                for message in conversation.messages
+            ]
+            try:
+                prompt = self._plain(conversation._replace(messages=messages))
+            except Exception as error:  # A template can raise anything.
+                raise Unrendered(f"the chat template refuses this request: {str(error)[:300]}") from None
+            if not self._breaker.has_marker(prompt):
+                return []
+        return self._traced(conversation)
+
+    def _with_reasoning_renamed(self, message: Json) -> Json:
+        text = message["content"]
+        if message["role"] == "assistant" and type(text) is str:
+            for start, _ in reversed(reasoning_markers(text, self._core.allowances)):
+                text = text[: start + 1] + _TAG + text[start + 1 :]
+        return {**message, "content": text}
+
+    def _traced(self, conversation: Conversation) -> list[Forgery]:
+        messages, tools, variables = conversation
+        allow = dict.fromkeys(results_of(messages, self._trusted_tools), self._core.markers.spellings)
+        try:
+            rendered = self._core.render(messages, tools, allow=allow, **{"add_generation_prompt": True, **variables})
+        except ChatproofError as error:
+            raise (Untraced if self._core.matches_by_spelling else Unrendered)(str(error)) from None
+        request = {**variables, "messages": messages, "tools": tools}
+        return [
+            Forgery(found, [_string_at(request, origin.path) for origin in rendered.origins(*span) if origin.path])
+            for span, found in self._core.forged(rendered).items()
+        ]
+
+    def _without_template(self, conversation: Conversation) -> list[Forgery]:
+        if self._core.matches_by_spelling:
+            return []
+        return [
+            Forgery(found, [text])
+            for message in conversation.messages
+            for text in strings_of(message)
+            for found in rendered_forgeries(self._core, [{"content": text}], None, None, {})
+        ]
+
+
+def strings_of(value: Any) -> Iterator[str]:
+    if type(value) is str:
+        yield value
+    for item in (*value, *value.values()) if type(value) is dict else value if type(value) is list else ():
+        yield from strings_of(item)
+
+
+def _string_at(request: Any, path: Path) -> str:
+    if path[-1] is KEY:
+        return str(path[-2])
+    for step in path:
+        request = request[step]
+    return str(request)
+
+
+def _renamed(text: str, markers: Markers) -> str:
+    for match in reversed(list(markers.overlapping(text))):
+        text = text[: match.start() + 1] + _TAG + text[match.start() + 1 :]
+    return text
+
+
+@lru_cache(maxsize=64)
+def _compile_renamed(source: str, markers: Markers) -> Template:
+    environment = ChatEnvironment()
+    tree = environment.parse(source)
+    for constant in tree.find_all(nodes.Const):
+        if isinstance(constant.value, str):
+            constant.value = _renamed(constant.value, markers)
+    for data in tree.find_all(nodes.TemplateData):
+        data.data = _renamed(data.data, markers)
+    template = environment.from_string(tree)
+    template.globals = dict(template.globals)  # A ChainMap, which is slow to copy on every render.
+    return template
+
+
+def _as_parts(message: Json) -> Json:
+    """Before they render, servers rename `developer`, give reasoning its usual names, and decode arguments."""
+    if len(message) == 2 and message.get("content") is not None and message["role"] != "developer":
+        return message
+    result = {key: value for key, value in message.items() if value is not None}
+    result.setdefault("content", "")
+    if result["role"] == "developer":
+        result["role"] = "system"
+    if reasoning := [result[key] for key in REASONING_FIELDS if type(result.get(key)) is str]:
+        result["reasoning_content"] = "\n".join(dict.fromkeys(reasoning))
+        result.setdefault("thinking", result["reasoning_content"])
+    if "tool_calls" in result:
+        result["tool_calls"] = list(map(_with_decoded_arguments, result["tool_calls"]))
+    return result
+
+
+def _with_decoded_arguments(call: Json) -> Any:
+    function = call.get("function")
+    if not function or type(text := function.get("arguments")) is not str:
+        return call
+    return {**call, "function": {**function, "arguments": leniently_decoded(text) if text.strip() else {}}}
+
+
+def _as_text(message: Json) -> Json:
+    message = _as_parts(message)
+    if type(message["content"]) is not list:
+        return message
+    return {**message, "content": "\n".join(part["text"] for part in message["content"] if "text" in part)}
+
+
+def _simplified(conversation: Conversation) -> Conversation:
+    """The same text in a form that nearly any template takes. Servers make changes like these for a strict template."""
+    messages: list[Json] = []
+    for message in map(_as_text, conversation.messages):
+        texts = [message.get("reasoning_content"), message["content"]]
+        result = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
+        if message["role"] == "system":
+            result["role"] = "user"
+        if messages and messages[-1]["role"] == result["role"] == "user":
+            texts.insert(0, messages.pop()["content"])
+        result["content"] = "\n".join(text for text in texts if text and type(text) is str)
+        if "tool_calls" in result:
+            result["tool_calls"] = list(map(_with_object_arguments, result["tool_calls"]))
+        messages.append(result)
+    return conversation._replace(messages=messages)
+
+
+def _with_object_arguments(call: Json) -> Json:
+    function = call.get("function") or {}
+    if type(function.get("arguments")) is dict:
+        return call
+    return {**call, "function": {"name": "", **function, "arguments": {"arguments": function.get("arguments")}}}

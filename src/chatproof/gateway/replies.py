@@ -1,0 +1,98 @@
+"""Takes the gateway's breaks out of a reply, so that text which the model copied reaches the client as it was."""
+
+import json
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from chatproof.gateway.dialects.base import Dialect, Json
+from chatproof.guard.text.breaks import Pieces, Restorer
+
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
+_LINE_END = re.compile(rb"\n")
+_DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
+
+
+def _restored(value: Any, restorer: Restorer, restore: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return restore(value)
+    if isinstance(value, list):
+        return [_restored(item, restorer, restore) for item in value]
+    if not isinstance(value, dict):
+        return value
+    result = {}
+    for key, item in value.items():
+        # Arguments that come as an object have been decoded, so an escape in them is the model's own text.
+        is_decoded = key in ("arguments", "input") and isinstance(item, dict)
+        result[restorer.decoded(key)] = _restored(item, restorer, restorer.decoded if is_decoded else restore)
+    return result
+
+
+def restore_body(body: bytes, restorer: Restorer) -> bytes:
+    try:
+        reply = json.loads(body)
+        restored = _restored(reply, restorer, restorer.text)
+    except (ValueError, RecursionError):
+        return body
+    return body if restored == reply else json.dumps(restored).encode()
+
+
+class RestoredStream:
+    """Restores server-sent events, or lines of JSON. An event that has no break in it is passed on as it came."""
+
+    def __init__(self, dialect: Dialect, restorer: Restorer, is_lines: bool) -> None:
+        self._dialect, self._restorer, self._is_lines = dialect, restorer, is_lines
+        self._buffer = bytearray()
+        #: Each text that is being streamed, with the last event that had a piece of it.
+        self._channels: dict[Hashable, tuple[Pieces, Json]] = {}
+
+    def feed(self, chunk: bytes) -> bytes:
+        searched = max(0, len(self._buffer) - 3)
+        self._buffer += chunk
+        ends = [match.end() for match in (_LINE_END if self._is_lines else _EVENT_END).finditer(self._buffer, searched)]
+        events = [bytes(self._buffer[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+        del self._buffer[: ends[-1] if ends else 0]
+        return b"".join(map(self._event, events))
+
+    def finish(self, *, is_cut_short: bool = False) -> bytes:
+        """Whatever is still held. Half of an event is of no use to a client, so a cut stream loses it."""
+        rest = b"" if is_cut_short else self._event(bytes(self._buffer))
+        held = self._release(None)
+        return rest + (b"\n" if self._is_lines else b"\n\n") + held if rest and held else rest + held
+
+    def _event(self, raw: bytes) -> bytes:
+        lines = [] if self._is_lines else list(_DATA.finditer(raw))
+        data = raw if self._is_lines else b"\n".join(line[1] for line in lines)
+        try:
+            event = json.loads(data)
+            if not isinstance(event, dict):
+                return raw
+            restored = self._restore(event)
+        except (ValueError, TypeError, RecursionError):
+            return self._release(None) + raw if data.strip() == b"[DONE]" else raw
+        if restored != event:
+            text = json.dumps(restored, separators=(",", ":")).encode()
+            before, after = (raw[: lines[0].start(1)], raw[lines[-1].end(1) :]) if lines else (b"", b"\n")
+            raw = before + text + after
+        return self._release(event) + raw
+
+    def _restore(self, event: Json) -> Json:
+        restored: Json = _restored(event, self._restorer, self._restorer.text)
+        # A piece depends on the one before it, so it is restored again from the original.
+        for source, target in zip(self._dialect.deltas(event), self._dialect.deltas(restored), strict=True):
+            known = self._channels.get(source.channel)
+            pieces = known[0] if known else Pieces(self._restorer)
+            self._channels[source.channel] = (pieces, restored)
+            is_last = self._dialect.ends(event, source.channel)
+            target.holder[target.key] = pieces.feed(source.holder[source.key], last=is_last)
+        return restored
+
+    def _release(self, ending: Json | None) -> bytes:
+        """Events for what was held back from the texts that end here. None ends them all."""
+        events = []
+        for channel, (pieces, last) in list(self._channels.items()):
+            if ending is None or self._dialect.ends(ending, channel):
+                del self._channels[channel]
+                if pieces.held:
+                    events.append(self._dialect.event(self._dialect.carrier(last, channel, pieces.held)))
+        return b"".join(events)

@@ -1,0 +1,58 @@
+"""The gateway's life from start to stop."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Callable
+
+from aiohttp import http_exceptions, web
+
+from chatproof.gateway.app import Gateway
+from chatproof.gateway.dialects import DIALECTS
+from chatproof.gateway.settings import Settings
+from chatproof.gateway.watch import Watch
+from chatproof.support.errors import InputError
+
+_GRACE_SECONDS = 5
+
+
+def run_gateway(settings: Settings, started: Callable[[str], None]) -> None:
+    """Serves until SIGINT or SIGTERM. Raises DriftError, without listening, if the first check fails."""
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("chatproof.gateway").setLevel(logging.INFO)
+    asyncio.run(_serve(settings, Watch(settings), started))
+
+
+def _is_not_the_clients_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a traceback, with the request's own bytes, for a request that it cannot parse or decompress."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, http_exceptions.HttpProcessingError | web.RequestPayloadError)
+
+
+async def _serve(settings: Settings, watch: Watch, started: Callable[[str], None]) -> None:
+    gateway, stop = Gateway(settings, watch), asyncio.Event()
+    quiet = logging.getLogger("chatproof.gateway.http")
+    quiet.addFilter(_is_not_the_clients_fault)
+    application = web.Application()
+    application.add_routes([web.route("*", path, gateway.handle) for path in (*DIALECTS, "/{path:.*}")])
+    runner = web.AppRunner(application, handler_cancellation=True, access_log=None, logger=quiet, shutdown_timeout=1)
+    await runner.setup()
+    site = web.TCPSite(runner, settings.host, settings.port, backlog=1024)
+    try:
+        try:
+            await site.start()
+        except OSError as error:
+            raise InputError(
+                f"cannot listen on {settings.host}:{settings.port} ({error.strerror}); choose another"
+            ) from None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with contextlib.suppress(NotImplementedError):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        host, port = runner.addresses[0][:2]
+        started(f"http://{f'[{host}]' if ':' in host else host}:{port}")
+        await stop.wait()
+        await site.stop()
+    finally:
+        await gateway.stop(_GRACE_SECONDS)
+        await runner.cleanup()
