@@ -1,0 +1,52 @@
+"""The keys with which data sets mark a reply as one not to learn from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from chatproof.chat.paths import Path, malformed
+
+#: Each key, with the value that means "train on this".
+FLAGS = {
+    **dict.fromkeys(("weight", "loss_weight", "loss", "loss_mask", "step_loss_mask", "loss_scale"), True),
+    **dict.fromkeys(("train", "training", "trainable", "learn"), True),
+    "masked": False,
+}
+#: These choose stretches inside a message, which a mask of whole replies cannot honour.
+_RANGE_KEYS = ("train_detail", "training_detail")
+_WORDS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def truth_of(value: Any) -> bool | None:
+    """A flag as any file format holds it, or None if it is no flag. A number is true when it is positive."""
+    if isinstance(value, str):
+        if (word := value.strip().lower()) in _WORDS:
+            return _WORDS[word]
+        try:
+            value = float(word)
+        except ValueError:
+            return None
+    return value > 0 if isinstance(value, int | float) and value == value else None
+
+
+def is_fraction(value: Any) -> bool:
+    """Labels cannot weigh a reply, so a weight such as 0.5 is only partly used."""
+    return isinstance(value, int | float) and value > 0 and value != 1
+
+
+def is_masked(holder: Mapping[str, Any], path: Path) -> bool:
+    """Whether the message or row at `path` asks not to be trained on. Refuses a flag that it cannot follow."""
+    masked = False
+    for key, value in holder.items():
+        if key in FLAGS and value is not None:
+            if (truth := truth_of(value)) is None:
+                raise malformed((*path, key), "expected true or false, or 1 or 0, for the whole reply")
+            masked |= truth != FLAGS[key]
+        elif key in _RANGE_KEYS and value:
+            raise malformed((*path, key), "only a whole reply can be masked; split the reply, or remove this")
+    content = holder.get("content")
+    if not masked and isinstance(content, list | tuple):
+        parts = [is_masked(p, (*path, "content", n)) for n, p in enumerate(content) if isinstance(p, Mapping)]
+        if any(parts) and not all(parts):
+            raise malformed((*path, "content"), "only a whole reply can be masked, not one part; split the reply")
+        return any(parts)
+    return masked
