@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from chatproof.chat.handover import Handover
 from chatproof.model.surface import Surface, Template
+from chatproof.probe.ollama import preset_of
 from chatproof.scan.findings import Finding, identity
 from chatproof.support.errors import InputError
 
@@ -41,6 +42,8 @@ class Outcome:
     prompt: str | None = None
     #: The template refused the request.
     error: str | None = None
+    #: The error is chatproof's own: it cannot tell what the engine would render.
+    is_unknown: bool = False
 
 
 class Fault(Exception):
@@ -59,7 +62,7 @@ class Sandbox:
         self._today = date.today().isoformat()
         self._process: subprocess.Popen[bytes] | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._loaded: str | None = None
+        self._loaded: tuple[str, str] | None = None
 
     def __enter__(self) -> "Sandbox":
         return self
@@ -104,22 +107,17 @@ class Sandbox:
 
     def render(self, template: Template, model: Surface, trial: Trial) -> Outcome:
         process = self._process or self._start()
-        messages = trial.request["messages"]
-        variables = {
-            **(model.variables if model.kind != "template" else _STAND_IN_TOKENS),
-            "tools": None,
-            "documents": None,
-            "add_generation_prompt": True,
-            **trial.request,
-            "messages": messages if trial.raw else list(map(Handover().apply, messages)),
-        }
-        source = None if self._loaded == template.text else template.text
-        job = {
+        source = None if self._loaded == (template.language, template.text) else template.text
+        job: dict[str, Any] = {
             "template": source,
-            "variables": variables,
+            "language": template.language,
             "now": trial.now or self._today,
             "seed": trial.seed,
         }
+        if template.language == "go":
+            job.update(request=dict(trial.request), preset=preset_of(template, model))
+        else:
+            job.update(variables=_jinja_variables(model, trial))
         assert process.stdin
         with contextlib.suppress(OSError):  # A dead worker shows below, as an empty reply.
             process.stdin.write(json.dumps(job).encode() + b"\n")
@@ -128,8 +126,20 @@ class Sandbox:
         if not reply or "fault" in reply:
             self._stop()
             raise Fault(f"took more than {SECONDS} s" if reply is None else reply.get("fault", "crashed"), trial)
-        self._loaded = template.text
+        self._loaded = template.language, template.text
         return Outcome(**reply)
+
+
+def _jinja_variables(model: Surface, trial: Trial) -> dict[str, Any]:
+    messages = trial.request["messages"]
+    return {
+        **(model.variables if model.kind != "template" else _STAND_IN_TOKENS),
+        "tools": None,
+        "documents": None,
+        "add_generation_prompt": True,
+        **trial.request,
+        "messages": messages if trial.raw else list(map(Handover().apply, messages)),
+    }
 
 
 def _relay(stream: IO[bytes], replies: "queue.SimpleQueue[bytes]") -> None:

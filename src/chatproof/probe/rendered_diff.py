@@ -68,7 +68,7 @@ def _group(result: RenderedDiff, trials: dict[str, Trial], olds: list[Outcome], 
     for name, old, new in zip(trials, olds, news, strict=True):
         result.conversations += 1
         if old.prompt is None and new.prompt is None:
-            result.refused[name] = new.error or ""
+            result.refused[name] = (old.error if old.is_unknown else new.error) or ""
             continue
         result.same += old.prompt == new.prompt
         changes = [(old.error or "", new.error or "", "")]

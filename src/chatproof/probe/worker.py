@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +11,10 @@ MEMORY_BYTES = 1 << 30
 OUTPUT_CHARACTERS = 4_000_000
 # A backstop for a worker whose parent has died. The parent enforces the time limit of each render.
 _PROCESSOR_SECONDS = 600
+
+
+class _TooMuchOutput(Exception):
+    pass
 
 
 def _confine() -> list[str]:
@@ -26,11 +31,17 @@ def _confine() -> list[str]:
 
 
 def main() -> None:
+    from chatproof.template.go.parser import GoSyntaxError
+    from chatproof.template.go.rendering import GoTemplate
+    from chatproof.template.go.requests import Preset
+    from chatproof.template.go.values import Unsupported, to_text
     from chatproof.template.jinja.environment import ChatEnvironment
 
     now = datetime.now()
     environment = ChatEnvironment(lambda: now)
-    source, template = "", None
+    source = ""
+    template: Any = None
+    result: dict[str, Any]
     print(json.dumps({"unenforced": _confine()}), flush=True)
     for line in sys.stdin:
         job = json.loads(line)
@@ -39,8 +50,16 @@ def main() -> None:
         try:
             if job["template"] is not None:
                 source, template = job["template"], None
-            template = template or environment.from_string(source)
-            result = _render(template, job["variables"])
+            if job["language"] == "go":
+                template = template or GoTemplate(source, lambda: now)  # noqa: B023
+                result = {"prompt": to_text(_joined(template.generate(job["request"], Preset(*job["preset"]))))}
+            else:
+                template = template or environment.from_string(source)
+                result = {"prompt": _joined(template.generate(job["variables"]))}
+        except _TooMuchOutput:
+            result = {"fault": f"wrote more than {OUTPUT_CHARACTERS:,} characters"}
+        except (Unsupported, GoSyntaxError) as error:
+            result = {"error": str(error)[:300], "is_unknown": True}
         except MemoryError:
             result = {"fault": f"needed more than {MEMORY_BYTES >> 20} MiB of memory"}
         except (RecursionError, OverflowError) as error:
@@ -50,10 +69,10 @@ def main() -> None:
         print(json.dumps(result), flush=True)
 
 
-def _render(template: Any, variables: dict[str, Any]) -> dict[str, str]:
+def _joined(pieces: Iterable[str]) -> str:
     chunks, size = [], 0
-    for chunk in template.generate(variables):
+    for chunk in pieces:
         chunks.append(chunk)
         if (size := size + len(chunk)) > OUTPUT_CHARACTERS:
-            return {"fault": f"wrote more than {OUTPUT_CHARACTERS:,} characters"}
-    return {"prompt": "".join(chunks)}
+            raise _TooMuchOutput
+    return "".join(chunks)

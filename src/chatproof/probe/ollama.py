@@ -1,0 +1,43 @@
+"""What a Go template needs beside a request, to be rendered as Ollama renders it."""
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from chatproof.model.surface import Surface, Template
+from chatproof.template.go.calling import Convention
+from chatproof.template.go.requests import Preset, native_request
+
+if TYPE_CHECKING:
+    from chatproof.probe.confine import Trial
+
+# The keys of `Surface.injected`. In a folder, each also names the file that it came from.
+_INJECTED = re.compile(r"(?:system|message \d+ \((?P<role>.*?)\))(?: \(in (?P<file>.*)\))?", re.DOTALL)
+# A model's own message is recorded as its text, followed by any other fields as JSON.
+_OTHER_FIELDS = re.compile(r'\{"(?:images|thinking|tool_calls|tool_name|tool_call_id)": ', re.IGNORECASE)
+
+
+def preset_of(template: Template, model: Surface) -> Preset:
+    """The model's own system message and messages, which Ollama puts before each chat."""
+    system, messages, is_exact = "", [], True
+    files = (None, template.file, "system" if template.file == "template" else None)
+    for key, text in model.injected.items():
+        match = _INJECTED.fullmatch(key)
+        if not match or match["file"] not in files:
+            continue
+        if match["role"] is None:
+            system = text
+        else:
+            messages.append((int(key.split()[1]), {"role": match["role"], "content": text}))
+            is_exact &= not _OTHER_FIELDS.search(text)
+    return Preset(system, [message for _, message in sorted(messages, key=lambda pair: pair[0])], is_exact)
+
+
+def for_ollama(convention: Convention, trial: "Trial") -> "Trial":
+    """The request as /api/chat takes it, without the parts for which Ollama would refuse it."""
+    request: dict[str, Any] = native_request(trial.request)
+    if not convention.takes_tools:
+        request.pop("tools", None)
+    if not convention.thinks and request.get("think"):
+        del request["think"]
+    return replace(trial, request=request)

@@ -1,0 +1,1 @@
+"""Go templates as Ollama runs them: parsed, lowered to Jinja's syntax tree, and rendered from that tree."""
