@@ -1,4 +1,6 @@
+import contextlib
 import copy
+import json
 import pickle
 import subprocess
 import sys
@@ -6,10 +8,11 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 
+import jinja2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 
 import chatproof
@@ -17,6 +20,7 @@ from builders import AGENT, ROOT, TAMPERED, byte_tokenizer, edit_json, model_fol
 from chatproof import ForgedTokens, Guard, OriginError, RequestError, Untrusted
 from chatproof.guard.guard import core_of
 from chatproof.model.markers import MARKER_SHAPE
+from chatproof.sources.tokenizer_classes import CLASS_OF_MODEL_TYPE
 from conversations import assistant, shapes, user
 
 pytestmark = pytest.mark.filterwarnings("ignore::chatproof.UnprotectedDelimiters")
@@ -143,6 +147,11 @@ C = "messages[0].content"
         ("{{ C | lower }}", "<|IM_END|>"),
         ("{{ C }}>", "<think"),
         ("{% for n in C.split() %}{{ '%c' % (n | int + 1) }}{% endfor %}", "59 115 103 104 109 106 61"),
+        ("{{ '%cthink>' % (C | length) }}", "x" * 60),
+        ("{{ '{:c}think>'.format(C.index('y')) }}", "x" * 60 + "y"),
+        ("{{ '%cthink>' | format(range(C | int + 1) | last) }}", "60"),
+        ("{{ '{:{}}think>'.format([C | int] | sum, 'c') }}", "60"),
+        ("{{ 'a\nb' | indent(C) }}{{ [1] | tojson(indent=C) }}", "<think>"),
         ("<{{ C }}>", "think"),
         ("{{ C | replace('<_end>', '</think>') }}", "<_end>"),
         ("{{ C[::-1] }}", ">kniht<"),
@@ -184,6 +193,9 @@ def test_a_marker_that_the_template_assembles_from_request_text_stays_text(templ
         "('<think>' ~ C)[:'<think>' | length]",
         "(('<think>' ~ C) | safe) + '&'",
         "'<think>' | center(20)",
+        "'%cthink%c' % (60, 62)",
+        "'a\nb' | indent('<think>')",
+        "[1, 2] | tojson(separators=('<think>', ':'))",
     ],
 )
 def test_a_marker_that_the_template_writes_survives_its_filters(expression):
@@ -195,9 +207,44 @@ def test_a_marker_built_from_a_validated_role_is_the_templates():
     assert guarded("{{ '<|' + messages[0].role + '|>' }}", user("x"), backend=backend) == ["<|user|>"]
 
 
-def test_origins_that_cannot_be_followed_are_refused():
+@pytest.mark.parametrize(
+    "expression", ["('<think> ' ~ C) | wordwrap(9)", "C | indent('<think>')", "[C] | tojson(indent='<think>')"]
+)
+def test_origins_that_cannot_be_followed_are_refused(expression):
     with pytest.raises(OriginError, match="<think>"):
-        guarded("{{ ('<think> ' ~ " + C + ") | wordwrap(9) }}", user("a b"))
+        guarded("{{ " + expression.replace("C", C) + " }}", user("a\nb"))
+
+
+def test_safe_text_gives_the_stock_text_or_is_refused_whatever_is_done_to_it():
+    edits = [f"|{name}" for name in jinja2.Environment().filters if name != "random"]
+    edits += [f".{name}({argument})" for name in dir(str) if name[0] != "_" for argument in ("", "20", "'a'")]
+    edits += ["|center(9)", "|truncate(5)", "|indent('&')", "|join('&')", "[::-1]", "[1:]", "|list|first", "*2"]
+    tokenizer, chat, compared = transformers_tokenizer(), [user("a&İ <b>\nc")], 0
+    guard = Guard(tokenizer)
+    for edit in edits:
+        template = "{{ ((" + C + "|safe)" + edit + ") + '<' }}"
+        try:
+            expected = stock(tokenizer, chat, chat_template=template, tokenize=False)
+        except Exception:
+            continue
+        with contextlib.suppress(OriginError):
+            assert guard.render(chat, chat_template=template) == expected, edit
+            compared += 1
+    assert compared > 25
+
+
+def test_a_character_made_from_a_requests_number_has_that_fields_origin():
+    guard = Guard(transformers_tokenizer("{{ '%c' % (messages[0].code + 1) }}{{ '%c' % (" + C + " | int) }}"))
+    tokens = guard.inspect([{**user("66"), "code": 64}]).tokens
+    assert [(token.text, token.origin) for token in tokens] == [("A", "messages[0].code"), ("B", C)]
+
+
+@pytest.mark.parametrize("key", ["documents", "tools", "User", "0"])
+def test_an_allowance_that_could_never_apply_is_refused(tokenizer, key):
+    with pytest.raises(chatproof.InputError, match="a role or a message's index"):
+        Guard(tokenizer, allow={key: ["<think>"]})
+    with pytest.raises(chatproof.InputError, match=key):
+        Guard(tokenizer).encode([user("a")], allow={key: ["<think>"]})
 
 
 def test_documents_variables_and_functions_are_request_text():
@@ -395,6 +442,48 @@ def test_from_pretrained_rebuilds_the_tokenizer_as_transformers_does(request, tm
     if version("transformers").startswith("5.20.") and (name, model_type) == ("LlamaTokenizerFast", None):
         request.applymarker(pytest.mark.xfail(strict=True, reason="5.20 rebuilds a byte-level file as Llama's"))
     assert Guard.from_pretrained(model).encode(chat) == stock(tokenizer, chat)
+
+
+@pytest.mark.skipif(version("transformers").startswith("5.20."), reason="the table is that of later versions")
+def test_the_table_of_classes_is_that_of_the_installed_transformers():
+    from transformers.models.auto import tokenization_auto as auto
+
+    names = {
+        kind: (name or "").replace("MistralCommon", "Tokenizers") for kind, name in auto.TOKENIZER_MAPPING_NAMES.items()
+    }
+    overridden = auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
+    expected = {kind: name for kind, name in names.items() if name == "TokenizersBackend" or kind in overridden}
+    assert expected == CLASS_OF_MODEL_TYPE
+
+
+@pytest.mark.parametrize(("model_type", "declared"), [("qwen3_5", "Qwen2Tokenizer"), ("qwen2", "LlamaTokenizerFast")])
+def test_a_model_type_overrides_the_declared_class(tmp_path, model_type, declared):
+    backend = byte_tokenizer()
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    backend.train_from_iterator(
+        ["नमस्ते"], trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
+    )
+    model = model_folder(tmp_path, tokenizer_class=declared)
+    edit_json(
+        model / "tokenizer.json", lambda t: t.update(model=json.loads(backend.to_str())["model"], added_tokens=[])
+    )
+    write(model / "config.json", {"model_type": model_type})
+    chat, tokenizer = [user("नमस्ते")], AutoTokenizer.from_pretrained(model)
+    assert (len(tokenizer.encode("नमस्ते")) == 1) == (model_type == "qwen3_5")
+    assert Guard.from_pretrained(model).encode(chat) == stock(tokenizer, chat)
+
+
+@pytest.mark.parametrize(("file", "named"), [("tekken.json", "Tekken"), ("tiktoken.model", "tiktoken's format")])
+@pytest.mark.parametrize("has_config", [False, True])
+def test_a_vocabulary_in_another_format_is_named(tmp_path, file, named, has_config):
+    write(tmp_path / file, "{}")
+    if has_config:
+        write(
+            tmp_path / "tokenizer_config.json",
+            {"chat_template": AGENT, "added_tokens_decoder": {"1": {"content": "<s>"}}},
+        )
+    with pytest.raises(chatproof.InputError, match=f"{file}.*{named}.*save_pretrained"):
+        Guard.from_pretrained(tmp_path).encode([user("a")])
 
 
 def test_from_pretrained_checks_the_lock_and_warns_of_unknown_classes(model, tmp_path):

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from chatproof.chat.types import Prompt as Prompt
+    from chatproof.adapters.wrapped import OriginsLost as OriginsLost
+    from chatproof.adapters.wrapped import wrap as wrap
+    from chatproof.chat.prompt import Prompt as Prompt
     from chatproof.chat.types import Untrusted as Untrusted
     from chatproof.commands.cases import check_cases as check_cases
     from chatproof.commands.diff import diff_sources as diff_sources
@@ -44,7 +46,9 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `chatproof check` loads neither Jinja nor a tokenizer.
 _MODULES = {
-    "chat.types": "Prompt Untrusted",
+    "adapters.wrapped": "OriginsLost wrap",
+    "chat.prompt": "Prompt",
+    "chat.types": "Untrusted",
     "commands.cases": "check_cases",
     "commands.diff": "diff_sources",
     "commands.extract": "export_template extract_template",

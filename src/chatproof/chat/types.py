@@ -1,6 +1,6 @@
-"""Types that keep outside text and finished prompts from being mistaken for ordinary strings."""
+"""Types that keep outside text and numbers from being mistaken for ordinary ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -23,10 +23,10 @@ class Untrusted:
     __add__ = __radd__ = __mod__ = __format__ = __str__ = _refuse
 
 
-class Prompt(str):
-    """A rendered prompt. It is refused as message content, where its markers would be rendered twice."""
+class WithPlaceholders(str):
+    """Message text into which a server has written media placeholders. The markers at `spans` are the server's."""
 
-    __slots__ = ()
+    spans: Sequence[tuple[int, int]] = ()
 
 
 def text_of(text: str | Untrusted) -> str:
@@ -36,13 +36,20 @@ def text_of(text: str | Untrusted) -> str:
 class RequestInt(int):
     """A number from the request, which unlike a loop counter cannot help to spell a marker."""
 
-    __slots__ = ()
+    #: The field that it came from. The sandbox hides names that start with an underscore.
+    _path: tuple[str | int, ...] = ()
+
+
+def request_int(number: int, path: tuple[str | int, ...]) -> RequestInt:
+    result = RequestInt(number)
+    result._path = path
+    return result
 
 
 def _stays_outside(name: str) -> Callable[..., Any]:
-    def method(self: int, *args: Any) -> Any:
+    def method(self: RequestInt, *args: Any) -> Any:
         result = getattr(int, name)(self, *args)
-        return RequestInt(result) if type(result) is int else result
+        return request_int(result, self._path) if type(result) is int else result
 
     return method
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from chatproof.chat.paths import KEY, Path, malformed
-from chatproof.chat.types import Prompt, RequestInt, Untrusted
+from chatproof.chat.prompt import Prompt
+from chatproof.chat.types import Untrusted, WithPlaceholders, request_int
 from chatproof.support import limits
 
 #: Takes a string, its path, and whether the caller marked it Untrusted.
@@ -15,7 +16,7 @@ Visit = Callable[[str, Path, bool], Any]
 def rebuild(value: Any, path: Path, visit: Visit, for_template: bool = False) -> Any:
     """A copy of `value` in plain types, with each string, keys too, replaced by what `visit` returns."""
     kind = type(value)
-    if kind is str:
+    if kind is str or kind is WithPlaceholders:
         if not value.isascii():
             _check_encodable(value, path)
         return visit(value, path, False)
@@ -35,7 +36,7 @@ def rebuild(value: Any, path: Path, visit: Visit, for_template: bool = False) ->
     if value is None or kind is bool or isinstance(value, float):
         return value
     if isinstance(value, int):
-        return RequestInt(value) if for_template else value
+        return request_int(value, path) if for_template else value
     if kind is Prompt:
         raise malformed(path, "this is a rendered prompt, and would be rendered twice; pass its messages instead")
     if kind is Untrusted:

@@ -4,16 +4,17 @@
 """
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from chatproof.chat.handover import Handover
 from chatproof.chat.paths import Found
+from chatproof.chat.prompt import OWN, REQUEST, Prompt, stretches, with_origins
 from chatproof.guard.allowances import Allow, Allowances
 from chatproof.guard.ids.encoder import Encoder
-from chatproof.guard.loading import Loaded
+from chatproof.guard.loading import Loaded, unusable
 from chatproof.guard.tracing.renderer import Rendered, Renderer
 from chatproof.guard.tracing.traced import Span
 from chatproof.model.markers import Markers
@@ -44,7 +45,7 @@ class GuardCore:
         self.surface = surface
         self.markers = _markers(control)
         self.control_ids = frozenset(token.id for token in tokens if token.content in control)
-        self.allowances = Allowances(self.markers, reasoning=reasoning).extended(allow)
+        self.allowances = Allowances(self.markers, reasoning=reasoning).extended(_checked(allow, roles))
         self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
         self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes, fast)
         self._reject = reject
@@ -57,7 +58,7 @@ class GuardCore:
     @property
     def encoder(self) -> Encoder:
         if self._encoder is None:
-            raise InputError(f"{self.surface.source}: has no tokenizer.json to make ids with; use the model's folder")
+            raise unusable(self.surface, "has no tokenizer.json to make ids with; use the model's folder")
         return self._encoder
 
     @property
@@ -95,17 +96,54 @@ class GuardCore:
             if bool(variables.pop(name)) != _TOKENIZER_OPTIONS[name]:
                 raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
         arguments = (tools, documents, chat_template, add_generation_prompt, continue_final_message, variables)
-        rendered = self.renderer.render(messages, self.allowances.extended(allow), *arguments)
+        allowances = self.allowances.extended(_checked(allow, self.renderer.roles))
+        rendered = self.renderer.render(messages, allowances, *arguments)
         if self._reject and (forged := self.forged(rendered)):
             raise ForgedTokens(forged.values())
         return rendered
 
     def forged(self, rendered: Rendered) -> dict[Span, Found]:
+        """Each forged marker's place in the prompt, and the request field that it came from."""
+        found = self.unvouched(rendered.text, rendered.vouched)
+        return {span: Found.at(rendered.path_at(*span), marker) for span, marker in sorted(found.items())}
+
+    def unvouched(self, text: str, vouched: Sequence[Span]) -> dict[Span, str]:
         """The markers that nobody vouched for, and that would be control tokens without the guard."""
-        found = {span: rendered.text[slice(*span)] for span in rendered.unvouched(self.markers)}
+        found = {(start, end): text[start:end] for start, end in _other_markers(self.markers, text, vouched)}
         if not self.matches_by_spelling:
-            spelled = {start for start, _ in (*rendered.vouched, *found)}
-            for marker, start, end in self.encoder.unguarded_controls(rendered.text):
+            spelled = {start for start, _ in (*vouched, *found)}
+            for marker, start, end in self.encoder.unguarded_controls(text):
                 if spelled.isdisjoint(range(start, end)):
                     found[start, end] = marker
-        return {span: Found.at(rendered.path_at(*span), marker) for span, marker in sorted(found.items())}
+        return found
+
+    def prompt(self, rendered: Rendered) -> Prompt:
+        """The rendered text as a string that keeps its origins."""
+        mask = b"".join([(OWN if origin.vouched else REQUEST) * length for length, origin in rendered.runs])
+        forged = [rendered.text[start:end] for start, end in self.unvouched(rendered.text, rendered.vouched)]
+        return with_origins(rendered.text, mask, forged, Prompt)
+
+    def vouched_in(self, prompt: Prompt) -> list[Span]:
+        """The markers in which no character is the request's."""
+        search = self.markers.pattern.finditer
+        return [match.span() for start, end in stretches(prompt, OWN) for match in search(prompt, start, end)]
+
+
+def _checked(allow: Allow | None, roles: Collection[str]) -> Allow | None:
+    for key in allow or ():
+        if not isinstance(key, int) and key not in roles:
+            raise InputError(
+                f"cannot allow markers in {key!r}: allow takes a role or a message's index, and markers in tools, "
+                "documents and variables always stay text. If it is a role, add it to roles"
+            )
+    return allow
+
+
+def _other_markers(markers: Markers, text: str, vouched: Sequence[Span]) -> Iterator[Span]:
+    remaining = iter(vouched)
+    start = end = -1
+    for match in markers.pattern.finditer(text):
+        while end <= match.start():
+            start, end = next(remaining, (len(text) + 1,) * 2)
+        if not (start <= match.start() and match.end() <= end):
+            yield match.span()

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from chatproof.chat.handover import Handover
 from chatproof.chat.paths import Found, json_path
-from chatproof.chat.types import Prompt
+from chatproof.chat.prompt import Prompt
 from chatproof.chat.validation import ROLES
 from chatproof.guard.allowances import Allow
 from chatproof.guard.core import GuardCore
-from chatproof.guard.loading import Loaded, as_loaded, load_checked
+from chatproof.guard.loading import Loaded, as_loaded, load_checked, unusable
 from chatproof.guard.masks import Masked, Masker
 from chatproof.model.delimiters import plain_delimiters
 from chatproof.model.markers import control_tokens_of
-from chatproof.pin.lockfile import read_lock
-from chatproof.support.errors import InputError, UnprotectedDelimiters
+from chatproof.pin.locks import lock_for
+from chatproof.support.errors import UnprotectedDelimiters
 from chatproof.support.files import StrPath
 from chatproof.support.limits import MIB
 
@@ -63,7 +63,7 @@ class Guard:
         model = tokenizer if isinstance(tokenizer, Loaded) else as_loaded(tokenizer)
         surface = model.surface
         if surface.tokens is None:
-            raise InputError(f"{surface.source}: has no token table; use a tokenizer, a model folder or a GGUF")
+            raise unusable(surface, "has no token table; use a tokenizer, a model folder or a GGUF")
         control = frozenset(token.content for token in control_tokens_of(surface))
         control = control.union(_names(markers)).difference(_names(ordinary))
         self._core = GuardCore(
@@ -84,7 +84,7 @@ class Guard:
     @classmethod
     def from_pretrained(cls, source: StrPath, *, lock: StrPath | None = None, **options: Any) -> "Guard":
         """A guard for a folder or `hf://` repository, without Transformers. A GGUF gives text mode only."""
-        return cls(load_checked(source, None if lock is None else read_lock(lock)), **options)
+        return cls(load_checked(source, None if lock is None else lock_for(source, lock)), **options)
 
     def encode(
         self,
@@ -106,8 +106,8 @@ class Guard:
         return self._core.encoder.encode(rendered.text, rendered.vouched)
 
     def render(self, messages: Any, *args: Any, **kwargs: Any) -> Prompt:
-        """The stock prompt, as text. Takes the arguments of `encode`. Tokenizing it would not be guarded."""
-        return Prompt(self._core.render(messages, *args, **kwargs).text)
+        """The stock prompt, as text. Takes the arguments of `encode`. Only a wrapped tokenizer honours its origins."""
+        return self._core.prompt(self._core.render(messages, *args, **kwargs))
 
     def inspect(self, messages: Any, *args: Any, **kwargs: Any) -> Encoded:
         """The ids of `encode` for one conversation, with where each came from."""
@@ -122,7 +122,7 @@ class Guard:
             origin = json_path(path) if path else "template"
             tokens.append(EncodedToken(index, rendered.text[start:end], origin, control, any(forged[start:end])))
         ids = [token.id for token in tokens]
-        return Encoded(ids, Prompt(rendered.text), tuple(kept.values()), rendered.dropped(), tuple(tokens))
+        return Encoded(ids, self._core.prompt(rendered), tuple(kept.values()), rendered.dropped(), tuple(tokens))
 
     def encode_with_mask(
         self, messages: Any, tools: Any = None, *, skip: Collection[int] = (), **kwargs: Any

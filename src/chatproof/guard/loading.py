@@ -1,5 +1,6 @@
 """Reads a model for the guard, and checks it against a lock on the way."""
 
+import re
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +14,15 @@ from chatproof.pin.verify import against_lock
 from chatproof.sources import read_tokenizer
 from chatproof.sources.loaded import loaded_surface
 from chatproof.sources.tokenizer_classes import load_tokenizer
+from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath
+
+_OTHER_FORMATS = {
+    r"tekken\.json": "Mistral's Tekken",
+    r"tiktoken\.model|.*\.tiktoken": "tiktoken's",
+    r".*\.(?:model(?:\.v\d+)?|spm)": "SentencePiece's",
+    r"vocab\.(?:json|txt)": "a bare vocabulary's",
+}
 
 
 class Loaded(NamedTuple):
@@ -35,6 +44,18 @@ def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
             pinned = replace(surface.copies(lock.only)[0], used_by=())
             surface = replace(surface, templates=(pinned, replace(pinned, name=DEFAULT)))
     return Loaded(*load_tokenizer(surface, files)) if files else Loaded(surface, None)
+
+
+def unusable(surface: Surface, problem: str) -> InputError:
+    """The error for a source that gives no ids. It names the vocabulary's format, where that is the cause."""
+    for pattern, kind in _OTHER_FORMATS.items():
+        if file := next((name for name in surface.digests if re.fullmatch(pattern, name, re.IGNORECASE)), None):
+            return InputError(
+                f"{surface.source}: its vocabulary is {file}, in {kind} format, and the guard reads only "
+                "tokenizer.json. Use a copy of the model that has that file, or convert it with Transformers: "
+                "TokenizersBackend.from_pretrained(FOLDER).save_pretrained(NEW_FOLDER)"
+            )
+    return InputError(f"{surface.source}: {problem}")
 
 
 def as_loaded(tokenizer: Any) -> Loaded:

@@ -5,7 +5,7 @@ from typing import Any
 from chatproof.guard.guard import Guard
 from chatproof.guard.loading import Loaded, load_checked
 from chatproof.model.surface import Surface
-from chatproof.pin.lockfile import read_lock
+from chatproof.pin.locks import lock_for
 from chatproof.scan.findings import reaches_for_host
 from chatproof.scan.scanner import Scanner
 from chatproof.support.errors import InputError
@@ -23,6 +23,6 @@ def refuse_dangerous(model: Surface) -> None:
 
 
 def renderable_guard(source: StrPath, lock: StrPath | None, **options: Any) -> Guard:
-    loaded: Loaded = load_checked(source, None if lock is None else read_lock(lock))
+    loaded: Loaded = load_checked(source, None if lock is None else lock_for(source, lock))
     refuse_dangerous(loaded.surface)
     return Guard(loaded, **options)

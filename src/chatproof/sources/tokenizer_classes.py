@@ -13,10 +13,23 @@ from chatproof.support.errors import InputError
 _GENERIC = ("TokenizersBackend", "PreTrainedTokenizer")
 # For these, Transformers 5 ignores the class that the config names and loads the file whole.
 _GENERIC_MODEL_TYPES = frozenset(
-    """ernie4_5 ernie4_5_moe glm glm4 glm4_moe glm4v granite granitemoe granitemoehybrid internlm2 internlm3 jamba
-    llava llava_next minicpm3 minicpmv minimax_m2 ministral ministral3 mistral mistral3 mixtral molmo nemotron
-    olmo2 olmo3 phi3 phi3_v phimoe pixtral smolvlm stablelm""".split()
+    """EvollaModel arctic aria beam bigbird_pegasus canary chatlm cohere_asr ernie4_5 ernie4_5_moe flex_olmo fuyu glm
+    glm4 glm4_moe glm4_moe_lite glm4v glm4v_moe glm_image glmasr got_ocr2 gpt_bigcode gradium_phonon_tts granite
+    granitemoe granitemoehybrid granitemoeshared h2ovl_chat hyperclovax hyperclovax_vlm internlm2 internlm3
+    iquestcoder jamba kimi_k25 kimi_linear kosmos-2 llava llava_next mimo_v2_flash minicpm3 minicpm_ocr minicpmv
+    minicpmv4_6 minicpmv4_7 minimax_m2 ministral ministral3 mistral mistral3 mistral_large4 mixtral modernbert
+    modernbert-decoder molmo molmo2 nemo_speechlm nemotron nvfp4 nystromformer olmo2 olmo3 olmo_hybrid omniasr opencua
+    openvla paddleocr_vl pegasus_x persimmon phi3 phi3_v phimoe pix2struct pixtral pocket_tts smolvlm stablelm
+    step3_vl umt5 vipllava voxtral voxtral_realtime xlm-roberta-xl""".split()
 )
+#: The class that Transformers uses for a model type, whichever class the config names.
+CLASS_OF_MODEL_TYPE = {
+    **dict.fromkeys(_GENERIC_MODEL_TYPES, _GENERIC[0]),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp"), "Qwen3_5Tokenizer"),
+    "qwen2": "Qwen2Tokenizer",
+    "hyperclovax_vision_v2": "GPT2Tokenizer",
+    "siglip2": "Siglip2Tokenizer",
+}
 QWEN2_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -29,6 +42,7 @@ _DEFAULT_VARIABLES = {
     "LlamaTokenizer": {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"},
     "GPT2Tokenizer": {"unk_token": _END, "bos_token": _END, "eos_token": _END},
     "Qwen2Tokenizer": {"unk_token": _END, "eos_token": _END, "pad_token": _END},
+    "Qwen3_5Tokenizer": {"unk_token": _END, "eos_token": _END, "pad_token": _END},
     "GemmaTokenizer": {f"{name}_token": f"<{name}>" for name in ("unk", "bos", "eos", "pad", "mask")},
 }
 
@@ -81,10 +95,12 @@ def _numbered(backend: Any, tokens: list[Token], variables: Mapping[str, str], l
 def _class_name(surface: Surface, layout: Mapping[str, Any]) -> str:
     settings = surface.settings
     model_type = settings.get("config.json: model_type")
-    name = str(settings.get("tokenizer_class") or settings.get("config.json: tokenizer_class") or _GENERIC[0])
-    name = name.removesuffix("Fast")
-    if str(model_type) in _GENERIC_MODEL_TYPES and not surface.remote_code:
-        return _GENERIC[0]
+    declared = settings.get("tokenizer_class") or settings.get("config.json: tokenizer_class")
+    if str(model_type) in CLASS_OF_MODEL_TYPE and not surface.remote_code:
+        return CLASS_OF_MODEL_TYPE[str(model_type)]
+    if not declared:  # Transformers then goes by the model type alone.
+        return f"tokenizer for {model_type} models" if model_type else _GENERIC[0]
+    name = str(declared).removesuffix("Fast")
     if name == "LlamaTokenizer" and "ByteLevel" in json.dumps([layout.get("pre_tokenizer"), layout.get("decoder")]):
         return _GENERIC[0]
     return name
@@ -95,8 +111,8 @@ def _rebuilt(name: str, settings: Mapping[str, Any]) -> tuple[dict[str, Any], di
     byte_level = {"type": "ByteLevel", "add_prefix_space": bool(prefix_space), "trim_offsets": True}
     if name == "GPT2Tokenizer":
         return {"normalizer": None, "pre_tokenizer": {**byte_level, "use_regex": True}}, {}
-    if name == "Qwen2Tokenizer":
-        split = {"type": "Split", "pattern": {"Regex": QWEN2_SPLIT}, "behavior": "Isolated", "invert": False}
+    if pattern := {"Qwen2Tokenizer": QWEN2_SPLIT, "Qwen3_5Tokenizer": QWEN3_5_SPLIT}.get(name):
+        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         steps = {"type": "Sequence", "pretokenizers": [split, {**byte_level, "use_regex": False}]}
         return {"normalizer": {"type": "NFC"}, "pre_tokenizer": steps}, {}
     pieces = {"fuse_unk": True, "byte_fallback": True}

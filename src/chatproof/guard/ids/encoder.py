@@ -1,5 +1,6 @@
 """Turns a prompt into ids: vouched markers by their id, and all else with a tokenizer that matches none."""
 
+import copy
 import json
 import threading
 from bisect import bisect_left, bisect_right
@@ -119,6 +120,20 @@ class Encoder:
             tokenizer.encode_special_tokens = not matches_control
             self._built[key] = tokenizer
         return self._built[key]
+
+    @property
+    def stock(self) -> Any:
+        """A tokenizer that matches every marker, as the unguarded one does."""
+        return self._tokenizer(matches_control=True)
+
+    @property
+    def post_processor(self) -> Mapping[str, Any] | None:
+        return self._stages["post_processor"]
+
+    def without_post_processor(self) -> "Encoder":
+        encoder = copy.copy(self)
+        encoder._stages = {**self._stages, "post_processor": None}
+        return encoder
 
     def _is_normal(self, text: str) -> bool:
         return self._ascii_is_normal and text.isascii()
@@ -263,7 +278,7 @@ class Encoder:
 
     def unguarded_controls(self, text: str) -> Iterator[tuple[str, int, int]]:
         """The control tokens that the stock tokenizer finds, however they are spelled."""
-        for index, start, end in _located(self._tokenizer(matches_control=True), text):
+        for index, start, end in _located(self.stock, text):
             if index in self._spellings and not self._is_unknown_character(index, text[start:end]):
                 yield self._spellings[index], start, end
 

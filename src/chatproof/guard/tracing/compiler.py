@@ -10,7 +10,7 @@ from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.filters import do_indent, do_int, make_attrgetter
 from jinja2.visitor import NodeTransformer
 
-from chatproof.chat.types import RequestInt
+from chatproof.chat.types import request_int
 from chatproof.guard.tracing import traced as t
 from chatproof.support.errors import InputError, OriginError
 from chatproof.template.jinja.environment import ChatEnvironment, to_json
@@ -23,10 +23,21 @@ _UNFOLLOWED = "center filesizeformat pprint striptags title truncate urlencode u
 def _to_json(value: Any, *args: Any, **kwargs: Any) -> str:
     options = dict(zip(("ensure_ascii", "indent", "separators", "sort_keys"), args, strict=False), **kwargs)
     quote = encode_basestring_ascii if options.get("ensure_ascii") else encode_basestring
-    return t.serialized(to_json(value, *args, **kwargs), value, quote, bool(options.get("sort_keys")))
+    text = to_json(value, *args, **kwargs)
+    if options and not _is_layout(options):
+        return t.derived(text, value, list(options.values()))
+    return t.serialized(text, value, quote, bool(options.get("sort_keys")))
+
+
+def _is_layout(options: dict[str, Any]) -> bool:
+    """Whether a filter's options add only spaces and separators, and so nothing that could be a marker."""
+    return not any(isinstance(leaf, str) and str.strip(leaf, " \t\n,:") for leaf in t.leaves(list(options.values())))
 
 
 def _indent(text: Any, *args: Any, **kwargs: Any) -> Any:
+    options = dict(zip(("width", "first", "blank"), args, strict=False), **kwargs)
+    if not _is_layout(options):
+        return _unfollowed(do_indent)(text, *args, **kwargs)
     if not isinstance(text, t.Traced):
         return do_indent(text, *args, **kwargs)
     result = do_indent(str.__str__(text), *args, **kwargs)
@@ -37,8 +48,8 @@ def _indent(text: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _to_int(value: Any, *args: Any, **kwargs: Any) -> int:
     number = do_int(value, *args, **kwargs)
-    is_own = all(origin.vouched for _, origin in t.runs_of(t.derived("", value)))
-    return number if is_own or type(number) is not int else RequestInt(number)
+    [(_, origin)] = t.runs_of(t.derived("", value))
+    return number if origin.vouched or type(number) is not int else request_int(number, origin.path)
 
 
 def _replace(text: Any, old: Any, new: Any, count: int | None = None) -> str:
@@ -51,6 +62,8 @@ def _unfollowed(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(leaf, t.Safe) for leaf in t.leaves((args[skipped:], kwargs))):
+            raise OriginError("the template filters text that it marked `safe`, which the guard cannot follow")
         return t.derived(str.__str__(function(*args, **kwargs)), args[skipped:], kwargs)
 
     return call
@@ -99,8 +112,8 @@ class _TracingEnvironment(ChatEnvironment):
 
 
 class _Literals(NodeTransformer):
-    def __init__(self, environment: _TracingEnvironment) -> None:
-        self.environment = environment
+    def __init__(self, environment: _TracingEnvironment, marks_numbers: bool) -> None:
+        self.environment, self.marks_numbers = environment, marks_numbers
         self.names: dict[str, str] = {}
 
     def literal(self, text: str, node: nodes.Node) -> nodes.Node:
@@ -109,6 +122,9 @@ class _Literals(NodeTransformer):
         return nodes.EnvironmentAttribute(name, lineno=node.lineno)
 
     def visit_Const(self, node: nodes.Const) -> nodes.Node:
+        if self.marks_numbers and type(node.value) is int:
+            setattr(self.environment, name := f"number_{node.value}", t.LiteralInt(node.value))
+            return nodes.EnvironmentAttribute(name, lineno=node.lineno)
         return self.literal(node.value, node) if isinstance(node.value, str) else node
 
     def visit_TemplateData(self, node: nodes.TemplateData) -> nodes.Node:
@@ -139,7 +155,7 @@ class _Literals(NodeTransformer):
 def compile_traced(source: str) -> Template:
     environment = _TracingEnvironment()
     try:
-        tree = _Literals(environment).visit(environment.parse(source))
+        tree = _Literals(environment, "%c" in source or ":c}" in source).visit(environment.parse(source))
         template = environment.from_string(tree.set_environment(environment))
     except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
         raise InputError(f"the chat template does not compile ({error}); correct it") from None

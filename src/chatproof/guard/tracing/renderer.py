@@ -1,7 +1,7 @@
 """Renders a request to the stock text, and says which markers in it the template wrote."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
@@ -9,6 +9,7 @@ from typing import Any
 
 from chatproof.chat.handover import REASONING_FIELDS, Handover
 from chatproof.chat.paths import KEY, Path, json_path, malformed
+from chatproof.chat.types import WithPlaceholders
 from chatproof.chat.validation import checked_messages, checked_objects, role_of
 from chatproof.chat.walker import rebuild
 from chatproof.guard.allowances import Allowances
@@ -50,17 +51,6 @@ class Rendered:
         """The JSON paths of the request's fields that never reached the prompt."""
         reached = {origin.path for _, origin in self.runs}
         return tuple(json_path(path) for path in self.fields if path not in reached)
-
-    def unvouched(self, markers: Markers) -> Iterator[Span]:
-        """The markers that an unguarded tokenizer could match, other than the vouched ones."""
-        vouched, position = iter(self.vouched), 0
-        start = end = -1
-        while match := markers.pattern.search(self.text, position):
-            while end <= match.start():
-                start, end = next(vouched, (len(self.text) + 1,) * 2)
-            if not (start <= match.start() and match.end() <= end):
-                yield match.span()
-            position = match.end()
 
 
 class Renderer:
@@ -115,6 +105,8 @@ class Renderer:
             elif text and last is not KEY:
                 fields.append(path)
             spans = () if untrusted else allowances.spans(text, path, messages)
+            if type(text) is WithPlaceholders:
+                spans = sorted({*spans, *text.spans})
             return _with_vouched(text, path, spans) if spans else t.written_by(t.Origin(path), text)
 
         context: dict[str, Any] = dict(self._own)

@@ -4,6 +4,7 @@ The template sees the real text, so it takes the same branches and writes the sa
 unguarded. An operation that is not followed exactly gives its result the request's origin.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from markupsafe import escape
 
 from chatproof.chat.paths import Path
+from chatproof.chat.types import RequestInt
 from chatproof.support.errors import OriginError
 
 Span = tuple[int, int]
@@ -32,6 +34,12 @@ GENERATION_START, GENERATION_END = Origin(vouched=True), Origin(vouched=True)
 
 Runs = tuple[tuple[int, Origin], ...]
 _plain = str.__str__
+#: `%c` and `{:c}`, which turn a number into a character.
+CHARACTER_FORMAT = re.compile(r"%(?:\([^)]*\))?[-+ #*.\dhlL]*c|{[^{}]*:[^{}]*(?:c}|{)")
+
+
+class LiteralInt(int):
+    """A number as the template spells it. Any other may be the request's, such as the length of a message."""
 
 
 def traced(text: str, runs: Runs, kind: "type[Traced] | None" = None) -> "Traced":
@@ -116,8 +124,8 @@ def derived(result: str, *inputs: Any) -> "Traced":
                     own.append(piece)
                 elif piece:
                     outside.append(origin)
-        elif leaf is not None and type(leaf) not in (int, bool):
-            outside.append(UNKNOWN)
+        elif leaf is not None and type(leaf) not in (int, bool, LiteralInt):
+            outside.append(Origin(leaf._path) if isinstance(leaf, RequestInt) else UNKNOWN)
     return written_by(Origin(outside[0].path, False, ("".join(own),)) if outside else TEMPLATE, result)
 
 
@@ -154,21 +162,23 @@ def printed(value: Any) -> str:
     """`str(value)`, with origins."""
     if isinstance(value, str):
         return value
-    if type(value) is int:
+    if type(value) is int or type(value) is LiteralInt:
         return written_by(TEMPLATE, str(value))
     return serialized(str(value), value, str.__repr__) if isinstance(value, dict | list | tuple) else str(value)
 
 
 def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced":
     """Finds where each argument lands by formatting a second time with stand-ins. `form` has no request text."""
-    result, strings = apply(arguments), []
+    result = apply(arguments)
+    strings: list[str] = []
+    makes_characters = bool(CHARACTER_FORMAT.search(form))
 
     def stand_in(value: Any) -> Any:
         if isinstance(value, tuple | dict):
             return (
                 {k: stand_in(v) for k, v in value.items()} if isinstance(value, dict) else tuple(map(stand_in, value))
             )
-        if type(value) is int:
+        if type(value) is LiteralInt or (type(value) is int and not makes_characters):
             return value
         strings.append(printed(value))
         return f"\U0010fffd{len(strings) - 1}\U0010fffd"
@@ -181,6 +191,8 @@ def formatted(form: str, apply: Callable[[Any], str], arguments: Any) -> "Traced
             rebuilt = None
         if rebuilt is not None and rebuilt == result:
             return rebuilt
+    if makes_characters:
+        arguments = [RequestInt(leaf) if type(leaf) in (int, bool) else leaf for leaf in leaves(arguments)]
     return derived(result, form, arguments)
 
 
@@ -287,7 +299,7 @@ def _keeping_origins(name: str) -> Callable[..., str]:
         result = getattr(str, name)(self, *args)
         if not args and name != "expandtabs" and len(result) == len(self):
             return traced(result, self._runs, type(self))
-        return derived(result, self, args)
+        return safe(derived(result, self, args)) if isinstance(self, Safe) else derived(result, self, args)
 
     return method
 
@@ -317,6 +329,13 @@ class Safe(Traced):
         raise OriginError("the template edits text that it marked `safe`, which the guard cannot follow")
 
     replace = join = __mod__ = __repr__ = _unfollowed
+    center = ljust = rjust = zfill = expandtabs = translate = _unfollowed
+
+    def __getitem__(self, key: Any) -> str:
+        return safe(super().__getitem__(key))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(str(self))
 
 
 def safe(value: Any) -> Traced:

@@ -1,0 +1,1 @@
+"""The guard inside other programs: Transformers and vLLM."""
