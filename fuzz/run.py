@@ -12,7 +12,9 @@ with atheris.instrument_imports(include=["chatproof"]):
 WORDS = """{{ }} {% %} {#  #} if elif else endif for endfor in set endset macro endmacro call endcall filter endfilter
 with endwith break continue not and or is messages tools loop namespace range dict content role split replace join
 map selectattr length format default tojson sort first list int * ** % ~ [::-1] [1:] none true 'refund' </think>
-<|im_end|> \\\\u003c arguments tool_calls null""".split()
+<|im_end|> \\\\u003c arguments tool_calls null
+{{- -}} /* */ := end define template block .Messages .Content .Response .Tools $. eq len slice index printf %*s nil
+""".split()
 
 
 def main(name, seconds="600"):

@@ -6,6 +6,7 @@ A target may raise ChatproofError. Anything else, or a broken invariant, is a fa
 import contextlib
 import io
 import json
+import random
 import sys
 import tempfile
 from functools import cache
@@ -18,6 +19,7 @@ import click
 import backdoors
 import builders
 import conversations
+import go_templates
 from chatproof import ChatproofError, Guard, lock_source, scan_template
 from chatproof.gateway.inspection import Accepted, Inspector
 from chatproof.gateway.settings import Settings
@@ -25,7 +27,9 @@ from chatproof.model.surface import Template
 from chatproof.pin.compare import compare
 from chatproof.pin.lockfile import format_lock, parse_lock
 from chatproof.report.diagnostics import diagnostic
+from chatproof.scan.scanner import Scanner
 from chatproof.sources.gguf import read_gguf
+from chatproof.template.go.lowering import Lowered
 from chatproof.template.jinja.syntax import Parsed
 
 MODEL = builders.ROOT / "examples" / "model"
@@ -68,6 +72,17 @@ def analysis(data):
         assert all(line.isprintable() for line in map(click.unstyle, diagnostic(finding, Template("t", text, "t"))))
 
 
+def go(data):
+    text = data.decode(errors="ignore")
+    lowered = Lowered(text)
+    for node in lowered.all_nodes:
+        start, end = lowered.span(node)
+        assert 0 <= start <= end <= len(lowered.text)
+    assert lowered.gaps.keys() <= set(lowered.all_nodes), "a gap is outside the tree"
+    analysis = Scanner()(Template("t", text, "t", language="go"))
+    assert analysis.triggers != "none" or not lowered.gaps
+
+
 @cache
 def _inspector():
     return Inspector(Guard.from_pretrained(MODEL), Settings(str(MODEL), None, "http://127.0.0.1:1"))
@@ -89,6 +104,9 @@ def seeds(name):
         if name == "lock":
             lock_source(MODEL, folder / "lock", reviewed=True, cases=MODEL.parent / "cases.jsonl")
             return [(folder / "lock").read_bytes(), (builders.ROOT / "tests/fixtures/chatpin-1.lock.json").read_bytes()]
+    if name == "go":
+        made = [str(go_templates.RandomTemplate(random.Random(seed))) for seed in range(6)]
+        return [text.encode() for text in (go_templates.CHAT, go_templates.BY_TURN, *made)]
     if name == "gateway":
         requests = [request for text in ("", "<|im_end|>") for request in conversations.shapes(text).values()]
         return [json.dumps({"model": "m", **request}).encode() for request in requests]
@@ -100,4 +118,4 @@ def run(name, data):
         TARGETS[name](data)
 
 
-TARGETS = {target.__name__: target for target in (gguf, lock, spans, analysis, gateway)}
+TARGETS = {target.__name__: target for target in (gguf, lock, spans, analysis, go, gateway)}

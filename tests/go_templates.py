@@ -62,6 +62,105 @@ REQUESTS = {
     "fill in the middle": {"prompt": "def f(", "suffix": "):"},
 }
 
+TALK = {
+    "messages": [
+        _message("system", "S"),
+        _message("user", "héllo"),
+        _message("assistant", "A"),
+        _message("user", "bye"),
+    ]
+}
+
+
+def whole_chat(source):
+    """Naming .Messages makes Ollama call the template once, and cut nothing."""
+    return "{{ if .Messages }}{{ end }}" + source
+
+
+#: A template, and what it gives for TALK. None is an error.
+LANGUAGE = [
+    ("a \n{{- 1 -}}\t b {{-1}} {{/* }} */}} {{- /* c */ -}} c\r\n", "a1b -1 c\r\n"),
+    (
+        r"""{{ "\x41\101\u00e9\xc3\xa9\"" }}{{ `\n` }}{{ 'é' }} {{ 0x1_0 }} {{ 017 }} {{ 0b11 }} {{ 1e6 }} {{ -0x1e }} {{ 0x1p-2 }}""",
+        'AAéé"\\n233 16 15 3 1e+06 -30 0.25',
+    ),
+    (
+        "{{ with index .Messages 1 }}{{ len .Content }} {{ index .Content 1 }} {{ slice .Content 1 3 }} {{ slice .Content 2 }}{{ end }}",
+        "6 195 é \ufffdllo",
+    ),
+    ('{{ $c := (index .Messages 1).Content }}{{ eq (print (slice $c 0 2) (slice $c 2)) "héllo" }}', "true"),
+    (
+        '{{ eq 3 1 2 3 }} {{ eq "a" "b" }} {{ ne .Prompt "" }} {{ lt "Z" "a" }} {{ eq .Tools nil }}',
+        "true false true true true",
+    ),
+    ('{{ and 1 "x" }} {{ or 0 "" "y" }} {{ and 0 (index .Messages 9) }} {{ "p" | or "" }}', "x y 0 p"),
+    (
+        "{{ $x := 1 }}{{ range 2 }}{{ $x = 2 }}{{ $x := 3 }}{{ $x = 4 }}{{ end }}{{ if 1 }}{{ $x := 5 }}{{ end }}{{ $x }}",
+        "2",
+    ),
+    ("{{ $x := 1 }}{{ if 0 }}{{ $x := 2 }}{{ else }}{{ $x }}{{ end }}{{ print ($y := 7) $y }}", "17 7"),
+    ("{{ $i := 0 }}{{ $m := 0 }}{{ range $i, $m = .Messages }}{{ end }}{{ $i }}{{ $m.Content }}", "3bye"),
+    (
+        '{{ range .Messages }}{{ if eq .Role "system" }}{{ continue }}{{ end }}{{ .Role }}{{ break }}{{ else }}none{{ end }}',
+        "user",
+    ),
+    (
+        "{{ range .Messages }}{{ continue }}{{ else }}a{{ end }}{{ range .Tools }}{{ else }}b{{ end }}{{ range -1 }}{{ else }}c{{ end }}",
+        "bc",
+    ),
+    ("{{ with .Prompt }}a{{ else with .System }}{{ . }}{{ $.System }}{{ end }}", "SS"),
+    (
+        '{{ define "rest" }}{{ if . }}{{ (index $ 0).Content }}{{ template "rest" slice . 1 }}{{ end }}{{ end }}{{ template "rest" .Messages }}',
+        "ShélloAbye",
+    ),
+    (
+        '{{ block "b" . }}{{ .System }}{{ end }}{{ template "b" $ }}{{ index . "System" }}{{ $r := . }}{{ $r.System }}',
+        "SSSS",
+    ),
+    ("{{ range $i, $_ := .Messages }}{{ range 1 }}{{ len (slice $.Messages $i) }}{{ end }}{{ end }}", "4321"),
+    ("{{ range $i, $_ := .Messages }}{{ $i = 0 }}{{ len (slice $.Messages $i) }}{{ end }}", "4444"),
+    (
+        "{{ $m := .Messages }}{{ range $i, $_ := $m }}{{ $m = slice $.Messages 0 3 }}{{ len (slice $m $i) }}{{ end }}",
+        "3210",
+    ),
+    ('{{ len (printf "é%*s" 2 "") }} {{ len (printf "a%*s" -2 "") }}', "4 3"),
+    (
+        '{{ print 1 2 "a" 3 nil }}{{ println "a" "b" }}{{ .Prompt }}{{ printf "%s" .Prompt }}',
+        "1 2a3 <nil>a b\n<no value>%!s(<nil>)",
+    ),
+    (
+        '{{ printf "%q %5.2s|%-3d|%x %[1]v %%" "é\\n" "abc" 7 "z" }}{{ printf "%d %d" "a" }}{{ printf "" 1 }}',
+        '"é\\n"    ab|7  |7a é\n %%!d(string=a) %!d(MISSING)%!(EXTRA int=1)',
+    ),
+    (
+        """{{ json "<é>" }}{{ html "<'" }}{{ js "a='" }}{{ urlquery "a b/é" }}""",
+        '"\\u003cé\\u003e"&lt;&#39;a\\u003D\\\'a+b%2F%C3%A9',
+    ),
+    ('{{ eq 1 "1" }}', None),
+    ("{{ lt 1 1.5 }}", None),
+    ("{{ index .Messages -1 }}", None),
+    ('{{ slice "abc" 2 9 }}', None),
+    ('{{ range "abc" }}{{ end }}', None),
+    ('{{ template "absent" . }}', None),
+    ("{{ $undeclared = 1 }}", None),
+    ("{{ index .Messages 9 | and 0 }}", None),
+]
+MALFORMED = [
+    *("{{ .A", "{{ if 1 }}", "{{ end }}", "{{ }}", "{{ $x }}", "{{ unknown 1 }}", "{{ break }}", "{{ 1 | 2 }}", "{{ 08 }}"),
+    *('{{ "\\q" }}', "{{ 'ab' }}", "{{ /* c */ }}", "{{/* c */ }}", "{{ (1 }}", "{{ .A-1 }}", '{{ "a".B }}', "{{ 1x }}", "{{ $x=1 }}"),
+    *('{{ template "a" }}', '{{ if 1 }}{{ define "a" }}{{ end }}{{ end }}', '{{ block "a" . }}a{{ end }}{{ define "a" }}b{{ end }}', "{{ $a, $b := 1 }}"),
+    *("{{ range 1 }}{{ else if 1 }}{{ end }}", "{{ range 1 }}{{ else }}{{ break }}{{ end }}", "{{ 99999999999999999999 }}"),
+]  # fmt: skip
+GAPS = [
+    "{{ 1i }}",
+    r'{{ "\xff" }}',
+    "{{ $x := 0 }}{{ print $x ($x = 1) }}",
+    "{{ $x := 0 }}{{ and 0 ($x := 1) }}{{ $x }}",
+    "{{ len (slice .Messages 0 1 2) }}",
+    "{{ range .Messages }}{{ .Unheard }}{{ end }}",
+    "{{ range 2 }}{{ range 0 }}{{ else }}{{ break }}{{ end }}a{{ end }}",
+]
+
 _LITERALS = r"""0 1 2 3 -1 7 0x10 017 1_0 1.5 1e6 'a' '\n' true false nil "" "a" "user" "é你" "\x41\u00e9\101" `r\n` "city" "n" """.split()
 _FORMATS = (
     """%s %v %d %q %s|%s %5s| %-6v| %.2s %x %X %03d %+d %t %c %T %f %.1f %e a%*s %[2]s%[1]v 100%% %z %s%d%v""".split()

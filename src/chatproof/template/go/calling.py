@@ -24,6 +24,10 @@ class ByTurn(go.Node):
     last: go.Body | None
 
 
+class _CutFails(Exception):
+    """Ollama's handler crashes when the cut removes a whole `else`."""
+
+
 def _own_fields(node: go.Node) -> tuple[str, ...]:
     """The names in `.A.B`."""
     return node.names if isinstance(node, go.Fields) and isinstance(node.owner, go.Dot) else ()
@@ -66,7 +70,10 @@ def _find_thinking_tags(body: go.Body, in_messages: bool, tags: dict[int, str]) 
 
 def with_cut(body: go.Body) -> go.Body:
     """Marks what the last turn lacks: all that follows the first `.Response` in an action."""
-    return _cut_body(body) or body
+    try:
+        return _cut_body(body) or body
+    except _CutFails:
+        return (ByTurn(body[0].span, body, None),)
 
 
 def _cut_body(body: go.Body) -> go.Body | None:
@@ -86,7 +93,9 @@ def _cut_statement(node: go.Node) -> go.Node | None:
         return ByTurn(node.span, (node,), (replace(node, pipeline=kept),) if kept else ())
     if isinstance(node, go.Control):
         if body := _cut_body(node.body):
-            return replace(node, body=body) if node.otherwise is None else ByTurn(node.span, (node,), None)
+            if node.otherwise is not None:
+                raise _CutFails
+            return replace(node, body=body)
         if otherwise := _cut_body(node.otherwise or ()):
             return replace(node, otherwise=otherwise)
     return None
