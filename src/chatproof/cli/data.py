@@ -1,12 +1,21 @@
 """audit and prepare."""
 
-from typing import Any
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from chatproof.cli import options
 from chatproof.report.console import Progress, plural
 from chatproof.support.errors import missing_extra
+
+if TYPE_CHECKING:
+    from chatproof.guard.guard import Guard
+    from chatproof.report.dataset import AuditReport
 
 _SHARED = (
     click.argument("data", metavar="DATA...", nargs=-1, required=True, type=options.PATH),
@@ -36,44 +45,110 @@ def _shared(command: Any) -> Any:
     return command
 
 
-def _run(
-    job: str,
-    data: tuple[str, ...],
-    model: str,
-    lock: str | None,
-    roles: tuple[str, ...],
-    as_json: bool,
-    **settings: Any,
-) -> int:
+def _guard(model: str, lock: str | None, roles: tuple[str, ...], template: str | None = None) -> "Guard":
     try:
-        from chatproof.data import jobs
-        from chatproof.report.dataset import DatasetReport
+        import pyarrow  # noqa: F401
     except ImportError as error:
         raise missing_extra("data", error) from None
-    from chatproof.guard.guard import for_training_data
-    from chatproof.guard.reviewed import renderable_guard
+    from chatproof.data.model import data_guard
 
-    guard = for_training_data(renderable_guard(model, lock, roles=roles, cache_bytes=4 << 20))
-    with DatasetReport(job, as_json, settings.get("output")) as report:
-        with Progress() as progress:
-            for result in getattr(jobs, job)(data, guard, **settings):
-                report.add(result)
-                progress.show(f"{result.file}: {plural(report.rows, 'row')}")
-        report.finish()
+    return data_guard(model, lock, roles, template)
+
+
+@contextmanager
+def _exit_cleanly_on_signals() -> Iterator[None]:
+    """By default these signals end the process at once, which would leave the half-written output behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]  # `nohup` ignores one.
+    for number in numbers:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _exit_code(report: "AuditReport") -> int:
     return options.NOT_EXAMINED if report.unreadable else options.FAILED if report.fails else options.PASSED
 
 
 @click.command()
 @_shared
-def audit(**settings: Any) -> int:
-    """Find text in a dataset that would become a control token."""
-    return _run("audit", **settings)
+def audit(
+    data: tuple[str, ...],
+    model: str,
+    lock: str | None,
+    roles: tuple[str, ...],
+    workers: int | None,
+    ray: str | None,
+    as_json: bool,
+) -> int:
+    """Find text in a dataset that would become a control token. DATA is a file, a folder or a glob."""
+    guard = _guard(model, lock, roles)
+    from chatproof.data import jobs
+    from chatproof.data.paths import data_files
+    from chatproof.report.dataset import AuditReport
+
+    files = data_files(data)
+    with AuditReport(files, as_json) as report:
+        with Progress() as progress, closing(jobs.audit(files.files, guard, workers, ray)) as results:
+            for result in results:
+                report.add(result)
+                progress.show(f"{result.file}: {plural(report.rows, 'row')}")
+        report.finish()
+    return _exit_code(report)
 
 
 @click.command()
 @_shared
-@options.output
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="The file to write. Optional with --show.")
 @options.force
-def prepare(**settings: Any) -> int:
-    """Write a dataset as Parquet with input_ids and labels, trained on the assistant's turns only."""
-    return _run("prepare", **settings)
+@click.option("--template", type=options.PATH, metavar="FILE", help="Use this chat template instead of the model's.")
+@click.option("--max-length", type=click.IntRange(1), metavar="N", help="List rows of more tokens, and leave them out.")
+@click.option("--drop-stray", is_flag=True, help="List rows with stray markers, and leave them out.")
+@click.option("--keep", metavar="COLUMN", multiple=True, help="Copy this column to the output. Repeatable.")
+@click.option(
+    "--show", type=click.IntRange(0), default=0, metavar="N", help="Print N rows, with what is trained marked."
+)
+def prepare(
+    data: tuple[str, ...],
+    model: str,
+    lock: str | None,
+    roles: tuple[str, ...],
+    workers: int | None,
+    ray: str | None,
+    as_json: bool,
+    output: str | None,
+    force: bool,
+    template: str | None,
+    max_length: int | None,
+    drop_stray: bool,
+    keep: tuple[str, ...],
+    show: int,
+) -> int:
+    """Write a dataset as Parquet with input_ids and labels, trained on the assistant's turns only.
+
+    DATA is a file, a folder or a glob.
+    """
+    if output is None and not show:
+        raise click.UsageError("Missing option '-o' / '--output'.", click.get_current_context())
+    guard = _guard(model, lock, roles, template)
+    from chatproof.data import jobs
+    from chatproof.data.paths import data_files
+    from chatproof.data.preparing import Choices
+    from chatproof.report.dataset import PrepareReport
+
+    files, choices = data_files(data), Choices(max_length, drop_stray, tuple(dict.fromkeys(keep)))
+    results = jobs.prepare(files.files, guard, workers, ray, output, force, choices)
+    with PrepareReport(files, as_json, output) as report:
+        with _exit_cleanly_on_signals(), Progress() as progress, closing(results):
+            for result in results:
+                report.add(result)
+                report.shown += jobs.shown(result, guard, show - len(report.shown))
+                progress.show(f"{result.file}: {plural(report.rows, 'row')}")
+                if output is None and len(report.shown) == show:
+                    break
+        report.finish()
+    return _exit_code(report)

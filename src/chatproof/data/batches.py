@@ -2,11 +2,18 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from chatproof.data.rows import audit_row, prepare_row
+from chatproof.data.auditing import Audited, Auditor
+from chatproof.data.preparing import Choices, Prepared, Preparer, Remark
 from chatproof.guard.guard import Guard, for_training_data
+from chatproof.support.errors import InputError
+
+# Learning a template's shape takes longer than a small batch does.
+_preparers: WeakKeyDictionary[Guard, Preparer] = WeakKeyDictionary()
 
 
 def _plain(value: Any) -> Any:
@@ -17,20 +24,27 @@ def _plain(value: Any) -> Any:
         return {key: item for key, item in zip(value, map(_plain, value.values()), strict=True) if item is not None}
     if hasattr(value, "tolist"):  # Ray's default batches hold NumPy arrays.
         value = value.tolist()
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
     if isinstance(value, float) and math.isnan(value):  # NumPy's null.
         return None
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def rows_of(batch: Any) -> Iterator[dict[str, Any]]:
-    columns = batch.to_pydict() if hasattr(batch, "to_pydict") else {name: batch[name] for name in batch}
+def _rows_of(batch: Any) -> Iterable[Any]:
+    if hasattr(batch, "to_pydict"):
+        from chatproof.data.arrow_rows import arrow_rows
+
+        return arrow_rows(batch)
+    columns = {name: batch[name] for name in batch}
     return (_plain(dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True))
 
 
 def audit_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
     """For each row: `findings` (a JSON list of field and marker), `expected` (a count) and `error`."""
-    guard = for_training_data(guard)
-    results = [audit_row(row, guard) for row in rows_of(batch)]
+    audit = Auditor(for_training_data(guard))
+    results = [Audited(error=str(row)) if isinstance(row, InputError) else audit(row) for row in _rows_of(batch)]
     return {
         # JSON, since Arrow cannot tell the type of a column from a first batch that has no findings.
         "findings": [json.dumps([{"field": f, "marker": m} for f, m in result.findings]) for result in results],
@@ -40,7 +54,17 @@ def audit_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
 
 
 def prepare_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
-    """For each row: `input_ids`, `labels` and `error`. A row with an error has no ids, and must be filtered out."""
-    guard = for_training_data(guard)
-    results = [prepare_row(row, guard) for row in rows_of(batch)]
-    return {name: [getattr(result, name) for result in results] for name in ("input_ids", "labels", "error")}
+    """For each row: `input_ids`, `labels`, `remarks` (a JSON list) and `error`. Filter out the rows with an error."""
+    if (prepare := _preparers.get(guard)) is None:
+        prepare = _preparers[guard] = Preparer(guard, Choices())
+    results = [Prepared(str(row)) if isinstance(row, InputError) else prepare(row) for row in _rows_of(batch)]
+    return {
+        "input_ids": [result.input_ids.tolist() for result in results],
+        "labels": [result.labels.tolist() for result in results],
+        "remarks": [json.dumps([remark._asdict() for remark in _all_remarks(result)]) for result in results],
+        "error": [result.error for result in results],
+    }
+
+
+def _all_remarks(result: Prepared) -> list[Remark]:
+    return [*result.remarks, *(Remark("stray", field, marker) for field, marker in result.findings)]

@@ -1,30 +1,34 @@
-"""Runs audit or prepare over whole files, in order, on this machine's cores or on a Ray cluster."""
+"""Runs audit or prepare over whole files."""
 
 import os
-import pickle
 import re
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
-from typing import Any
+from itertools import chain, groupby
+from typing import Any, NamedTuple
 
-import pyarrow
-import pyarrow.parquet
-
+from chatproof.data.auditing import Audited, Auditor
+from chatproof.data.output import Writer, output_schema, record_batch
+from chatproof.data.preparing import IGNORED, Choices, Prepared, Preparer, Remark
 from chatproof.data.readers import Chunk, read_chunks
-from chatproof.data.rows import RowResult, audit_row, prepare_row
-from chatproof.guard.guard import Guard
-from chatproof.support.errors import InputError, missing_extra
+from chatproof.data.running import run_in_order
+from chatproof.guard.guard import Guard, core_of, for_training_data
+from chatproof.support.errors import InputError
 from chatproof.support.files import atomic_output, open_regular, refuse_same_file
-from chatproof.support.workers import call_prepared, cores, worker_pool
+from chatproof.support.workers import cores
 
-_SCHEMA = pyarrow.schema([(name, pyarrow.list_(pyarrow.int32())) for name in ("input_ids", "labels")])
-_ROW_GROUP_BYTES = 32 << 20
-# Starting workers takes a second or two, which a few chunks do not repay.
-_FEW_CHUNKS = 4
+EXAMPLES = 3
+_INDEX = re.compile(r"\[\d+\]")
+
+
+class Shown(NamedTuple):
+    file: str
+    row: int
+    #: The row's ids, decoded in stretches, each with whether it is trained.
+    stretches: list[tuple[str, bool]]
 
 
 @dataclass
@@ -36,127 +40,117 @@ class ChunkResult:
     #: (row, reason)
     unreadable: list[tuple[int, str]] = field(default_factory=list)
     expected: int = 0
-    #: How often the template left out each kind of field.
-    dropped: Counter[str] = field(default_factory=Counter)
-    without_end_marker: int = 0
+    #: The numbers of the rows that each kind of remark applies to.
+    remarks: dict[Remark, list[int]] = field(default_factory=dict)
+    #: How many written rows have each length, in tokens.
+    lengths: Counter[int] = field(default_factory=Counter)
+    trained: int = 0
+    #: The written rows as an Arrow batch, and their numbers.
     written: Any = None
+    numbers: list[int] = field(default_factory=list)
 
 
 def field_kind(path: str) -> str:
-    return re.sub(r"\[\d+\]", "[]", path)
+    return _INDEX.sub("[]", path)
 
 
-def _process(handle: Callable[[Any, Guard], RowResult], guard: Guard, chunk: Chunk) -> ChunkResult:
-    result, prepared = ChunkResult(chunk.file), []
+def _count(result: ChunkResult, number: int, outcome: Audited | Prepared) -> None:
+    result.rows += 1
+    result.findings += [(number, *finding) for finding in outcome.findings]
+    if outcome.error:
+        result.unreadable.append((number, outcome.error))
+
+
+def _audit_chunk(auditor: Auditor, chunk: Chunk) -> ChunkResult:
+    result = ChunkResult(chunk.file)
     for number, row in chunk.rows():
-        outcome = RowResult(error=str(row)) if isinstance(row, InputError) else handle(row, guard)
-        result.rows += 1
-        result.findings += [(number, *finding) for finding in outcome.findings]
+        outcome = Audited(error=str(row)) if isinstance(row, InputError) else auditor(row)
+        _count(result, number, outcome)
         result.expected += outcome.expected
-        result.without_end_marker += not outcome.has_end_markers
-        if outcome.dropped:
-            result.dropped.update(map(field_kind, outcome.dropped))
-        if outcome.error:
-            result.unreadable.append((number, outcome.error))
-        elif outcome.input_ids:
-            prepared.append(outcome)
-    if prepared:
-        result.written = pyarrow.record_batch(
-            [[getattr(row, name) for row in prepared] for name in _SCHEMA.names], _SCHEMA
-        )
     return result
 
 
-def _in_order(submit: Callable[[Chunk], Any], chunks: Iterable[Chunk], window: int) -> Iterator[ChunkResult]:
-    """Only `window` chunks are in flight, which keeps memory flat."""
-    pending: deque[Any] = deque()
-    for chunk in chunks:
-        pending.append(submit(chunk))
-        if len(pending) >= window:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+def _prepare_chunk(preparer: Preparer, schema: Any, chunk: Chunk) -> ChunkResult:
+    result, written = ChunkResult(chunk.file), []
+    for number, row in chunk.rows():
+        outcome = Prepared(str(row)) if isinstance(row, InputError) else preparer(row)
+        _count(result, number, outcome)
+        if not outcome.error:
+            written.append((number, row, outcome))
+            result.lengths[len(outcome.input_ids)] += 1
+            result.trained += outcome.trained
+            for remark in dict.fromkeys(each._replace(field=field_kind(each.field)) for each in outcome.remarks):
+                result.remarks.setdefault(remark, []).append(number)
+    if written:
+        result.written, result.numbers = record_batch(schema, chunk, written), [number for number, _, _ in written]
+    return result
 
 
-def _results(
-    handle: Callable[[Any, Guard], RowResult],
+def _check_files(files: Sequence[str]) -> None:
+    """A mistyped name should not wait for the files before it."""
+    for file in files:
+        open_regular(file).close()
+        if not any(True for chunk in read_chunks(file) for _ in chunk.rows()):
+            raise InputError(f"{file}: has no rows, so nothing in it was examined; check the file")
+
+
+def _chunks(files: Sequence[str]) -> Iterator[Chunk]:
+    return chain.from_iterable(map(read_chunks, files))
+
+
+def audit(
+    files: Sequence[str], guard: Guard, workers: int | None, ray: str | None
+) -> Generator[ChunkResult, None, None]:
+    _check_files(files)
+    yield from run_in_order(partial(_audit_chunk, Auditor(for_training_data(guard))), _chunks(files), workers, ray)
+
+
+def prepare(
     files: Sequence[str],
     guard: Guard,
     workers: int | None,
     ray: str | None,
-) -> Iterator[ChunkResult]:
-    for file in files:
-        open_regular(file).close()  # A mistyped name should not wait for the files before it.
-        if not any(True for chunk in read_chunks(file) for _ in chunk.rows()):
-            raise InputError(f"{file}: has no rows, so nothing in it was examined; check the file")
-    work, size = partial(_process, handle, guard), workers or cores()
-    chunks: Iterator[Chunk] = chain.from_iterable(map(read_chunks, files))
-    first = list(islice(chunks, _FEW_CHUNKS))
-    is_small, chunks = len(first) < _FEW_CHUNKS, chain(first, chunks)
-    if ray is not None:
-        yield from _on_ray(work, chunks, ray, workers)
-    elif size == 1 or is_small:
-        yield from map(work, chunks)
-    else:
-        pool = worker_pool(work, size)
-        try:
-            yield from _in_order(partial(pool.submit, call_prepared), chunks, 2 * size)
-        except BrokenExecutor:
-            raise InputError("a worker process died, perhaps for want of memory; try fewer --workers") from None
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-_on_this_worker: dict[bytes, Callable[[Chunk], ChunkResult]] = {}
-
-
-def _ray_task(job: bytes, work: bytes, chunk: Chunk) -> ChunkResult:
-    if job not in _on_this_worker:  # Loading a tokenizer takes longer than a chunk does.
-        _on_this_worker.clear()
-        _on_this_worker[job] = pickle.loads(work)
-    return _on_this_worker[job](chunk)
-
-
-def _on_ray(work: Any, chunks: Iterable[Chunk], address: str, workers: int | None) -> Iterator[ChunkResult]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    try:
-        import ray
-    except ImportError as error:
-        raise missing_extra("ray", error) from None
-    if address in ("", "local"):
-        raise InputError("--ray takes the address of a running cluster; leave it out to use this machine's cores")
-    try:
-        ray.init(address=address, logging_level="ERROR", log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(f"{address}: cannot join a Ray cluster ({error}); check the address and the token") from None
-    try:
-        # The lambda keeps `_ray_task` a reference, so that its cache is the worker's own module's.
-        task = ray.remote(lambda *args: _ray_task(*args))
-        job, shared = os.urandom(16), ray.put(pickle.dumps(work))
-        window = 2 * (workers or int(ray.cluster_resources().get("CPU", 1)))
-        yield from _in_order(lambda chunk: task.remote(job, shared, chunk).future(), chunks, window)
-    except ray.exceptions.RayError as error:
-        cause = str(error).strip().rpartition("\n")[2]
-        raise InputError(f"{address}: the cluster failed ({cause}); install this chatproof on every node") from None
-    finally:
-        ray.shutdown()
-
-
-def audit(files: Sequence[str], guard: Guard, workers: int | None, ray: str | None) -> Iterator[ChunkResult]:
-    return _results(audit_row, files, guard, workers, ray)
-
-
-def prepare(
-    files: Sequence[str], guard: Guard, workers: int | None, ray: str | None, output: str, force: bool
-) -> Iterator[ChunkResult]:
+    output: str | None,
+    force: bool,
+    choices: Choices | None = None,
+) -> Generator[ChunkResult, None, None]:
+    """Without an output, the rows are only looked at."""
+    choices, encoder = choices or Choices(), core_of(guard).encoder  # Fails now if the model has no tokenizer.
+    core_of(guard).renderer.source(None, [])  # And if it has no template.
+    _check_files(files)
+    schema = output_schema(choices.keep, _chunks(files))
+    work = partial(_prepare_chunk, Preparer(guard, choices), schema)
+    if output is None:
+        yield from map(work, _chunks(files))
+        return
     refuse_same_file(output, files)
-    guard.decode([])  # Fails now, and not on every row, if the model has no tokenizer.
-    with atomic_output(output, force=force) as file, pyarrow.parquet.ParquetWriter(file, _SCHEMA) as writer:
-        group: list[Any] = []
-        for result in _results(prepare_row, files, guard, workers, ray):
-            group += [result.written] if result.written is not None else []
-            if sum(batch.nbytes for batch in group) >= _ROW_GROUP_BYTES:
-                writer.write_table(pyarrow.Table.from_batches(group))
-                group = []
-            yield result
-        writer.write_table(pyarrow.Table.from_batches(group, _SCHEMA))
+    encoder.expect(sum(map(os.path.getsize, files)) // (workers or cores()))
+    try:
+        with atomic_output(output, force=force) as file, closing(Writer(file, schema)) as writer:
+            for result in run_in_order(work, _chunks(files), workers, ray):
+                if result.written is not None:
+                    writer.add(result.written)
+                yield result
+            if not writer.rows:
+                raise _NothingToWrite
+            writer.flush()
+    except _NothingToWrite:
+        pass  # Whatever was at the output stays there.
+
+
+class _NothingToWrite(Exception):
+    pass
+
+
+def shown(result: ChunkResult, guard: Guard, most: int) -> Iterator[Shown]:
+    """Decoded from what is written, so that it shows the labels themselves."""
+    for index, number in enumerate(result.numbers[:most]):
+        ids, labels = (result.written.column(name)[index].as_py() for name in ("input_ids", "labels"))
+        whole, stretches, count, position = guard.decode(ids), [], 0, 0
+        for is_trained, group in groupby(labels, key=lambda label: label != IGNORED):
+            count += len(list(group))
+            # Decoding a stretch alone would lose the space that some tokenizers strip from the start.
+            end = len(guard.decode(ids[:count]))
+            stretches.append((whole[position:end], is_trained))
+            position = end
+        yield Shown(result.file, number, stretches)

@@ -1,142 +1,256 @@
-"""The layouts that datasets come in, as conversations."""
+"""The layouts that datasets come in, as conversations. docs/training-data.md lists them."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import Any
 
-from chatproof.chat.openai import with_decoded_calls
 from chatproof.chat.paths import malformed
 from chatproof.chat.validation import checked_variables
+from chatproof.data.conversation import Conversation
+from chatproof.data.messages import Place, as_text, decoded, role_in, tool_of
+from chatproof.guard.masks.flags import FLAGS, is_fraction, is_masked, truth_of
 from chatproof.support.errors import RequestError
-from chatproof.support.files import parse_json
+
+Row = Mapping[str, Any]
 
 _CHAT_COLUMNS = ("messages", "conversations", "conversation")
-_PROMPT_COLUMNS = ("prompt", "instruction", "question")
-_REPLY_COLUMNS = ("completion", "response", "output", "answer")
-_SPEAKERS = {
-    "human": "user",
-    "observation": "tool",
-    "function_response": "tool",
-    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
-}
-_MESSAGE_FIELD = re.compile(r"messages\[(\d+)\](\.content|\.role)?")
+_PROMPT_COLUMNS = ("prompt", "instruction", "question", "query", "problem", "input")
+_REPLY_COLUMNS = ("completion", "response", "output", "answer", "solution", "completions")
+CHOSEN_COLUMNS = ("chosen", "preferred_output")
+REJECTED_COLUMNS = ("rejected", "non_preferred_output", "rejected_response")
+_VERDICT_COLUMNS = ("label", "kto_tag")
+_BAD_WORDS = frozenset({"bad", "rejected", "undesirable", "incorrect", "wrong"})
+_TURN = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
+_LAST_HEADER = "\n\nAssistant:"
 
 
-@dataclass
-class Conversation:
-    messages: list[Any] = field(default_factory=list)
-    #: For each message: its own path in the row, its content's, and its role's.
-    places: list[tuple[str, str, str]] = field(default_factory=list)
-    #: Replies that are part of the prompt or have `weight: 0`, and so are not trained on.
-    skip: set[int] = field(default_factory=set)
-    columns: set[str] = field(default_factory=lambda: {"tools", "documents", "chat_template_kwargs"})
-    tools: Any = None
-    variables: dict[str, Any] = field(default_factory=dict)
-
-    def add(self, row: Mapping[str, Any], column: str, role: str) -> "Conversation":
-        value = row[column]
-        self.columns.add(column)
-        if isinstance(value, str) and column in _CHAT_COLUMNS:
-            value = parse_json(value, column)
-        if isinstance(value, str):
-            self.messages.append({"role": role, "content": value})
-            self.places.append((column,) * 3)
-            return self
-        if not isinstance(value, list | dict):
-            raise malformed((column,), "expected text or a list of messages")
-        for index, message in enumerate(with_decoded_calls(value) if isinstance(value, list) else [value]):
-            place, keys = f"{column}[{index}]" if isinstance(value, list) else column, ("content", "role")
-            if isinstance(message, dict) and message.get("role") is None and isinstance(message.get("from"), str):
-                rest = {key: entry for key, entry in message.items() if key not in ("from", "value")}
-                speaker, keys = message["from"].lower(), ("value", "from")
-                message = {**rest, "role": _SPEAKERS.get(speaker, speaker), "content": message.get("value")}
-                if speaker == "function_call":
-                    message.update(content="", tool_calls=_calls(message["content"], place))
-            if isinstance(message, dict) and message.get("weight") == 0:
-                self.skip.add(len(self.messages))
-            self.messages.append(message)
-            self.places.append((place, f"{place}.{keys[0]}", f"{place}.{keys[1]}"))
-        return self
-
-    def in_row(self, text: str) -> str:
-        """`text` with each `messages[N]` replaced by the place in the row that the message came from."""
-
-        def place(match: re.Match[str]) -> str:
-            index = int(match[1])
-            return (
-                self.places[index][(None, ".content", ".role").index(match[2])]
-                if index < len(self.places)
-                else match[0]
-            )
-
-        return _MESSAGE_FIELD.sub(place, text)
+def _first(row: Row, columns: tuple[str, ...]) -> str | None:
+    return next((column for column in columns if column in row), None)
 
 
-def _calls(text: Any, place: str) -> list[Any]:
-    """ShareGPT holds a call, or a list of them, as JSON text."""
-    calls = parse_json(text, place) if isinstance(text, str) else text
-    return [{"type": "function", "function": call} for call in (calls if isinstance(calls, list) else [calls])]
-
-
-def _is_user(message: Any) -> bool:
-    return isinstance(message, dict) and (message.get("role") or message.get("from")) in ("user", "human")
-
-
-def conversations_in(row: Any) -> list[Conversation]:
-    """None for plain text. Two for a preference pair, with the chosen one first."""
+def filled(row: Any) -> Row:
+    """The columns that hold something. A missing value is null in one file format, and NaN or empty in another."""
     if not isinstance(row, Mapping):
         raise RequestError("expected a JSON object for each row")
+    result = {
+        key: value for key, value in row.items() if value is not None and value == value and value not in ("", [])
+    }
+    if isinstance(request := result.get("input"), dict) and "messages" in request and request.keys().isdisjoint(result):
+        del result["input"]  # OpenAI's preference files keep the whole request there.
+        return {**filled(request), **result}
+    if row.get("prompt") == "" and not _first(result, _PROMPT_COLUMNS + _CHAT_COLUMNS) and "completion" in result:
+        result["prompt"] = ""  # OpenAI's older files leave it empty for open-ended text.
+    return result
 
-    def first(columns: tuple[str, ...]) -> str | None:
-        return next((column for column in columns if row.get(column) is not None), None)
 
-    chat, prompt = first(_CHAT_COLUMNS), first(_PROMPT_COLUMNS)
-    pair = [column for column in ("chosen", "rejected") if row.get(column) is not None]
-    if pair and (chat or prompt or not isinstance(row[pair[0]], str)):
-        return [_conversation(row, None if _is_whole(row[reply]) else prompt or chat, reply) for reply in pair]
+def conversations_in(row: Row) -> list[Conversation]:
+    """None for plain text. Two for a preference pair, with the chosen one first. `row` has been through `filled`."""
+    chat, prompt = _first(row, _CHAT_COLUMNS), _first(row, _PROMPT_COLUMNS)
+    chosen, rejected = _first(row, CHOSEN_COLUMNS), _first(row, REJECTED_COLUMNS)
+    reply = "solution" if prompt == "problem" and "solution" in row else _first(row, _REPLY_COLUMNS)
+    if chosen or (rejected and rejected != "rejected_response"):
+        pair = [column for column in (chosen, rejected) if column]
+        if not (chat or prompt or all(_is_whole(row[column]) for column in pair)):
+            return []
+        opening = prompt or chat
+        found = [_conversation(row, None if _is_whole(row[column]) else opening, column) for column in pair]
+        if not chosen:
+            found[
+                0
+            ].objection = f"chosen is missing, and {rejected} is never trained on; fill it in or filter such rows"
+        elif rejected and row[chosen] == row[rejected]:
+            found[0].objection = f"{chosen} is the same as {rejected}, so it is marked as bad too; filter such rows"
+        return found
     if chat:
-        return [_conversation(row, chat, None)]
-    reply = first(_REPLY_COLUMNS)
-    return [_conversation(row, prompt, reply)] if prompt and (reply or isinstance(row[prompt], list)) else []
+        return [_conversation(row, chat, reply if reply and _awaits_reply(decoded(row[chat], chat)) else None)]
+    if prompt and (reply or isinstance(row[prompt], list)):
+        conversation = _conversation(row, None if reply and _is_whole_chat(row[reply]) else prompt, reply)
+        if not reply and _awaits_reply(row[prompt]):
+            conversation.objection = f"{prompt} has no completion, so there is no reply to train on"
+        return [conversation]
+    return [_conversation(row, "text", None)] if _is_transcript(row.get("text")) else []
+
+
+def _is_transcript(value: Any) -> bool:
+    """Anthropic's HH data writes a whole conversation as one string."""
+    match = _TURN.match(value) if isinstance(value, str) else None
+    return match is not None and match[1] == "Human" and _LAST_HEADER in value
+
+
+def _is_whole_chat(reply: Any) -> bool:
+    return isinstance(reply, list) and role_in(reply[0]) in ("system", "user")
 
 
 def _is_whole(reply: Any) -> bool:
     """Many preference sets repeat the prompt inside `chosen` and `rejected`."""
-    return isinstance(reply, list) and any(map(_is_user, reply))
+    return _is_transcript(reply) or _is_whole_chat(reply)
 
 
-def _conversation(row: Mapping[str, Any], opening: str | None, reply: str | None) -> Conversation:
-    conversation = Conversation()
-    messages = conversation.messages
-    for column in ("system", "system_prompt"):
-        if isinstance(row.get(column), str) and row[column]:
-            conversation.add(row, column, "system")
+def _awaits_reply(messages: Any) -> bool:
+    return isinstance(messages, list) and bool(messages) and role_in(messages[-1]) != "assistant"
+
+
+def _conversation(row: Row, opening: str | None, reply: str | None) -> Conversation:
+    conversation = Conversation(columns={column for column in (opening, reply) if column})
+    _add_history(conversation, row, opening)
+    history = len(conversation.messages)
     if opening:
-        conversation.add(row, opening, "user")
-        for column in ("input", "context") if opening in _PROMPT_COLUMNS and isinstance(row[opening], str) else ():
-            if isinstance(row.get(column), str) and row[column]:
-                conversation.columns.add(column)
-                messages[-1]["content"] += "\n\n" + row[column]
-                conversation.places[-1] = (f"{conversation.places[-1][0]}+{column}",) * 3
+        _add_opening(conversation, row, opening, reply is not None)
     if reply:
-        prompt_length = len(messages)
-        conversation.add(row, reply, "assistant")
+        prompt_length = len(conversation.messages)
+        _add_reply(conversation, row, reply, opening)
         if not opening:
-            prompt_length = max((index for index, message in enumerate(messages) if _is_user(message)), default=0)
-        conversation.skip.update(range(prompt_length))
-    tools, kwargs = (
-        parse_json(v, c) if isinstance(v := row.get(c), str) and v else v for c in ("tools", "chat_template_kwargs")
-    )
-    conversation.tools = tools or None
-    documents = {"documents": row["documents"]} if row.get("documents") else {}
+            roles = list(map(role_in, conversation.messages))
+            prompt_length = max((index for index, role in enumerate(roles) if role == "user"), default=0)
+        # Alpaca's history is part of what the row teaches. In a preference pair it is only the prompt.
+        conversation.skip.update(range(history if reply in _REPLY_COLUMNS else 0, prompt_length))
+    _add_flags(conversation, row, opening)
+    _add_system(conversation, row)
+    _add_tools(conversation, row)
+    kwargs = decoded(row.get("chat_template_kwargs"), "chat_template_kwargs")
+    documents = {"documents": decoded(row["documents"], "documents")} if "documents" in row else {}
     conversation.variables = {**checked_variables(kwargs), **documents}
+    conversation.columns.update(("chat_template_kwargs", "documents"))
     return conversation
 
 
-def unused_columns(row: Mapping[str, Any], conversations: list[Conversation]) -> dict[str, Any]:
-    return {
-        column: value
-        for column, value in row.items()
-        if isinstance(value, str | list | dict) and value and not any(column in c.columns for c in conversations)
-    }
+def _add_history(conversation: Conversation, row: Row, opening: str | None) -> None:
+    if "history" not in row or opening not in _PROMPT_COLUMNS or isinstance(row[opening], list):
+        return
+    conversation.columns.add("history")
+    history = decoded(row["history"], "history")
+    if isinstance(history, list) and all(map(role_in, history)):
+        conversation.add(history, "history", "user")
+        return
+    for index, pair in enumerate(history if isinstance(history, list) else [None]):
+        question, answer = map(as_text, pair) if isinstance(pair, list) and len(pair) == 2 else (None, None)
+        if question is None or answer is None:
+            raise malformed(("history",), "expected a list of [question, answer] pairs, or of messages")
+        conversation.say("user", question, f"history[{index}][0]")
+        conversation.say("assistant", answer, f"history[{index}][1]")
+
+
+def _add_opening(conversation: Conversation, row: Row, column: str, has_reply: bool) -> None:
+    value = row[column]
+    if _is_transcript(value):
+        _add_transcript(conversation, value.rstrip().removesuffix(_LAST_HEADER) if has_reply else value, column)
+        return
+    conversation.add(decoded(value, column) if column in _CHAT_COLUMNS else value, column, "user")
+    for extra in ("input", "context") if column in _PROMPT_COLUMNS and as_text(value) is not None else ():
+        if extra != column and (text := _as_passage(row.get(extra))):
+            conversation.columns.add(extra)
+            conversation.messages[-1]["content"] += "\n\n" + text
+            conversation.places[-1] = Place.column(f"{conversation.places[-1].message}+{extra}")
+
+
+def _as_passage(value: Any) -> str | None:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return "\n\n".join(value)
+    return as_text(value)
+
+
+def _add_reply(conversation: Conversation, row: Row, column: str, opening: str | None) -> None:
+    value = row[column]
+    if column == "completions":
+        _add_steps(conversation, row)
+    elif not opening and isinstance(value, str):
+        _add_transcript(conversation, value, column)
+        other = row.get("rejected" if column == "chosen" else "chosen")
+        # The two differ only in the last reply. A turn after that point is one that the model made up.
+        if isinstance(other, str) and _TURN.search(value, max(len(commonprefix([value, other])), 1)):
+            conversation.objection = f"{column}: has more turns after the reply that was rated; filter such rows"
+    elif opening and isinstance(value, str) and _is_transcript(row[opening]):
+        conversation.say("assistant", value.lstrip().removeprefix("Assistant:").lstrip(), column)
+    else:
+        conversation.add(value, column, "assistant")
+
+
+def _add_transcript(conversation: Conversation, text: str, column: str) -> None:
+    _, *pieces = _TURN.split(text)
+    for number, (speaker, content) in enumerate(zip(pieces[::2], pieces[1::2], strict=True)):
+        conversation.say("user" if speaker == "Human" else "assistant", content, column)
+        if (speaker == "Human") != (number % 2 == 0):
+            conversation.objection = f"{column}: the turns do not alternate, so who wrote what is unclear; correct them"
+
+
+def _add_steps(conversation: Conversation, row: Row) -> None:
+    """TRL's stepwise supervision: one reply in steps, each with a verdict."""
+    steps, verdicts = (decoded(row.get(column), column) for column in ("completions", "labels"))
+    if not isinstance(steps, list) or not all(isinstance(step, str) for step in steps):
+        conversation.columns.remove("completions")
+        conversation.objection = "completions: expected the steps of one reply, as a list of texts"
+        return
+    conversation.say("assistant", "\n".join(steps), "completions")
+    conversation.columns.add("labels")
+    if not isinstance(verdicts, list) or len(verdicts) != len(steps):
+        conversation.objection = "completions: without one of `labels` for each, they may be alternatives; pick one"
+    elif not all(map(truth_of, verdicts)):
+        conversation.objection = "labels marks a step as wrong, so the reply should not be imitated; filter such rows"
+
+
+def _add_flags(conversation: Conversation, row: Row, opening: str | None) -> None:
+    bad = []
+    for column in filter(row.__contains__, _VERDICT_COLUMNS):
+        value = row[column]
+        if truth_of(value) is False or (isinstance(value, str) and value.strip().lower() in _BAD_WORDS):
+            bad.append(column)
+        elif truth_of(value) and not is_fraction(value):
+            conversation.columns.add(column)
+    for column in filter(row.__contains__, FLAGS):
+        value = row[column]
+        flags = decoded(value, column) if isinstance(value, str) and value.startswith("[") else value
+        if not isinstance(flags, list):
+            if truth_of(flags) is None:
+                continue  # It is named as unused.
+            bad += [column] if is_masked({column: flags}, ()) else []
+        elif opening in _CHAT_COLUMNS and len(flags) == len(conversation.messages) and None not in map(truth_of, flags):
+            conversation.skip.update(index for index, flag in enumerate(flags) if is_masked({column: flag}, ()))
+        else:
+            conversation.objection = f"{column}: expected one flag for the row, or one for each message"
+        conversation.columns.update(() if is_fraction(flags) else [column])
+    if bad:
+        conversation.objection = f"{bad[0]} marks a reply that should not be imitated; filter such rows"
+
+
+def _add_system(conversation: Conversation, row: Row) -> None:
+    """The column goes first, unless the messages bring a system prompt of their own."""
+    for column in ("system", "system_prompt"):
+        if isinstance(text := row.get(column), list) and all(isinstance(part, dict) for part in text):
+            is_text = all(isinstance(part.get("text"), str) for part in text)
+            text = "".join(part["text"] for part in text) if is_text else None
+        if (text := as_text(text)) is None:
+            continue
+        first = conversation.messages[0] if conversation.messages else None
+        if role_in(first) != "system":
+            conversation.messages.insert(0, {"role": "system", "content": text})
+            conversation.places.insert(0, Place.column(column))
+            conversation.skip = {index + 1 for index in conversation.skip}
+        if conversation.messages[0].get("content") == text:
+            conversation.columns.add(column)
+
+
+def _add_tools(conversation: Conversation, row: Row) -> None:
+    if not (column := _first(row, ("tools", "functions"))):
+        return
+    tools = decoded(row[column], column)
+    tools = [tools] if isinstance(tools, dict) else tools
+    if isinstance(tools, list):
+        tools = [tool_of(tool, column == "functions") for tool in tools]
+        if tools and _lists_tools(conversation.messages[:1], tools):
+            return
+    conversation.tools = tools or None
+    conversation.columns.add(column)
+
+
+def _lists_tools(first: list[Any], tools: list[Any]) -> bool:
+    """Hermes rows describe the tools in the system prompt as well, and the template would add them a second time."""
+    system = first[0].get("content") if first and role_in(first[0]) == "system" else None
+    if not isinstance(system, str) or "<tools>" not in system:
+        return False
+    functions = [tool.get("function", tool) if isinstance(tool, dict) else None for tool in tools]
+    return all(isinstance(function, dict) and str(function.get("name")) in system for function in functions)
+
+
+def unused_columns(row: Row, conversations: list[Conversation]) -> dict[str, Any]:
+    return {column: value for column, value in row.items() if not any(column in c.columns for c in conversations)}

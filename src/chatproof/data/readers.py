@@ -1,45 +1,28 @@
-"""Streams JSON Lines, JSON and Parquet in chunks of about a megabyte."""
+"""Streams a file's rows in chunks of about a megabyte."""
 
-import codecs
 import gzip
+import io
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import ijson
 import pyarrow
+import pyarrow.ipc
 import pyarrow.parquet
 
-from chatproof.data.batches import rows_of
+from chatproof.data.arrow_rows import arrow_rows
+from chatproof.data.text_files import text_rows
 from chatproof.support import limits
 from chatproof.support.errors import InputError
-from chatproof.support.files import ONE_TO_A_LINE, open_regular, parse_json
+from chatproof.support.files import ONE_TO_A_LINE, open_regular, parse_json, parse_object
 
-_CHUNK_BYTES, _CHUNK_ROWS = limits.MIB, 1000
-
-
-class _JsonObject(dict[str, Any]):
-    #: Noted, not raised: ijson's C parser does not pass exceptions on, and builds rows ahead of the one it yields.
-    duplicate: str | None = None
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key in self:
-            self.duplicate = key
-        super().__setitem__(key, value)
-
-
-def _duplicate_key_error(row: Any) -> InputError | None:
-    pending = [row]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, _JsonObject):
-            if value.duplicate is not None:
-                return InputError(f"duplicate key {value.duplicate[:80]!r} in this row; keep one")
-            pending.extend(value.values())
-        elif isinstance(value, list):
-            pending.extend(value)
-    return None
+CHUNK_BYTES, CHUNK_ROWS = limits.MIB, 1000
+_BATCH_ROWS = 128
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_COMPRESSION_ENDING = re.compile(r"\.(?:gz|zstd?)$")
 
 
 @dataclass
@@ -47,19 +30,24 @@ class Chunk:
     file: str
     #: The number of the first row, from 1.
     start: int
-    #: Lines that are still to be parsed, parsed rows, errors, or an Arrow batch.
+    #: JSON that is still to be parsed, parsed rows, errors, or an Arrow batch.
     content: Any
+    size: int
+
+    @property
+    def is_arrow(self) -> bool:
+        return not isinstance(self.content, list)
 
     def rows(self) -> Iterator[tuple[int, Any]]:
         """Each row's number, and the row or why it cannot be read. Parsing happens here, in the worker."""
-        for number, row in enumerate(
-            self.content if isinstance(self.content, list) else rows_of(self.content), self.start
-        ):
+        for number, row in enumerate(arrow_rows(self.content) if self.is_arrow else self.content, self.start):
             if isinstance(row, bytes):
                 if not row.strip():
                     continue
                 try:
-                    row = parse_json(row.rstrip(), "this line", ONE_TO_A_LINE)
+                    # Only `parse_object` checks the depth, which a row with few brackets cannot exceed.
+                    parse = parse_object if row.count(b"{") + row.count(b"[") > limits.NESTING else parse_json
+                    row = parse(row.rstrip(), "this row", ONE_TO_A_LINE)
                 except InputError as error:
                     row = error
             yield number, row
@@ -70,63 +58,60 @@ def read_chunks(path: str) -> Iterator[Chunk]:
     number, pending, size = 1, [], 0
     try:
         with open_regular(path) as raw:
-            magic = raw.read(4)
+            magic = raw.read(8)
             raw.seek(0)
-            if magic == b"PAR1":
-                for batch in _parquet_batches(raw):
-                    yield Chunk(path, number, batch)
+            if magic.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)):
+                for batch in _batches(raw, magic):
+                    yield Chunk(path, number, batch, batch.nbytes)
                     number += batch.num_rows
                 return
-            for row, length in _json_rows(gzip.GzipFile(fileobj=raw) if magic[:2] == b"\x1f\x8b" else raw, path):
+            name = _COMPRESSION_ENDING.sub("", path.lower())
+            for row, length in text_rows(io.BufferedReader(_decompressed(raw, magic), 1 << 16), name):
                 pending.append(row)
-                if (size := size + length) >= _CHUNK_BYTES or len(pending) >= _CHUNK_ROWS:
-                    yield Chunk(path, number, pending)
+                if (size := size + length) >= CHUNK_BYTES or len(pending) >= CHUNK_ROWS:
+                    yield Chunk(path, number, pending, size)
                     number, pending, size = number + len(pending), [], 0
     except InputError as error:
         pending.append(error)
-    except (OSError, EOFError, UnicodeError, zlib.error, ijson.JSONError, pyarrow.ArrowException) as error:
+    except (OSError, EOFError, UnicodeError, zlib.error, pyarrow.ArrowException) as error:
         cause = str(error).strip().partition("\n")[0]
         pending.append(InputError(f"the file cannot be read from this row on ({cause}); repair it"))
     if pending:
-        yield Chunk(path, number, pending)
+        yield Chunk(path, number, pending, size)
 
 
-def _parquet_batches(raw: Any) -> Iterator[Any]:
-    # Without a buffer size, a whole column of a row group is read at once.
-    file = pyarrow.parquet.ParquetFile(raw, buffer_size=_CHUNK_BYTES, pre_buffer=False)
-    yield from file.iter_batches(batch_size=128, use_threads=False)
+class _Available(io.RawIOBase):
+    """Hands on whatever gzip has inflated so far, so the rows before a break in the file are still read."""
+
+    def __init__(self, stream: gzip.GzipFile) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._stream.readinto1(buffer)
 
 
-def _json_rows(stream: Any, path: str) -> Iterator[tuple[Any, int]]:
-    head = stream.read(4096)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError("the file is UTF-16; save it as UTF-8")
-    stream.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
-    head = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    name = path.lower().removesuffix(".gz")
-    first_line = head.partition(b"\n")[0].strip()
-    if first_line == b"[" or not name.endswith((".jsonl", ".ndjson")):
-        if head[:1] not in (b"[", b"{", b""):
-            raise InputError("not JSON Lines, JSON or Parquet; convert it to one of them")
-        # Many files named .json hold JSON Lines. An array, or an object that spans lines, is not that.
-        if head.startswith(b"[") or first_line == b"{":
-            position = 0
-            for row in ijson.items(
-                stream,
-                "item" if head[:1] == b"[" else "",
-                use_float=True,
-                multiple_values=head[:1] != b"[",
-                map_type=_JsonObject,
-            ):
-                yield _duplicate_key_error(row) or row, -position + (position := stream.tell())
-            return
-    while line := stream.readline(limits.ROW_BYTES + 1):
-        if len(line) > limits.ROW_BYTES and not line.endswith(b"\n"):
-            while (rest := stream.readline(_CHUNK_BYTES)) and not rest.endswith(b"\n"):
-                pass
-            yield (
-                InputError(f"the line is longer than the {limits.ROW_BYTES // limits.MIB} MiB limit; split it"),
-                0,
-            )
-        else:
-            yield line, len(line)
+def _decompressed(raw: Any, magic: bytes) -> Any:
+    if magic.startswith(_GZIP):
+        return _Available(gzip.GzipFile(fileobj=raw))
+    return pyarrow.CompressedInputStream(raw, "zstd") if magic.startswith(_ZSTD) else raw
+
+
+def _batches(raw: Any, magic: bytes) -> Iterator[Any]:
+    if magic.startswith(_PARQUET):
+        # Without a buffer size, a whole column of a row group is read at once.
+        file = pyarrow.parquet.ParquetFile(raw, buffer_size=CHUNK_BYTES, pre_buffer=False)
+        yield from file.iter_batches(batch_size=_BATCH_ROWS, use_threads=False)
+        return
+    if magic.startswith(_ARROW_FILE):
+        reader = pyarrow.ipc.open_file(raw)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        batches = pyarrow.ipc.open_stream(raw)
+    for batch in batches:
+        batch.validate(full=True)  # This format's offsets come straight from the file.
+        for start in range(0, batch.num_rows, _BATCH_ROWS):
+            # A slice would take the whole batch with it to a worker, so the rows are copied.
+            yield batch.take(list(range(start, min(start + _BATCH_ROWS, batch.num_rows))))

@@ -47,6 +47,8 @@ class Labelled(NamedTuple):
     kept_as_text: tuple[Found, ...]
     #: The JSON paths of fields that have no effect on the prompt or the mask.
     unused: list[str]
+    #: The replies that are masked on request.
+    skipped: frozenset[int]
 
 
 class _Replies(NamedTuple):
@@ -137,7 +139,7 @@ class Masker:
         source = core.renderer.source(options.get("chat_template"), tools)
         unused = [*rendered.dropped(), *unused_keys(messages, rendered.roles, source)]
         kept = tuple(core.forged(rendered).values())
-        return Labelled(rendered, replies.spans, tokens, list(dict.fromkeys(notes)), kept, unused)
+        return Labelled(rendered, replies.spans, tokens, list(dict.fromkeys(notes)), kept, unused, skip)
 
 
 def _flagged(messages: Sequence[Message]) -> frozenset[int]:

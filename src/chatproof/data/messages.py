@@ -1,0 +1,150 @@
+"""One message of a data set, in any of its dialects, as the messages that a template expects."""
+
+import json
+import math
+from typing import Any, NamedTuple
+
+from chatproof.chat.openai import with_decoded_arguments
+from chatproof.support.errors import RequestError
+from chatproof.support.files import parse_json
+
+_CALL_SPEAKERS = ("function_call", "tool_call")
+_SPEAKERS = {
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", *_CALL_SPEAKERS), "assistant"),
+    **dict.fromkeys(("observation", "function", "function_response", "tool_response"), "tool"),
+}
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+class Place(NamedTuple):
+    """Where a message, its content, its role and its first call's function are in the row."""
+
+    message: str
+    content: str
+    role: str
+    function: str = ""
+
+    @classmethod
+    def column(cls, name: str) -> "Place":
+        return cls(name, name, name)
+
+
+def as_text(value: Any) -> str | None:
+    """A number or a boolean is read as its text, which is all that CSV would have kept of it."""
+    if isinstance(value, bool | int) or (isinstance(value, float) and not math.isnan(value)):
+        return json.dumps(value)
+    return value if isinstance(value, str) else None
+
+
+def decoded(value: Any, place: str) -> Any:
+    """A list, or its items, may be stored as JSON text, because Arrow cannot hold objects of differing shapes."""
+    if isinstance(value, str):
+        value = parse_json(value, place)
+    if not isinstance(value, list):
+        return value
+    return [
+        parse_json(item, f"{place}[{index}]") if isinstance(item, str) and item.lstrip().startswith("{") else item
+        for index, item in enumerate(value)
+    ]
+
+
+def speaker_of(message: Any) -> Any:
+    if not isinstance(message, dict):
+        return None
+    name = message.get("role") or message.get("from")
+    word = name.lower().replace("-", "_") if isinstance(name, str) else None
+    return word if word in _ROLES or word in _SPEAKERS else name
+
+
+def role_in(message: Any) -> Any:
+    speaker = speaker_of(message)
+    return _SPEAKERS.get(speaker, speaker) if isinstance(speaker, str) else speaker
+
+
+def is_call_turn(message: Any) -> bool:
+    """ShareGPT gives a call a turn of its own."""
+    return speaker_of(message) in _CALL_SPEAKERS
+
+
+def messages_of(given: Any, path: str) -> list[tuple[Any, Place]]:
+    if not isinstance(given, dict):
+        return [(given, Place(path, f"{path}.content", f"{path}.role"))]
+    if len(given) == 2 and given.get("role") in _ROLES and type(given.get("content")) is str:
+        return [(given, Place(path, f"{path}.content", f"{path}.role"))]
+    role_key = "role" if given.get("role") or not given.get("from") else "from"
+    content_key = next(
+        (key for key in ("content", "value", "text", "refusal") if given.get(key) is not None), "content"
+    )
+    place = Place(path, f"{path}.{content_key}", f"{path}.{role_key}")
+    # Templates ask whether a key is there, so one that pads a table would change what they print.
+    message = {"role": role_in(given), "content": given.get(content_key)}
+    message |= {
+        key: value
+        for key, value in given.items()
+        if key not in ("role", "content", role_key, content_key) and value not in (None, "", [])
+    }
+    if message["role"] != "tool" and (text := as_text(message["content"])) is not None:
+        message["content"] = text
+    if is_call_turn(given) and "tool_calls" not in message:
+        calls = decoded(message["content"], place.content)
+        message.update(content="", tool_calls=list(map(_nested, calls if isinstance(calls, list) else [calls])))
+        place = place._replace(function=place.content)
+    elif "function_call" in message and "tool_calls" not in message:
+        place = place._replace(function=f"{path}.function_call")
+        message["tool_calls"] = [_nested(decoded(message.pop("function_call"), place.function))]
+    results = _take_anthropic_blocks(message, place) if isinstance(message["content"], list) else []
+    if "tool_calls" in message and isinstance(calls := decoded(message["tool_calls"], f"{path}.tool_calls"), list):
+        message["tool_calls"] = list(map(with_decoded_arguments, calls))
+    if message["content"] is None:
+        if message["role"] == "assistant" and len(message) == 2:
+            raise RequestError(f"{place.content}: missing; give the reply its text")
+        del message["content"]
+    return results if results and not message["content"] else [*results, (message, place)]
+
+
+def _nested(call: Any) -> Any:
+    if isinstance(call, dict) and "function" in call:
+        return call
+    if isinstance(call, dict) and "arguments" not in call and "parameters" in call:
+        call = {("arguments" if key == "parameters" else key): value for key, value in call.items()}
+    return {"type": "function", "function": call}
+
+
+def _take_anthropic_blocks(message: dict[str, Any], place: Place) -> list[tuple[Any, Place]]:
+    """Moves `tool_use` blocks to the message's calls, and returns `tool_result` blocks as messages."""
+    results: list[tuple[Any, Place]] = []
+    others = []
+    for index, block in enumerate(message["content"]):
+        kind = block.get("type") if isinstance(block, dict) else None
+        if kind == "tool_use" and isinstance(calls := message.setdefault("tool_calls", []), list):
+            call = _nested({"name": block.get("name"), "arguments": block.get("input", {})})
+            message["tool_calls"] = [*calls, {"id": block.get("id"), **call}]
+        elif kind == "tool_result":
+            result = {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": block.get("content", "")}
+            path = f"{place.content}[{index}]"
+            results.append((result, Place(path, f"{path}.content", path)))
+        else:
+            others.append(block)
+    if len(others) < len(message["content"]):
+        message["content"] = others or ""
+    return results
+
+
+def tool_of(given: Any, is_function: bool) -> Any:
+    """OpenAI's older `functions` and Anthropic's tools are bare schemas. Servers hand them over nested."""
+    if isinstance(given, dict) and "input_schema" in given:
+        return _nested_tool({("parameters" if key == "input_schema" else key): value for key, value in given.items()})
+    if isinstance(given, dict) and isinstance(function := given.get("function"), dict):
+        return {**given, "function": _with_decoded_parameters(function)}
+    return _nested_tool(given) if is_function else _with_decoded_parameters(given)
+
+
+def _nested_tool(function: Any) -> Any:
+    return {"type": "function", "function": _with_decoded_parameters(function)}
+
+
+def _with_decoded_parameters(function: Any) -> Any:
+    if isinstance(function, dict) and isinstance(text := function.get("parameters"), str) and text.startswith("{"):
+        return {**function, "parameters": parse_json(text, "tools")}
+    return function

@@ -1,0 +1,169 @@
+"""Splits JSON Lines, JSON arrays and CSV into rows. JSON rows stay bytes, so one parser reads them all."""
+
+import ast
+import codecs
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from chatproof.support import limits
+from chatproof.support.errors import InputError
+from chatproof.support.files import parse_json
+
+#: A row, or why it cannot be read, and how many bytes it took.
+Sized = tuple[Any, int]
+
+_BLOCK = limits.MIB
+_TOO_LONG = f"longer than the {limits.ROW_BYTES // limits.MIB} MiB limit"
+_SPACE = re.compile(r"[ \t\r\n]*")
+# This only finds where a value ends, so it is lenient and converts no numbers.
+_EXTENT = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
+_MESSAGES_CELL = re.compile(r"""\s*\[?\s*\{\s*["'](?:role|content|from|value)["']\s*:""")
+
+
+def text_rows(stream: io.BufferedReader, name: str) -> Iterator[Sized]:
+    """`name` is the file's, in lower case and without the ending of its compression."""
+    head = stream.peek(4096)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError("the file is UTF-16; save it as UTF-8")
+    if head.startswith(codecs.BOM_UTF8):
+        head = head[len(stream.read(len(codecs.BOM_UTF8))) :]
+    if name.endswith((".csv", ".tsv")):
+        return _csv_rows(stream)
+    head = head[:4096].lstrip()
+    first_line = head.partition(b"\n")[0].strip()
+    if first_line in (b"[", b"{") or (re.match(rb"\[\s*\{", head[:80]) and first_line == head.strip()):
+        return _JsonValues(stream).rows()
+    if name.endswith((".jsonl", ".ndjson")):
+        return _lines(stream)
+    if head[:1] not in (b"[", b"{", b""):
+        raise InputError(
+            "not JSON Lines, JSON, Parquet or Arrow; convert it to one of them, or name it .csv if it is CSV"
+        )
+    # Many files named .json hold JSON Lines.
+    return _JsonValues(stream).rows() if head.startswith(b"[") else _lines(stream)
+
+
+def _lines(stream: io.BufferedReader) -> Iterator[Sized]:
+    while line := stream.readline(limits.ROW_BYTES + 1):
+        if len(line) > limits.ROW_BYTES and not line.endswith(b"\n"):
+            while (rest := stream.readline(_BLOCK)) and not rest.endswith(b"\n"):
+                pass
+            yield InputError(f"the line is {_TOO_LONG}; split it"), 0
+        else:
+            yield line, len(line)
+
+
+class _JsonValues:
+    """The items of an array, or objects that each span lines."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        # Latin-1 maps bytes to characters one to one, so bad UTF-8 fails only the row that holds it.
+        self._stream, self._text, self._at = stream, "", 0
+
+    def rows(self) -> Iterator[Sized]:
+        if not self._take("["):
+            while self._next():
+                yield self._value()
+            return
+        if not self._take("]"):
+            yield self._value()
+            while self._take(","):
+                yield self._value()
+            if not self._take("]"):
+                raise _unreadable("expected a comma or the end of the array")
+        if self._next():
+            raise _unreadable("text follows the array")
+
+    def _read_more(self) -> bool:
+        rest = self._text[self._at :]
+        block = self._stream.read(max(_BLOCK, len(rest)))
+        self._text, self._at = rest + block.decode("latin-1"), 0
+        return bool(block)
+
+    def _next(self) -> str:
+        """The next character that is not white space, or nothing at the end of the file."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _take(self, character: str) -> bool:
+        found = self._next() == character
+        self._at += found
+        return found
+
+    def _value(self) -> Sized:
+        self._next()
+        while True:
+            try:
+                end, problem = _EXTENT.raw_decode(self._text, self._at)[1], ""
+            except RecursionError:
+                raise InputError(f"the row is nested more than {limits.NESTING} levels deep; flatten it") from None
+            except json.JSONDecodeError as error:
+                end, problem = len(self._text), error.msg.removesuffix(" at").removesuffix(" starting")
+            length = end - self._at
+            if length > limits.ROW_BYTES:
+                raise _unreadable(f"{problem}, or the row is {_TOO_LONG}" if problem else f"the row is {_TOO_LONG}")
+            if end < len(self._text) or not self._read_more():
+                break
+        if problem:
+            raise _unreadable(problem)
+        self._at += length
+        return self._text[self._at - length : self._at].encode("latin-1"), length
+
+
+def _unreadable(cause: str) -> InputError:
+    return InputError(f"the file cannot be read from this row on ({cause}); repair it")
+
+
+def _csv_rows(stream: io.BufferedReader) -> Iterator[Sized]:
+    # A byte that is not UTF-8 becomes a lone surrogate, which fails only the row that holds it.
+    text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
+    lines = iter(lambda: text.readline(limits.ROW_BYTES), "")
+    header = next((line for line in lines if line.strip()), "")
+    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
+    records = csv.reader(chain([header], lines), delimiter=max(",\t;", key=header.count), strict=True)
+    try:
+        names = [name.strip() for name in next(records, [])]
+        if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+            raise InputError(f"the header names the column {repeated[0][:80]!r} twice; keep one")
+        names = [name or f"column {number}" for number, name in enumerate(names, 1)]
+        for cells in records:
+            if any(cell.strip() for cell in cells):
+                yield _csv_row(names, cells), sum(map(len, cells))
+    except csv.Error as error:
+        raise _unreadable(f"line {records.line_num}: {error}") from None
+
+
+def _csv_row(names: list[str], cells: list[str]) -> Any:
+    if len(cells) < len(names) or any(cells[len(names) :]):
+        return InputError(
+            f"the row has {len(cells)} cells and the header has {len(names)}; "
+            "put the header on the first line, and quote every cell that holds the separator"
+        )
+    try:
+        return {name: _cell(name, cell) for name, cell in zip(names, cells, strict=False)}
+    except InputError as error:
+        return error
+
+
+def _cell(name: str, text: str) -> Any:
+    """CSV has no lists, so messages are written as JSON or, by pandas, in Python's notation."""
+    if not _MESSAGES_CELL.match(text) or not text.lstrip().startswith("["):
+        return text
+    if text.lstrip("[{ \t\r\n").startswith('"'):
+        return parse_json(text, name)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text.strip()) if len(text) <= limits.MIB else _not_json(name)
+    return _not_json(name)
+
+
+def _not_json(name: str) -> Any:
+    raise InputError(f"{name}: holds messages in Python's notation; write the column as JSON")
