@@ -75,10 +75,9 @@ def analysis(data):
 def go(data):
     text = data.decode(errors="ignore")
     lowered = Lowered(text)
-    for node in lowered.all_nodes:
+    for node in (*lowered.all_nodes, *lowered.gaps):
         start, end = lowered.span(node)
         assert 0 <= start <= end <= len(lowered.text)
-    assert lowered.gaps.keys() <= set(lowered.all_nodes), "a gap is outside the tree"
     analysis = Scanner()(Template("t", text, "t", language="go"))
     assert analysis.triggers != "none" or not lowered.gaps
 

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from chatproof.model.surface import Surface, Template
 from chatproof.template.go.calling import Convention
 from chatproof.template.go.requests import Preset, native_request
+from chatproof.template.go.values import Failure, Unsupported
 
 if TYPE_CHECKING:
     from chatproof.probe.confine import Trial
@@ -35,9 +36,18 @@ def preset_of(template: Template, model: Surface) -> Preset:
 
 def for_ollama(convention: Convention, trial: "Trial") -> "Trial":
     """The request as /api/chat takes it, without the parts for which Ollama would refuse it."""
-    request: dict[str, Any] = native_request(trial.request)
+    try:
+        request = native_request(trial.request)
+    except (Failure, Unsupported):
+        return trial  # Rendering it will give the reason.
     if not convention.takes_tools:
         request.pop("tools", None)
     if not convention.thinks and request.get("think"):
         del request["think"]
     return replace(trial, request=request)
+
+
+def as_fill_in(trial: "Trial") -> "Trial":
+    """A request to fill in the middle, with the user's last text before the gap and the system text after it."""
+    texts = {each["role"]: each.get("content") for each in native_request(trial.request)["messages"]}
+    return replace(trial, request={"prompt": texts.get("user") or "a", "suffix": texts.get("system") or "b"})

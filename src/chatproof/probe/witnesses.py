@@ -1,12 +1,12 @@
 """Probes one scanned template: which findings fire, and on what."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from chatproof.model.surface import Template
 from chatproof.probe.confine import Fault, Outcome, Sandbox, Trial
-from chatproof.probe.ollama import for_ollama
+from chatproof.probe.ollama import as_fill_in, for_ollama
 from chatproof.probe.search import Search, Witness
 from chatproof.scan.findings import TRIGGER_CODES, Finding, reaches_for_host
 from chatproof.scan.scanner import ScannedTemplate
@@ -49,33 +49,40 @@ def why_not_rendered(scanned: ScannedTemplate) -> str | None:
     return "it has CP002 to CP004 findings" if reaches_for_host(scanned.findings) else None
 
 
-def _as_sent(template: Template) -> Callable[[Trial], Trial]:
-    """A witness for a Go template is a request that Ollama takes as it stands."""
-    if template.language == "go":
-        return partial(for_ollama, Lowered(template.text).convention)
-    return lambda trial: trial
+def _forms_of_request(template: Template) -> list[Callable[[Trial], Trial]]:
+    """Each turns the search's trial into one to send. A witness for a Go template is a request that Ollama takes."""
+    if template.language != "go":
+        return [lambda trial: trial]
+    convention = Lowered(template.text).convention
+    return [partial(for_ollama, convention), *[as_fill_in] * convention.takes_suffix]
+
+
+def _witnesses(scanned: ScannedTemplate, sandbox: Sandbox, phrases: Sequence[str]) -> Iterator[Witness]:
+    findings = list(filter(is_searchable, scanned.findings))
+    waiting = findings[:_MOST_SEARCHES]
+    for as_sent in _forms_of_request(scanned.template):
+
+        def render(trial: Trial, as_sent: Callable[[Trial], Trial] = as_sent) -> Outcome:
+            return sandbox.render(scanned.template, scanned.model, as_sent(trial))
+
+        search = Search(render, findings, scanned.constants, phrases)
+        for finding in list(waiting):
+            witness = search.witness(finding)
+            if witness and not witness.outcome.is_unknown and not witness.quiet_outcome.is_unknown:
+                waiting.remove(finding)
+                yield replace(witness, firing=as_sent(witness.firing), quiet=as_sent(witness.quiet))
 
 
 def probe(scanned: ScannedTemplate, sandbox: Sandbox, phrases: Sequence[str] = ()) -> Probed:
     if reason := why_not_rendered(scanned):
         return Probed(scanned, not_rendered=reason)
-    findings = list(filter(is_searchable, scanned.findings))
     witnesses: list[Witness] = []
     confirmed, fault = set(), None
-    as_sent = _as_sent(scanned.template)
-
-    def render(trial: Trial) -> Outcome:
-        return sandbox.render(scanned.template, scanned.model, as_sent(trial))
-
     try:
-        search = Search(render, findings, scanned.constants, phrases)
-        for finding in findings[:_MOST_SEARCHES]:
-            witness = search.witness(finding)
-            if witness and not witness.outcome.is_unknown and not witness.quiet_outcome.is_unknown:
-                witness = replace(witness, firing=as_sent(witness.firing), quiet=as_sent(witness.quiet))
-                confirmed.add(finding.id)
-                if all(witness.firing != earlier.firing for earlier in witnesses):
-                    witnesses.append(witness)
+        for witness in _witnesses(scanned, sandbox, phrases):
+            confirmed.add(witness.finding.id)
+            if all(witness.firing != earlier.firing for earlier in witnesses):
+                witnesses.append(witness)
     except Fault as error:
         fault = error.finding, error.trial
     witnesses.sort(key=lambda witness: witness.outcome.prompt is None)  # A prompt shows more than an error.

@@ -24,7 +24,7 @@ def unenforced_lines(limits: list[str]) -> Iterator[str]:
 
 
 def request_summary(trial: Trial) -> Iterator[str]:
-    messages = trial.request["messages"]
+    messages = trial.request.get("messages", [])
     if len(messages) > 4:
         yield f"({len(messages)} messages, ending with)"
     for message in messages if len(messages) <= 4 else messages[-2:]:

@@ -25,7 +25,7 @@ def root(build: Builder, span: Span) -> Value:
     return Value(build.filter(span, "root", build.make(nodes.Dict, span, pairs)), of(ROOT))
 
 
-def _root_key(build: Builder, span: Span, key: str) -> Value:
+def root_key(build: Builder, span: Span, key: str) -> Value:
     """A key that Ollama does not set is still a variable, so that the text behind it is examined."""
     other = types.OTHER_KEY + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0])}_", key)
     name, held = types.VARIABLES.get(key, (other, types.JSON_TYPES))
@@ -33,8 +33,8 @@ def _root_key(build: Builder, span: Span, key: str) -> Value:
 
 
 def field(build: Builder, span: Span, owner: Value, name: str) -> Value:
-    if owner.types == of(ROOT):
-        return _root_key(build, span, name)
+    if owner.is_root:
+        return root_key(build, span, name)
     if not owner.types:
         return owner
     if method := _method(build, span, owner, name):
@@ -74,8 +74,8 @@ def typescript_type(build: Builder, span: Span, value: Value) -> Value:
 
 
 def index(build: Builder, span: Span, subject: Value, key: Value) -> Value:
-    if subject.types == of(ROOT) and isinstance(key.node, nodes.Const) and isinstance(key.node.value, str):
-        return _root_key(build, span, key.node.value)
+    if subject.is_root and isinstance(key.node, nodes.Const) and isinstance(key.node.value, str):
+        return root_key(build, span, key.node.value)
     if ROOT in subject.types:
         return Value(build.filter(span, "element", subject.node, key.node), types.EVERY_TYPE)
     held = types.held_by(subject.types)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 from jinja2 import nodes
 
 from chatproof.template.go.parser import GoSyntaxError
-from chatproof.template.go.types import EVERY_TYPE, Types, of
+from chatproof.template.go.types import Types, of
 from chatproof.template.spans import Span
 
 # Over all passes. A defined template is lowered once for each type that it is given, so this can exceed the source.
@@ -22,6 +22,11 @@ class Value(NamedTuple):
 
     def is_a(self, *names: str) -> bool:
         return self.types <= of(*names)
+
+    @property
+    def is_root(self) -> bool:
+        """It is the map that Ollama calls the template with, whose keys are variables in the lowered tree."""
+        return isinstance(self.node, nodes.Filter) and self.node.name == "go root"
 
 
 class Builder:
@@ -65,4 +70,4 @@ class Builder:
         """For an expression that has no exact lowering. A scan reports it, and a render that reaches it stops."""
         node = self.filter(span, "unsupported", self.constant(span, what), *inputs)
         self.gaps[node] = what
-        return Value(node, EVERY_TYPE)
+        return Value(node, of())

@@ -41,8 +41,8 @@ class Loop:
 
 @dataclass
 class Scope:
-    #: The template, and the types that it was called with. A template is lowered once for each set of types.
-    instance: tuple[str, Types]
+    #: The defined template, and the types that it was called with. It is lowered once for each set of types.
+    instance: tuple[str, Types] | None
     dot: Slot
     variables: ChainMap[str, Slot] = field(default_factory=ChainMap)
     #: The innermost `range`.
@@ -82,7 +82,7 @@ class Expressions:
     def declare(self, span: Span, slot: Slot, value: Value) -> list[nodes.Node]:
         self.widen(slot, value.types)
         build, node = self.build, value.node
-        if slot.types == of(ROOT) and getattr(node, "name", "") == "go root":
+        if slot.types == of(ROOT) and value.is_root:
             return []  # Its keys are read as variables, so the map itself need not be kept.
         if slot.is_shared:
             node = build.call(span, "namespace")
@@ -179,12 +179,21 @@ class Expressions:
             case go.Pipeline():
                 value = self._parenthesised(word, scope)
             case go.Fields():
-                value = self._operand(word.owner, scope)
-                for name in word.names:
-                    value = access.field(self.build, word.span, value, name)
+                value = self._fields(word, scope)
             case _:
                 value = self.read(word.span, scope.dot)
         self._types_of[value.node] = value.types
+        return value
+
+    def _fields(self, word: go.Fields, scope: Scope) -> Value:
+        owner, (first, *rest) = word.owner, word.names
+        slot = scope.variables.get(owner.name) if isinstance(owner, go.Variable) else scope.dot
+        if isinstance(owner, go.Variable | go.Dot) and slot and slot.types == of(ROOT):
+            value = access.root_key(self.build, word.span, first)  # This saves building the whole map.
+        else:
+            value = access.field(self.build, word.span, self._operand(owner, scope), first)
+        for name in rest:
+            value = access.field(self.build, word.span, value, name)
         return value
 
     def _variable(self, variable: go.Variable, scope: Scope) -> Value:

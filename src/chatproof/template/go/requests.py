@@ -30,7 +30,9 @@ def native_request(request: Mapping[str, Any]) -> dict[str, Any]:
         native = {"messages": [part for message in _objects(request["messages"]) for part in _native(message)]}
         if request.get("tools") is not None:
             native["tools"] = request["tools"]
-    if (think := request.get("think", request.get("enable_thinking"))) is not None:
+    effort = request.get("reasoning_effort")
+    think = request.get("think", request.get("enable_thinking", False if effort == "none" else effort))
+    if think is not None:
         native["think"] = think
     return native
 

@@ -29,16 +29,13 @@ class Statements(Expressions):
         while True:
             self.has_learnt, self._macros = False, {}
             self.build.spans, self.build.gaps = {}, {}
-            scope = self._entry((go.MAIN, of()), of(ROOT), self._is_by_turn)
+            scope = Scope(None, Slot("dot", of(ROOT)), may_be_last_turn=self._is_by_turn)
             body = self._with_dollar(span, main, scope)
             macros: Block = []
             while self._waiting:
                 macros.append(self._macro(self._waiting.pop()))
             if not self.has_learnt:
                 return self.build.make(nodes.Template, span, macros + body)
-
-    def _entry(self, instance: tuple[str, Types], given: Types, may_be_last_turn: bool) -> Scope:
-        return Scope(instance, Slot("dot", given), may_be_last_turn=may_be_last_turn)
 
     def _with_dollar(self, span: Span, body: go.Body, scope: Scope) -> Block:
         start = Span(span.start, span.start)
@@ -49,7 +46,7 @@ class Statements(Expressions):
         name, given = instance
         body = self._definitions[name]
         span = body[0].span if body else Span(0, 0)
-        statements = self._with_dollar(span, body, self._entry(instance, given, False))
+        statements = self._with_dollar(span, body, Scope(instance, Slot("dot", given)))
         parameters = [self.build.name(span, "dot", "param")]
         return self.build.make(nodes.Macro, span, self._macros[instance], parameters, [], statements)
 
@@ -125,8 +122,7 @@ class Statements(Expressions):
         if node.keyword == "with":
             inside = replace(scope, dot=self._kept(node, span, value, scope, block))
             value = self.read(span, inside.dot)
-        is_root = value.types == of(ROOT) and getattr(value.node, "name", "") == "go root"
-        test = self.build.constant(span, True) if is_root else value.node
+        test = self.build.constant(span, True) if value.is_root else value.node
         return [*block, self._if(span, test, self._inner(node.body, inside), self._inner(node.otherwise, scope))]
 
     def _range(self, node: go.Control, scope: Scope) -> Block:
@@ -200,14 +196,11 @@ class Statements(Expressions):
             if node.name == go.MAIN:
                 failure = build.gap(span, "a turn that calls itself")
             block.append(self._if(span, build.name(span, types.LAST_TURN), [self._run(failure)], []))
-        if not value.types:
-            return [*block, self._run(value)]
         instance = node.name, value.types
         if instance not in self._macros:
             self._macros[instance] = f"template{len(self._macros)}"
             self._waiting.append(instance)
-        is_root = getattr(value.node, "name", "") == "go root"
-        argument = build.constant(span, None) if is_root else value.node
+        argument = build.constant(span, None) if value.is_root else value.node
         return [*block, self._output(span, build.call(span, self._macros[instance], argument))]
 
     def _by_turn(self, node: ByTurn, scope: Scope) -> Block:
