@@ -1,8 +1,12 @@
-"""audit and prepare on one core, beside `apply_chat_template` row by row, and their memory as the input grows."""
+"""audit and prepare beside `apply_chat_template` row by row, and their time and memory as the input grows.
+
+After the corpus, name the parts to run: speed, growth or memory. The default is all three.
+"""
 
 import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pyarrow.parquet
@@ -10,35 +14,78 @@ from transformers import AutoTokenizer
 
 from chatproof import Guard
 from chatproof.data import jobs
-from common import BIN, chat, corpus, medians, peak_megabytes, prose
+from common import BIN, chat, corpus, peak_megabytes, prose
 
-ROWS = 300
+ROWS, ROUNDS = 300, 3
 
 
-def speed(model, folder, title, suffix):
-    tokenizer, guard = AutoTokenizer.from_pretrained(model), Guard.from_pretrained(model, cache_bytes=0)
-    rows = [[{**turn, "content": turn["content"] + suffix} for turn in chat(seed, 6, 290)] for seed in range(ROWS)]
-    path = folder / "rows.jsonl"
-    path.write_text("".join(json.dumps({"messages": messages}) + "\n" for messages in rows))
+def cpu_seconds(run, *args):
+    """Of every thread, so that neither side gains from a second core, and a busy machine matters less."""
+    start = time.process_time()
+    run(*args)
+    return time.process_time() - start
 
-    def stock(_):
-        for line in path.read_bytes().splitlines():
+
+def write_rows(path, chats):
+    path.write_text("".join(json.dumps({"messages": messages}) + "\n" for messages in chats))
+    return str(path)
+
+
+def audit(guard, files):
+    assert not any(result.unreadable for result in jobs.audit(files, guard, 1, None))
+
+
+def prepare(guard, files):
+    output = str(Path(files[0]).with_name("out.parquet"))
+    assert not any(result.unreadable for result in list(jobs.prepare(files, guard, 1, None, output, True)))
+
+
+def speed(model, folder):
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    fast, plain = (Guard.from_pretrained(model, cache_bytes=0, fast=fast) for fast in (True, False))
+
+    def stock(_, files):
+        for line in Path(files[0]).read_bytes().splitlines():
             tokenizer.apply_chat_template(json.loads(line)["messages"], return_dict=False)
 
-    times = medians(
-        3,
-        stock=stock,
-        audit=lambda _: list(jobs.audit([str(path)], guard, 1, None)),
-        prepare=lambda _: list(jobs.prepare([str(path)], guard, 1, None, str(folder / "out.parquet"), True)),
-    )
-    faster = ", ".join(f"{job} {times['stock'] / times[job]:.2f} times as fast" for job in ("audit", "prepare"))
-    print(
-        f"{title}, {len(guard.encode(rows[0])):,} tokens a row: stock {times['stock'] / ROWS * 1000:.1f} ms a row, {faster}"
-    )
+    contenders = {
+        "stock": (stock, None),
+        "audit": (audit, plain),
+        "prepare with the fast extra": (prepare, fast),
+        "prepare without it": (prepare, plain),
+    }
+    for title, words, suffix in (("prose", 290, ""), ("with < and >", 290, " if a < b > c"), ("short turns", 40, "")):
+        times = {name: [] for name in contenders}
+        # Each round has new rows, so that no cache has seen them. The first loads what is needed, and is not counted.
+        for number in range(ROUNDS + 1):
+            chats = [chat(f"{title} {number} {seed}", 6, words) for seed in range(ROWS)]
+            chats = [[{**turn, "content": turn["content"] + suffix} for turn in turns] for turns in chats]
+            files = [write_rows(folder / "rows.jsonl", chats)]
+            for name, (run, guard) in contenders.items():
+                times[name].append(cpu_seconds(run, guard, files))
+        stock_time = sum(times.pop("stock")[1:])
+        ratios = ", ".join(f"{name} {stock_time / sum(values[1:]):.1f}" for name, values in times.items())
+        each = f"{len(plain.encode(chats[0])):,} tokens a row, stock {stock_time / ROUNDS / ROWS * 1000:.1f} ms"
+        print(f"{title} ({each}), times as fast: {ratios}", flush=True)
+
+
+def growth(model, folder):
+    guard = Guard.from_pretrained(model, cache_bytes=0, fast=True)
+    chats = [chat(seed, 2, 40) for seed in range(8000)]
+    singles = [write_rows(folder / f"{number}.jsonl", [turns]) for number, turns in enumerate(chats[:2000])]
+    prepare(guard, singles[:1])
+    inputs = {
+        "2,000 to 8,000 rows": [[write_rows(folder / f"rows{n}.jsonl", chats[:n])] for n in (2000, 8000)],
+        "500 to 2,000 files": [singles[:500], singles],
+    }
+    for title, sizes in inputs.items():
+        for job in (audit, prepare):
+            small, large = (cpu_seconds(job, guard, files) for files in sizes)
+            print(f"{job.__name__}, {title}: {small:.2f} s to {large:.2f} s, {large / small:.1f} times", flush=True)
 
 
 def memory(model, folder):
-    # The long turns repeat, so that the guard's cache makes a gigabyte take minutes. The output is full size.
+    # The long turns repeat, so that a gigabyte is quick to make. The output is full size.
     questions = [prose(seed, 1700) for seed in range(50)]
     block = [
         {"messages": [{"role": "user", "content": questions[n % 50]}, {"role": "assistant", "content": f"Reply {n}."}]}
@@ -54,19 +101,15 @@ def memory(model, folder):
                 writer.write_table(table)
         for path in (lines, columns):
             common = [path, "--model", model]
-            audit = peak_megabytes([BIN / "chatproof", "audit", *common])
-            prepare = peak_megabytes([BIN / "chatproof", "prepare", *common, "-o", folder / "out.parquet", "--force"])
-            print(
-                f"{path.stat().st_size / 1e6:.0f} MB of {path.suffix}: audit {audit:.0f} MB, prepare {prepare:.0f} MB",
-                flush=True,
-            )
+            auditing = peak_megabytes([BIN / "chatproof", "audit", *common])
+            preparing = peak_megabytes([BIN / "chatproof", "prepare", *common, "-o", folder / "out.parquet", "--force"])
+            size = f"{path.stat().st_size / 1e6:.0f} MB of {path.suffix}"
+            print(f"{size}: audit {auditing:.0f} MB, prepare {preparing:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        qwen3 = corpus() / "models/qwen3-0.6b"
-        if "memory" not in sys.argv[2:]:
-            speed(qwen3, Path(scratch), "prose", "")
-            speed(qwen3, Path(scratch), "with < and > in every turn", " if a < b > c")
-        if "speed" not in sys.argv[2:]:
-            memory(qwen3, Path(scratch))
+    qwen3 = corpus() / "models/qwen3-0.6b"
+    for part in (speed, growth, memory):
+        if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
+            with tempfile.TemporaryDirectory() as scratch:
+                part(qwen3, Path(scratch))

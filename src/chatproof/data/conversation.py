@@ -7,6 +7,7 @@ from typing import Any
 from chatproof.chat.paths import malformed
 from chatproof.data.messages import Place, as_text, decoded, is_call_turn, messages_of
 
+_PART_TYPES = ("text", "image", "image_url", "thinking")
 _MESSAGE_FIELD = re.compile(r"messages\[(\d+)\](\.content|\.role|\.tool_calls\[0\]\.function)?")
 
 
@@ -34,7 +35,7 @@ class Conversation:
             self._add_message(value, column)
         elif not isinstance(value, list):
             raise malformed((column,), "expected UTF-8 text or a list of messages")
-        elif value and all(isinstance(part, dict) and "type" in part and "role" not in part for part in value):
+        elif value and all(isinstance(part, dict) and part.get("type") in _PART_TYPES for part in value):
             self._add_message({"role": role, "content": value}, column)
         else:
             for index, message in enumerate(decoded(value, column)):

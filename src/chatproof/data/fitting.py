@@ -6,16 +6,17 @@ from dataclasses import replace
 from chatproof.chat.validation import checked_messages
 from chatproof.data.conversation import Conversation
 from chatproof.guard.core import GuardCore
+from chatproof.guard.masks.flags import masked_replies
 from chatproof.guard.masks.forms import Forms, Message
 
 
 def fitted(conversation: Conversation, forms: Forms, core: GuardCore) -> Conversation:
     """The same conversation, in the forms that the template prints properly."""
-    checked_messages(conversation.messages, core.renderer.roles)
+    skip = masked_replies(checked_messages(conversation.messages, core.renderer.roles)).union(conversation.skip)
     result = replace(conversation, messages=[], places=[], skip=set(), tools=forms.tools(conversation.tools))
     for index, message in enumerate(forms.messages(conversation.messages)):
         for each in _unwrapped(message, forms):
-            if index in conversation.skip:
+            if index in skip:
                 result.skip.add(len(result.messages))
             result.messages.append(each)
             result.places.append(conversation.places[index])

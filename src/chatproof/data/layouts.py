@@ -1,5 +1,6 @@
 """The layouts that datasets come in, as conversations. docs/training-data.md lists them."""
 
+import json
 import re
 from collections.abc import Mapping
 from os.path import commonprefix
@@ -8,7 +9,7 @@ from typing import Any
 from chatproof.chat.paths import malformed
 from chatproof.chat.validation import checked_variables
 from chatproof.data.conversation import Conversation
-from chatproof.data.messages import Place, as_text, decoded, role_in, tool_of
+from chatproof.data.messages import Place, as_text, decoded, messages_in_text, role_in, tool_of
 from chatproof.guard.masks.flags import FLAGS, is_fraction, is_masked, truth_of
 from chatproof.support.errors import RequestError
 
@@ -19,6 +20,7 @@ _PROMPT_COLUMNS = ("prompt", "instruction", "question", "query", "problem", "inp
 _REPLY_COLUMNS = ("completion", "response", "output", "answer", "solution", "completions")
 CHOSEN_COLUMNS = ("chosen", "preferred_output")
 REJECTED_COLUMNS = ("rejected", "non_preferred_output", "rejected_response")
+_MESSAGE_COLUMNS = (*_CHAT_COLUMNS, *_PROMPT_COLUMNS, *_REPLY_COLUMNS, *CHOSEN_COLUMNS, *REJECTED_COLUMNS)
 _VERDICT_COLUMNS = ("label", "kto_tag")
 _BAD_WORDS = frozenset({"bad", "rejected", "undesirable", "incorrect", "wrong"})
 _TURN = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
@@ -41,7 +43,22 @@ def filled(row: Any) -> Row:
         return {**filled(request), **result}
     if row.get("prompt") == "" and not _first(result, _PROMPT_COLUMNS + _CHAT_COLUMNS) and "completion" in result:
         result["prompt"] = ""  # OpenAI's older files leave it empty for open-ended text.
+    _decode_messages(result)
     return result
+
+
+def _decode_messages(row: dict[str, Any]) -> None:
+    """CSV holds a list of messages as text. A task may also be about a chat, so the turns must fit the column."""
+    has_chat_prompt = False
+    for column in filter(row.__contains__, _MESSAGE_COLUMNS):
+        if not isinstance(text := row[column], str) or not (messages := messages_in_text(text, column)):
+            continue
+        if column in _PROMPT_COLUMNS:
+            fits = has_chat_prompt = _awaits_reply(messages)
+        else:
+            fits = column not in _REPLY_COLUMNS or has_chat_prompt or role_in(messages[0]) == "assistant"
+        if fits:
+            row[column] = messages
 
 
 def conversations_in(row: Row) -> list[Conversation]:
@@ -147,7 +164,7 @@ def _add_opening(conversation: Conversation, row: Row, column: str, has_reply: b
 def _as_passage(value: Any) -> str | None:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return "\n\n".join(value)
-    return as_text(value)
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else as_text(value)
 
 
 def _add_reply(conversation: Conversation, row: Row, column: str, opening: str | None) -> None:

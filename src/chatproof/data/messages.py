@@ -1,10 +1,14 @@
 """One message of a data set, in any of its dialects, as the messages that a template expects."""
 
+import ast
 import json
 import math
+import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from chatproof.chat.openai import with_decoded_arguments
+from chatproof.support import limits
 from chatproof.support.errors import RequestError
 from chatproof.support.files import parse_json
 
@@ -15,6 +19,9 @@ _SPEAKERS = {
     **dict.fromkeys(("observation", "function", "function_response", "tool_response"), "tool"),
 }
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*(["'])""")
+_SPEAKER_KEY = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](?:system|user|human|assistant|gpt)["']""")
+_FIRST_MESSAGE = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content)["']""")
 
 
 class Place(NamedTuple):
@@ -47,6 +54,21 @@ def decoded(value: Any, place: str) -> Any:
         parse_json(item, f"{place}[{index}]") if isinstance(item, str) and item.lstrip().startswith("{") else item
         for index, item in enumerate(value)
     ]
+
+
+def messages_in_text(text: str, place: str) -> list[Any] | None:
+    """The messages in a cell that holds them as JSON or, as pandas writes them, in Python's notation."""
+    if not (opening := _LIST_OF_OBJECTS.match(text)) or not _SPEAKER_KEY.search(text):
+        return None
+    value = None
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if opening[1] == '"':
+            value = parse_json(text, place)
+        elif len(text) <= limits.MIB:
+            value = json.loads(json.dumps(ast.literal_eval(text.strip())))
+    if value is None and _FIRST_MESSAGE.match(text):
+        raise RequestError(f"{place}: looks like a list of messages, but cannot be read as one; write it as JSON")
+    return value if isinstance(value, list) and all(role_in(each) in _ROLES for each in value) else None
 
 
 def speaker_of(message: Any) -> Any:
@@ -95,7 +117,7 @@ def messages_of(given: Any, path: str) -> list[tuple[Any, Place]]:
         message["tool_calls"] = [_nested(decoded(message.pop("function_call"), place.function))]
     results = _take_anthropic_blocks(message, place) if isinstance(message["content"], list) else []
     if "tool_calls" in message and isinstance(calls := decoded(message["tool_calls"], f"{path}.tool_calls"), list):
-        message["tool_calls"] = list(map(with_decoded_arguments, calls))
+        message["tool_calls"] = [_checked_call(call, place.function or f"{path}.tool_calls") for call in calls]
     if message["content"] is None:
         if message["role"] == "assistant" and len(message) == 2:
             raise RequestError(f"{place.content}: missing; give the reply its text")
@@ -103,11 +125,20 @@ def messages_of(given: Any, path: str) -> list[tuple[Any, Place]]:
     return results if results and not message["content"] else [*results, (message, place)]
 
 
+def _checked_call(call: Any, place: str) -> Any:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise RequestError(f"{place}: expected calls that each have a function's name and its arguments")
+    if function.get("arguments") is None:
+        function = {key: value for key, value in function.items() if key != "parameters"} | {
+            "arguments": function.get("parameters") or {}
+        }
+    return with_decoded_arguments({**call, "function": function} if "function" in call else function)
+
+
 def _nested(call: Any) -> Any:
     if isinstance(call, dict) and "function" in call:
         return call
-    if isinstance(call, dict) and "arguments" not in call and "parameters" in call:
-        call = {("arguments" if key == "parameters" else key): value for key, value in call.items()}
     return {"type": "function", "function": call}
 
 

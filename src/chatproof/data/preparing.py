@@ -57,7 +57,11 @@ class Preparer:
             given = conversation = _trainable(row)
             conversation = fitted(given, self._masker.forms(given.tools, given.variables), self._core)
             labelled = self._masker.label(
-                conversation.messages, conversation.tools, conversation.skip, conversation.variables, add_stop=True
+                conversation.messages,
+                conversation.tools,
+                frozenset(conversation.skip),
+                conversation.variables,
+                add_stop=True,
             )
             stray = [(found.field, found.marker) for found in labelled.kept_as_text]
             result.findings = list(dict.fromkeys((conversation.in_row(path), marker) for path, marker in stray))
@@ -112,7 +116,7 @@ def _remarks_on(conversation: Conversation, labelled: Labelled) -> Iterator[Rema
             yield Remark(kind, path)
     for found in labelled.kept_as_text:
         match = _MESSAGE_KEY.match(found.field)
-        if match and messages[int(match[1])]["role"] == "assistant" and int(match[1]) not in labelled.skipped:
+        if match and messages[int(match[1])]["role"] == "assistant" and int(match[1]) not in conversation.skip:
             yield Remark("spelled", found.field, found.marker)
     for index, message in enumerate(messages):
         parts = message.get("content") if isinstance(message.get("content"), list) else ()

@@ -1,6 +1,5 @@
 """Splits JSON Lines, JSON arrays and CSV into rows. JSON rows stay bytes, so one parser reads them all."""
 
-import ast
 import codecs
 import csv
 import io
@@ -8,13 +7,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 from chatproof.support import limits
 from chatproof.support.errors import InputError
-from chatproof.support.files import parse_json
 
 #: A row, or why it cannot be read, and how many bytes it took.
 Sized = tuple[Any, int]
@@ -24,7 +21,6 @@ _TOO_LONG = f"longer than the {limits.ROW_BYTES // limits.MIB} MiB limit"
 _SPACE = re.compile(r"[ \t\r\n]*")
 # This only finds where a value ends, so it is lenient and converts no numbers.
 _EXTENT = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
-_MESSAGES_CELL = re.compile(r"""\s*\[?\s*\{\s*["'](?:role|content|from|value)["']\s*:""")
 
 
 def text_rows(stream: io.BufferedReader, name: str) -> Iterator[Sized]:
@@ -148,22 +144,4 @@ def _csv_row(names: list[str], cells: list[str]) -> Any:
             f"the row has {len(cells)} cells and the header has {len(names)}; "
             "put the header on the first line, and quote every cell that holds the separator"
         )
-    try:
-        return {name: _cell(name, cell) for name, cell in zip(names, cells, strict=False)}
-    except InputError as error:
-        return error
-
-
-def _cell(name: str, text: str) -> Any:
-    """CSV has no lists, so messages are written as JSON or, by pandas, in Python's notation."""
-    if not _MESSAGES_CELL.match(text) or not text.lstrip().startswith("["):
-        return text
-    if text.lstrip("[{ \t\r\n").startswith('"'):
-        return parse_json(text, name)
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return ast.literal_eval(text.strip()) if len(text) <= limits.MIB else _not_json(name)
-    return _not_json(name)
-
-
-def _not_json(name: str) -> Any:
-    raise InputError(f"{name}: holds messages in Python's notation; write the column as JSON")
+    return dict(zip(names, cells, strict=False))

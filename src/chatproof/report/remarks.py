@@ -10,6 +10,9 @@ WARNINGS = {
     "cut": f"the template cut all or part of {{field}}, so that text is not trained; {_OTHER_TEMPLATE}",
     "split": "the template splits {field} at {marker}, and moves the text before it into a reasoning block; "
     "remove the marker, or pass --drop-stray",
+    "inline_reasoning": "{field} starts with a <think> block, which is trained outside this model's own reasoning "
+    "block; move its text to reasoning_content",
+    "unknown": "{field} has characters that the vocabulary lacks, so the unknown token is trained; remove them",
     "untrained": "{field} is printed but not all of it is trained, because the template's generation tags leave it "
     "out or a token joins it to someone else's text; pass another --template",
     "moved": "the template moved {field} out of an assistant's turn; check it with --show",

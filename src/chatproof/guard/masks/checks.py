@@ -1,5 +1,6 @@
 """Says where a conversation's labels fall short of what its author meant."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -8,7 +9,7 @@ from chatproof.chat.paths import Path, json_path
 from chatproof.chat.types import Untrusted, text_of
 from chatproof.chat.walker import as_data
 from chatproof.guard.masks.fields import CALL_KEYS, PROSE_KEYS, Field, is_reply_text, markers_between
-from chatproof.guard.masks.flags import FLAGS, is_fraction
+from chatproof.guard.masks.flags import FLAGS, is_fraction, truth_of
 from chatproof.guard.masks.forms import Message
 from chatproof.guard.masks.shape import TurnShape
 from chatproof.guard.masks.turns import Turn
@@ -17,8 +18,11 @@ from chatproof.guard.tracing.traced import Span
 from chatproof.model.markers import Markers
 
 Kind = Literal[
-    "no_stop", "history_end", "stop_added", "emptied", "cut", "split", "garbled", "moved", "untrained", "empty"
-]
+    "no_stop", "history_end", "stop_added", "emptied", "cut", "split", "inline_reasoning", "garbled", "moved",
+    "untrained", "unknown", "empty",
+]  # fmt: skip
+_INDENT = re.compile(r"(?:\s*\n)?([ \t]*)")
+_THINK_BLOCK = re.compile(r"<think>.*?</think>", re.DOTALL)
 
 
 class Note(NamedTuple):
@@ -31,7 +35,7 @@ class Note(NamedTuple):
     marker: str = ""
 
 
-def _covers(spans: list[Span], start: int, end: int) -> bool:
+def covers(spans: list[Span], start: int, end: int) -> bool:
     at = bisect_right(spans, (start, float("inf"))) - 1
     return at >= 0 and end <= spans[at][1]
 
@@ -47,20 +51,30 @@ def turn_notes(turns: list[Turn], spans: list[Span], shape: TurnShape, skip: Col
         field = f"messages[{turn.message}]"
         if is_first and shape.headers and not turn.has_header:
             yield Note("moved", field)
-        if turn.runs_on and turns[number + 1 :] and turns[number + 1].message not in skip:
+        if turn.runs_on and _ends_with_next(turns, number, skip):
             continue
-        if not turn.marker or not _covers(spans, turn.end - len(turn.marker), turn.end):
+        if not turn.marker or not covers(spans, turn.end - len(turn.marker), turn.end):
             yield Note("no_stop", field)
         elif shape.stops and turn.marker not in shape.stops:
             is_history = turn.marker in shape.history_markers
             yield Note("history_end" if is_history else "no_stop", field, turn.marker)
 
 
+def _ends_with_next(turns: list[Turn], number: int, skip: Collection[int]) -> bool:
+    """Whether the next reply's stop token serves for this one too. A result that was left out needed its own."""
+    turn = turns[number]
+    is_resumed = number > 0 and turns[number - 1].message == turn.message
+    following = turns[number + 1].message
+    return following not in skip and (is_resumed or following == turn.message + 1)
+
+
 class TextCheck:
     """Every character that the assistant wrote should be trained, where it wrote it."""
 
-    def __init__(self, rendered: Rendered, messages: Sequence[Message], fields: list[Field], markers: Markers) -> None:
-        self._rendered, self._messages, self._markers = rendered, messages, markers
+    def __init__(
+        self, rendered: Rendered, messages: Sequence[Message], fields: list[Field], markers: Markers, shape: TurnShape
+    ) -> None:
+        self._rendered, self._messages, self._markers, self._shape = rendered, messages, markers, shape
         self._pieces: dict[Path, list[Field]] = {}
         for field in fields:
             if field.is_reply and field.start < field.end:
@@ -75,23 +89,27 @@ class TextCheck:
             if path[0] == "messages" and path[1] in written and is_reply_text(path, roles) and path[-1] != "id":
                 written[int(path[1])].append(path)
         for index, paths in written.items():
-            sources = {path: text for path in paths if (text := self._source(path).strip())}
+            sources = {path: text for path in paths if (text := self._source(path)).strip()}
             if not sources:
                 yield Note("empty", f"messages[{index}]")
             elif self._pieces.keys().isdisjoint(sources):
                 yield Note("emptied", f"messages[{index}]")
             for path, source in sources.items():
-                # Data sets often hold the same reasoning under two keys.
-                if path not in self._pieces and any(sources.get(p) == source for p in paths if p in self._pieces):
+                if path not in self._pieces and self._is_repeated(path, sources):
                     continue
                 if note := self._note(path, source, spans):
                     yield note
+
+    def _is_repeated(self, path: Path, sources: dict[Path, str]) -> bool:
+        """Data sets often hold the same reasoning under two keys."""
+        others = ((*path[:2], key) for key in PROSE_KEYS)
+        return len(path) == 3 and any(other in self._pieces and sources.get(other) == sources[path] for other in others)
 
     def _source(self, path: Path) -> str:
         value: Any = self._messages
         for step in path[1:]:
             value = as_data(value)
-            value = value.get(step) if isinstance(value, Mapping) else value[step]
+            value = value.get(step) if isinstance(value, Mapping) else value and value[step]
         # Anything else is media, or lies under a key that is not a string. It has something to say.
         return text_of(value) if isinstance(value, str | Untrusted) else "?"
 
@@ -100,12 +118,18 @@ class TextCheck:
         if not pieces:
             return Note("cut", json_path(path))
         if path[2] in CALL_KEYS:  # Templates escape these, and repeat a name in the tool's turn.
-            return None if _covers(spans, *pieces[0][:2]) else Note("untrained", json_path(path))
-        if not all(_covers(spans, piece.start, piece.end) for piece in pieces):
+            return None if covers(spans, *pieces[0][:2]) else Note("untrained", json_path(path))
+        if not all(covers(spans, piece.start, piece.end) for piece in pieces):
             return Note("untrained", json_path(path))
-        if source in "".join([text[piece.start : piece.end] for piece in pieces]):
-            return None
-        return self._rewritten(path, source, pieces)
+        printed, words = "".join([text[piece.start : piece.end] for piece in pieces]), source.strip()
+        # Most templates trim a reply, which matters only where it starts with indented code.
+        indent = _INDENT.match(source)[1]  # type: ignore[index]
+        if words not in printed:
+            return self._rewritten(path, words, pieces)
+        if indent not in ("", " ") and indent + words not in printed:
+            return Note("cut", json_path(path))
+        is_misplaced = path[2] == "content" and _THINK_BLOCK.match(words) and self._shape.misplaces_inline_reasoning
+        return Note("inline_reasoning", json_path(path)) if is_misplaced else None
 
     def _rewritten(self, path: Path, source: str, pieces: list[Field]) -> Note | None:
         """Many templates take a reasoning block out of the content, and write it again with their own markers."""
@@ -123,14 +147,21 @@ class TextCheck:
         return None
 
 
-def unused_keys(messages: Sequence[Message], roles: Sequence[str], source: str) -> Iterator[str]:
-    """Keys that hold no text, which origins cannot follow, and that neither the template nor the mask reads."""
+def unused_fields(rendered: Rendered, messages: Sequence[Message], source: str) -> Iterator[str]:
+    """The JSON paths of what neither the template nor the mask reads."""
+    reached = {origin.path for _, origin in rendered.runs}
+    for path in rendered.fields:
+        if path not in reached and not (path[0] == "messages" and path[2] in FLAGS):
+            yield json_path(path)
+    # Origins follow only text. A number or a boolean counts as read if the template names its key.
     for index, message in enumerate(messages):
         for key, value in message.items() if len(message) > 2 else ():
-            if key in FLAGS:
-                is_unused = is_fraction(value) if roles[index] == "assistant" else False
-            else:
+            if key not in FLAGS:
                 is_unused = key not in PROSE_KEYS and _holds_only_scalars(value) and not _names(source, str(key))
+            elif rendered.roles[index] == "assistant":
+                is_unused = is_fraction(value)
+            else:
+                is_unused = truth_of(value) == FLAGS[key]  # It asks to train on someone else's text.
             if is_unused:
                 yield json_path(("messages", index, str(key)))
 

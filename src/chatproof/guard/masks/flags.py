@@ -1,9 +1,10 @@
 """The keys with which data sets mark a reply as one not to learn from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chatproof.chat.paths import Path, malformed
+from chatproof.chat.validation import role_of
 
 #: Each key, with the value that means "train on this".
 FLAGS = {
@@ -50,3 +51,11 @@ def is_masked(holder: Mapping[str, Any], path: Path) -> bool:
             raise malformed((*path, "content"), "only a whole reply can be masked, not one part; split the reply")
         return any(parts)
     return masked
+
+
+def masked_replies(messages: Sequence[Mapping[str, Any]]) -> frozenset[int]:
+    return frozenset(
+        index
+        for index, message in enumerate(messages)
+        if role_of(message) == "assistant" and is_masked(message, ("messages", index))
+    )

@@ -133,7 +133,14 @@ class Forms:
             message = self._with_parts(message, role, [as_data(part) for part in content], path)
         elif content is not None and not self._takes(role, "object") and self._takes(role, "string"):
             message = {**message, "content": _as_json(content, (*path, "content"))}
-        return self._with_calls(message) if role == "assistant" and message.get("tool_calls") else message
+        if role == "assistant" and message.get("tool_calls"):
+            message = self._with_calls(message)
+            calls = [_form_of(as_data(call), message.get("content")) for call in message["tool_calls"]]
+            if any(form[0] and not self._takes_call(form) and self._takes_call((False, *form[1:])) for form in calls):
+                raise malformed((*path, "tool_calls"), "the arguments are not valid JSON; correct them")
+            if all(map(self._takes_call, calls)):
+                return message
+        return {**message, "content": ""} if role == "assistant" and message.get("content") is None else message
 
     def _with_parts(self, message: Message, role: str, parts: list[Any], path: Path) -> Message:
         thoughts = [part for part in parts if isinstance(part, Mapping) and part.get("type") in _THINKING_TYPES]
@@ -145,7 +152,9 @@ class Forms:
                 message = {**message, "reasoning_content": _joined(texts)}
         parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
         parts = [{**part, "type": "text"} if _is_text(part) else part for part in parts]
-        if self._takes(role, "parts") or not self._takes(role, "string"):
+        # Some templates trim each part, which would run a reply's words together.
+        is_plain_reply = role == "assistant" and len(parts) > 1 and all(map(_is_text, parts))
+        if (self._takes(role, "parts") and not is_plain_reply) or not self._takes(role, "string"):
             return {**message, "content": parts}
         for index, part in enumerate(parts):
             if not _is_text(part):

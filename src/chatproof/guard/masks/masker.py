@@ -1,16 +1,16 @@
 """Builds the mask of one conversation."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from chatproof.chat.paths import Found, json_path
-from chatproof.chat.validation import checked_messages, role_of
+from chatproof.chat.validation import checked_messages
 from chatproof.guard.core import GuardCore
-from chatproof.guard.masks.checks import Note, TextCheck, turn_notes, unused_keys
+from chatproof.guard.masks.checks import Note, TextCheck, covers, turn_notes, unused_fields
 from chatproof.guard.masks.fields import Field, fields_of
-from chatproof.guard.masks.flags import is_masked
+from chatproof.guard.masks.flags import masked_replies
 from chatproof.guard.masks.forms import TOOLS, Forms, Message
 from chatproof.guard.masks.shape import TurnShape
 from chatproof.guard.masks.tokens import Tokens, tokens_of
@@ -21,6 +21,7 @@ from chatproof.guard.tracing.traced import Span
 from chatproof.support.errors import ChatproofError, OriginError, RequestError
 
 _MOST_SHAPES = 64
+_CHANGES = ("cut", "split", "garbled", "moved", "untrained", "unknown")
 _RENDER_OPTIONS = ("add_generation_prompt", "continue_final_message")
 
 
@@ -47,8 +48,6 @@ class Labelled(NamedTuple):
     kept_as_text: tuple[Found, ...]
     #: The JSON paths of fields that have no effect on the prompt or the mask.
     unused: list[str]
-    #: The replies that are masked on request.
-    skipped: frozenset[int]
 
 
 class _Replies(NamedTuple):
@@ -66,6 +65,8 @@ class Masker:
         surface = core.surface
         stops = {token.content for token in surface.tokens or () if token.id in surface.stop_ids}
         self.stops = core.markers.spellings.intersection([*stops, surface.variables.get("eos_token")])
+        unknown = {surface.variables.get("unk_token")} - self.stops
+        self._unknown = next((token.id for token in surface.tokens or () if token.content in unknown), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Masker, (self._core,)
@@ -96,16 +97,18 @@ class Masker:
     def spans(self, messages: Any, tools: Any = None, **kwargs: Any) -> tuple[Rendered, list[Span]]:
         """The stock prompt, with no message changed, and the sorted spans of its replies."""
         rendered = self._core.render(messages, tools, **kwargs)
-        skip = _flagged(checked_messages(messages, None))
+        skip = masked_replies(checked_messages(messages, None))
         return rendered, _replies_in(rendered, self._shape(tools, kwargs), skip).spans
 
     def encode(self, messages: Any, tools: Any = None, *, skip: Collection[int] = (), **kwargs: Any) -> Masked:
         forms = self.forms(tools, kwargs)
-        messages = list(map(forms.with_text_joined, checked_messages(messages, self._core.renderer.roles)))
+        given = checked_messages(messages, self._core.renderer.roles)
+        skip = masked_replies(given).union(index + len(given) if index < 0 else index for index in skip)
+        messages = list(map(forms.with_text_joined, given))
         result = self.label(messages, tools, skip, kwargs)
         replies = (index for index, role in enumerate(result.rendered.roles) if role == "assistant")
         notes = result.notes + [Note("garbled", f"messages[{n}]") for n in replies if forms.garbles(messages[n])]
-        changed = [note.field for note in notes if note.kind in ("cut", "split", "garbled", "moved", "untrained")]
+        changed = [note.field for note in notes if note.kind in _CHANGES]
         return Masked(
             result.tokens.ids,
             result.tokens.mask(),
@@ -119,13 +122,12 @@ class Masker:
         self,
         messages: Sequence[Message],
         tools: Any,
-        skip: Collection[int],
+        skip: frozenset[int],
         options: Mapping[str, Any],
         add_stop: bool = False,
     ) -> Labelled:
         """With `add_stop`, a last reply gets the stop token that the template writes only when a turn follows."""
         core, shape = self._core, self._shape(tools, options)
-        skip = _flagged(messages).union(index + len(messages) if index < 0 else index for index in skip)
         rendered = core.render(messages, tools, **options)
         replies, notes = _replies_in(rendered, shape, skip), []
         if add_stop and (stop := _missing_stop(rendered, replies.turns, shape, messages, skip)):
@@ -134,20 +136,19 @@ class Masker:
             notes.append(Note("stop_added", f"messages[{replies.turns[-1].message}]", stop))
         tokens = tokens_of(core.encoder, rendered, replies.spans)
         notes += turn_notes(replies.turns, replies.spans, shape, skip)
-        notes += TextCheck(rendered, messages, replies.fields, core.markers).notes(replies.spans, skip)
+        notes += TextCheck(rendered, messages, replies.fields, core.markers, shape).notes(replies.spans, skip)
         notes += [Note("untrained", json_path(path)) for span in tokens.shared if (path := rendered.path_at(*span))]
+        if self._unknown is not None and any(self._unknown in tokens.ids[a:b] for a, b in tokens.trained):
+            notes += self._unknown_characters(rendered, replies.spans)
         source = core.renderer.source(options.get("chat_template"), tools)
-        unused = [*rendered.dropped(), *unused_keys(messages, rendered.roles, source)]
+        unused = list(unused_fields(rendered, messages, source))
         kept = tuple(core.forged(rendered).values())
-        return Labelled(rendered, replies.spans, tokens, list(dict.fromkeys(notes)), kept, unused, skip)
+        return Labelled(rendered, replies.spans, tokens, list(dict.fromkeys(notes)), kept, unused)
 
-
-def _flagged(messages: Sequence[Message]) -> frozenset[int]:
-    return frozenset(
-        index
-        for index, message in enumerate(messages)
-        if role_of(message) == "assistant" and is_masked(message, ("messages", index))
-    )
+    def _unknown_characters(self, rendered: Rendered, spans: list[Span]) -> Iterator[Note]:
+        for index, start, end in self._core.encoder.locate(rendered.text, rendered.vouched):
+            if index == self._unknown and covers(spans, start, end) and (path := rendered.path_at(start, end)):
+                yield Note("unknown", json_path(path))
 
 
 def _replies_in(rendered: Rendered, shape: TurnShape, skip: frozenset[int]) -> _Replies:

@@ -142,3 +142,17 @@ class TurnShape:
         """The stop token that the template would write after a reply, if the conversation went on."""
         gap = self._call_ending if is_call and self._call_ending.text else self._earlier_ending
         return next((marker for marker in gap.markers if marker in self.stops), None)
+
+    @cached_property
+    def misplaces_inline_reasoning(self) -> bool:
+        """Whether a `<think>` block in the content lands outside the block that the template has for reasoning."""
+        inline = {**REPLY, "content": "<think>Thought</think>Reply"}
+        try:
+            text, apart = (
+                "".join(self._render(self.forms.messages([USER, reply]), None, False).text.split())
+                for reply in (inline, {**REPLY, "reasoning_content": "Thought"})
+            )
+        except ChatproofError:
+            return False
+        is_doubled = "</think><think>Thought" in text or "<think><think>Thought" in text
+        return is_doubled or ("Thought" in apart and "<think>Thought</think>" not in apart)

@@ -51,8 +51,8 @@ class TurnFinder:
             start = position if is_continuation else self._after_header(position, first.start)
             limit = following.start if following else len(self._text)
             end, marker = self._ending(field.end, limit)
-            runs_on = not marker and following is not None and following.is_reply
-            runs_on = runs_on and self._after_header(end, limit) is None
+            has_next = following is not None and following.is_reply and not _is_echo(following, printed)
+            runs_on = has_next and not marker and self._after_header(end, limit) is None
             opened = self._without_header(position, first.start) if start is None else start
             turns.append(Turn(field.message, opened, end, (first.start, field.end), marker, start is not None, runs_on))
             first, position = None, end
