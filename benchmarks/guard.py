@@ -1,27 +1,55 @@
-"""The guard on Qwen3, one thread, beside unguarded `apply_chat_template` and Transformers' sanitizer."""
+"""The guard on Qwen3, one thread, beside unguarded `apply_chat_template`, with and without fastokens."""
 
+import contextlib
+import io
+import os
+import time
+
+import fastokens
 from transformers import AutoTokenizer
 
-from chatproof import Guard
+from chatproof import Guard, wrap
 from common import chat, corpus, medians
+
+os.environ["FASTOKENS_BPE_THREADS"] = "1"
+
+
+def on_fastokens(folder):
+    with contextlib.redirect_stdout(io.StringIO()):
+        fastokens.patch_transformers()
+    try:
+        return AutoTokenizer.from_pretrained(folder)
+    finally:
+        fastokens.unpatch_transformers()
 
 
 def main():
     folder = corpus() / "models/qwen3-0.6b"
     # A tokenizer each, since a tokenizer caches the words that it has seen.
-    stock, sanitizing, guard = (AutoTokenizer.from_pretrained(folder) for _ in range(3))
-    guard = Guard(guard)
-    options = {"add_generation_prompt": True, "return_dict": False}
+    stock, sanitizing, first, second = (AutoTokenizer.from_pretrained(folder) for _ in range(4))
+    slow, fast, patched = Guard(first, fast=False), Guard(second, fast=True), on_fastokens(folder)
+    wrapped = wrap(second, fast=True)
+    start = time.perf_counter()
+    fast.encode(chat("first", 1, 12))
+    print(f"loading fastokens and checking it takes {time.perf_counter() - start:.1f} s")
+    prompt, plain = {"add_generation_prompt": True}, {"add_generation_prompt": True, "return_dict": False}
+    contenders = {
+        "stock": lambda messages: stock.apply_chat_template(messages, **plain),
+        "guard with fast": lambda messages: fast.encode(messages, **prompt),
+        "wrap with fast": lambda messages: wrapped.apply_chat_template(messages, **plain),
+        "guard without fast": lambda messages: slow.encode(messages, **prompt),
+        "unguarded on fastokens": lambda messages: patched.apply_chat_template(messages, **plain),
+        "sanitizer": lambda messages: sanitizing.apply_chat_template(messages, sanitize_control_tokens=True, **plain),
+    }
+    sample = chat("sample", 5, 100)
+    assert all(encode(sample) == contenders["stock"](sample) for encode in contenders.values())
 
     def compare(title, chats):
-        times = medians(
-            len(chats) - 1,
-            stock=lambda n: stock.apply_chat_template(chats[n], **options),
-            sanitizer=lambda n: sanitizing.apply_chat_template(chats[n], sanitize_control_tokens=True, **options),
-            guard=lambda n: guard.encode(chats[n], add_generation_prompt=True),
-        )
-        ratios = ", ".join(f"{name} {times[name] / times['stock']:.2f}x" for name in ("guard", "sanitizer"))
-        print(f"{title} ({len(guard.encode(chats[0])):,} tokens): stock {times['stock'] * 1000:.2f} ms, {ratios}")
+        runs = {name: lambda n, encode=encode: encode(chats[n]) for name, encode in contenders.items()}
+        times = medians(len(chats) - 1, **runs)
+        print(f"{title} ({len(fast.encode(chats[0])):,} tokens): stock {times['stock'] * 1000:.2f} ms")
+        for name in list(times)[1:]:
+            print(f"  {name:24}{times[name] / times['stock']:.3f}x")
 
     compare("short message", [chat(seed, 1, 12) for seed in range(2000)])
     long_chats = [chat(seed, 61, 430) for seed in range(12)]
@@ -32,7 +60,7 @@ def main():
         for count in (5_000, 50_000):
             texts = [f"{n}{unit * count}" for n in range(4)]
             turns = [[{"role": role, "content": text} for role in ("user", "assistant")] for text in texts]
-            sizes[count] = medians(3, guard=lambda n, turns=turns: guard.encode(turns[n]))["guard"]
+            sizes[count] = medians(3, guard=lambda n, turns=turns: fast.encode(turns[n]))["guard"]
         print(f"ten times as many {title} take {sizes[50_000] / sizes[5_000]:.1f} times as long")
 
 

@@ -158,6 +158,15 @@ def test_the_other_ways_to_encode():
     assert pickle.loads(pickle.dumps(WRAPPED(forged))).tokens() == UNFORGEABLE(forged).tokens()
 
 
+def test_any_iterable_of_messages_or_tools():
+    import numpy
+
+    chat, tools, template = [user("Hi")], [{"name": "a"}], "{{ messages }}{{ tools }}"
+    for convert in (numpy.array, iter, tuple):
+        found = WRAPPED.apply_chat_template(convert(chat), convert(tools), chat_template=template)
+        assert found == STOCK.apply_chat_template(chat, tools, chat_template=template)
+
+
 def test_a_look_alike_that_the_normalizer_turns_into_a_marker():
     stock = backend(not_special=())
     stock.normalizer = normalizers.NFKC()

@@ -11,7 +11,7 @@ permissions:
 jobs:
   tests:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -23,6 +23,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - name: Install PyTorch without CUDA, for the trainers' tests
+        run: python -m venv .venv && .venv/bin/pip install --quiet torch --index-url https://download.pytorch.org/whl/cpu
       # Tests that need the corpus or a model server skip here. .ci/run runs them all.
       - run: scripts/test
         env:
@@ -33,3 +35,19 @@ jobs:
         with:
           sources: examples/model
           lock: tests/fixtures/chatproof-1.lock.json
+
+  vllm:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Make room for the wheel, which takes 10 GB
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: scripts/test-vllm
+        env:
+          PIP_NO_CACHE_DIR: "1"

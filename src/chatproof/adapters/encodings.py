@@ -147,6 +147,9 @@ class _QuickEncoding:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def __repr__(self) -> str:
+        return repr(self._complete)
+
     def pad(self, length: int, **options: Any) -> None:
         self._padding = {"length": length, **options}
         missing = max(0, length - len(self.ids))

@@ -3,7 +3,7 @@
 import copy
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -106,6 +106,8 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
 
     _stock_class: Any
     _built = Built({})
+    #: Whether forged prompts are remembered, so that they can be recognised inside plain strings.
+    _remembers = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return guarded, (self._as_stock(), self._built, type(self)._mixin)
@@ -160,7 +162,8 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
         built = self.ready()._built
         first = conversation[0] if isinstance(conversation, list | tuple) and conversation else None
         is_batch = isinstance(first, list | tuple) or hasattr(first, "messages")
-        chats = conversation if is_batch else [conversation]
+        chats = [_listed(chat) for chat in (conversation if is_batch else [conversation])]
+        tools, documents = _listed(tools), _listed(documents)
         variables.update(
             documents=documents,
             chat_template=self.get_chat_template(chat_template, tools),
@@ -178,7 +181,7 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
             kind = _TemplateTypeError if isinstance(error.__cause__, TypeError) else _TemplateRefusal
             raise kind(str(error)) from error.__cause__
         if not tokenize:
-            prompts = [built.core.prompt(rendered) for rendered, _ in found]
+            prompts = [built.core.prompt(rendered, self._remembers) for rendered, _ in found]
             return prompts if is_batch else prompts[0]
         texts, masks = [], []
         for rendered, spans in found:
@@ -243,6 +246,8 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
 
     def _recognised(self, text: str) -> Prompt | None:
         """The origins of a plain string that a forged prompt was joined into."""
+        if not self._remembers:
+            return None
         recalled = FORGERIES.recall(text)
         if recalled.is_copy or recalled.is_edited:
             # A copy has been through storage. Restoring it would work only until it is read by another process.
@@ -251,6 +256,12 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
                 "Tokenize the prompt before you store it, or store the messages"
             )
         return with_recalled(text, recalled) if recalled.request_text and not recalled.is_copy else None
+
+
+def _listed(items: Any) -> Any:
+    """Transformers takes any iterable of messages or tools, such as the array that pandas reads from Parquet."""
+    is_other = isinstance(items, Iterable) and not isinstance(items, list | tuple | str | Mapping)
+    return list(items) if is_other and not hasattr(items, "messages") else items
 
 
 @cache

@@ -117,11 +117,11 @@ class GuardCore:
                     found[start, end] = marker
         return found
 
-    def prompt(self, rendered: Rendered) -> Prompt:
-        """The rendered text as a string that keeps its origins."""
+    def prompt(self, rendered: Rendered, remember: bool = True) -> Prompt:
+        """The rendered text as a string that keeps its origins. Only `remember` lets them survive an f-string."""
         mask = b"".join([(OWN if origin.vouched else REQUEST) * length for length, origin in rendered.runs])
-        forged = [rendered.text[start:end] for start, end in self.unvouched(rendered.text, rendered.vouched)]
-        return with_origins(rendered.text, mask, forged, Prompt)
+        forged = self.unvouched(rendered.text, rendered.vouched) if remember else {}
+        return with_origins(rendered.text, mask, [rendered.text[start:end] for start, end in forged], Prompt)
 
     def vouched_in(self, prompt: Prompt) -> list[Span]:
         """The markers in which no character is the request's."""
