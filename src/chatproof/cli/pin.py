@@ -1,5 +1,6 @@
 """lock, check, extract, export and fetch."""
 
+import os
 from typing import Any
 
 import click
@@ -16,10 +17,12 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
 
 
 @click.command()
-@click.argument("source", type=options.PATH)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
 @click.option("--reviewed", is_flag=True, help="Confirm that you have reviewed the model and accept its findings.")
 @click.option("--template", metavar="NAME", help="Pin this template alone.")
-@click.option("--upstream", metavar="SOURCE", type=options.PATH, help="Refuse to lock unless this source matches.")
+@click.option(
+    "--upstream", metavar="SOURCE", type=options.PATH, help="Refuse to lock unless this source or lock matches."
+)
 @options.upstream_template
 @click.option("--cases", type=options.PATH, metavar="FILE", help="Record the token ids of these requests (JSON Lines).")
 @click.option("--note", metavar="TEXT", help="A note to keep in the lock.")
@@ -27,41 +30,44 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
     "-o",
     "--output",
     type=options.PATH,
-    metavar="FILE",
-    default="chatproof.lock.json",
-    show_default=True,
-    help="The lock to write.",
+    metavar="PATH",
+    help="The lock to write, or a folder for them.  [default: chatproof.lock.json, or chatproof.locks/ for a fleet]",
 )
-@options.force
+@click.option("--force", is_flag=True, help="Renew a lock that exists. It keeps its note and its cases.")
 @options.json_flag
-def lock(source: str, output: str, as_json: bool, **settings: Any) -> int:
-    """Pin a model that you have reviewed."""
-    from chatproof.commands.lock import lock_source
-    from chatproof.report.diagnostics import brief, counts
-    from chatproof.report.json_output import finding_document
+def lock(
+    sources: tuple[str, ...], output: str | None, reviewed: bool, force: bool, as_json: bool, **choices: Any
+) -> int:
+    """Pin models that you have reviewed.
+
+    With several sources, or where chatproof.locks/ exists and chatproof.lock.json does not, each model gets a lock
+    in that folder.
+    """
+    from chatproof.commands.lock import Choices, lock_each
+    from chatproof.pin.lockfile import DEFAULT_PATH
+    from chatproof.report.locking import locked_document, locked_lines
 
     try:
-        report = lock_source(source, output, **settings)
+        results = lock_each(sources, output, Choices(**choices), reviewed=reviewed, force=force)
     except DriftError as error:
         message = f"no lock was written: {error}"
         say_json({"status": "drift", "message": message}) if as_json else say(
             [f"{paint('drift', 'high')}: {escaped(message)}"]
         )
         return options.FAILED
-    first, findings = report.templates[0], report.findings
-    if not as_json:
-        say(line for finding in findings if finding.severity != "info" for line in brief(finding))
-    for what in first.model.unread:
-        warn(what, "not pinned")
-    document = {"status": "locked", **first.model.describe(first.template), "output": output}
-    pinned = f"{plural(len(report.templates), 'template')}, sha256 {first.template.sha256[:12]}"
-    accepted = f"; accepted {counts(findings)}" if findings else ""
-    summary = f"{first.model.source} in {output} ({pinned}{accepted})"
-    return _done(as_json, {**document, "findings": list(map(finding_document, findings))}, summary)
+    for locked in results:
+        say(() if as_json else locked_lines(locked))
+        for what in locked.lock.surface.unread:
+            warn(what, "not pinned")
+    if output is None and len(sources) > 1 and os.path.lexists(DEFAULT_PATH):
+        warn(f"`chatproof check` reads {DEFAULT_PATH} while it exists; lock its model here too, then delete it")
+    if as_json:
+        say_json(locked_document(results))
+    return options.PASSED
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1, type=options.PATH)
 @options.lock
 @options.template
 @options.render
@@ -70,23 +76,30 @@ def lock(source: str, output: str, as_json: bool, **settings: Any) -> int:
 def check(
     sources: tuple[str, ...], lock: str | None, template: str | None, render: bool, cases: bool, as_json: bool
 ) -> int:
-    """Fail if anything that shapes the prompt differs from the lock."""
-    from chatproof.commands.check import Checked, check_each
-    from chatproof.pin.lockfile import default_path, read_lock
-    from chatproof.report.changes import check_lines
-    from chatproof.report.json_output import check_document
+    """Fail if anything that shapes the prompt differs from the lock.
 
-    lock = lock or default_path()
+    With no SOURCE, checks every lock against the source that it records.
+    """
+    from chatproof.commands.check import Checked, check_each
+    from chatproof.pin.locks import Locks
+    from chatproof.report.changes import check_lines, fleet_lines
+
+    locks = Locks(lock or None)
     checked, errors = [], []
-    for result in check_each(sources, read_lock(lock), template=template, render=render, cases=cases):
+    for result in check_each(sources, locks, template=template, render=render, cases=cases):
         if isinstance(result, Checked):
             checked.append(result)
-            say(() if as_json else check_lines(result, lock))
+            say(() if as_json else check_lines(result))
         else:
             errors.append(result)
+    code = options.exit_code(not all(result.matches for result in checked), errors)
     if as_json:
+        from chatproof.report.json_output import check_document
+
         say_json(check_document(checked, errors))
-    return options.exit_code(not all(result.matches for result in checked), errors)
+    elif locks.is_folder or (errors and not sources):
+        say(fleet_lines(checked, errors))
+    return code
 
 
 @click.command()

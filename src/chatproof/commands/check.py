@@ -1,14 +1,14 @@
-"""Checks models against a lock, and works out what each difference means."""
+"""Checks models against their locks, and works out what each difference means."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import Comparison
-from chatproof.pin.lockfile import Lock
-from chatproof.pin.verify import against_lock
-from chatproof.sources import Unreadable, read_models
+from chatproof.pin.locks import Locks, Pinned
+from chatproof.pin.verify import against_lock, locked_models
+from chatproof.sources import Unreadable, source_of
 from chatproof.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Checked:
+    #: The lock's file.
+    lock: str
     comparison: Comparison
     #: None when the hashes match and no render was asked for.
     review: "Review | None" = None
@@ -31,28 +33,33 @@ class Checked:
 
 
 def check_each(
-    sources: Iterable[str], lock: Lock, *, template: str | None, render: bool, cases: bool
+    sources: Sequence[str], locks: Locks, *, template: str | None, render: bool, cases: bool
 ) -> Iterator[Checked | Unreadable]:
     """A result for each model. One that cannot be checked does not hide the others."""
-    for source in sources:
-        for model in read_models(source):
-            try:
-                yield model if isinstance(model, Unreadable) else _check(source, model, lock, template, render, cases)
-            except InputError as error:
-                yield Unreadable(model.source, str(error))
+    # In a fleet, only some locks may have cases. If none has, asking for them is an error.
+    some_have_cases = any(pinned.lock.cases for pinned in locks)
+    for result in locked_models(sources, locks):
+        if isinstance(result, Unreadable):
+            yield result
+            continue
+        pinned, model = result
+        try:
+            yield _check(model, pinned, template, render, cases and bool(pinned.lock.cases or not some_have_cases))
+        except InputError as error:
+            yield Unreadable(model.source, str(error))
 
 
-def _check(source: str, model: Surface, lock: Lock, template: str | None, render: bool, cases: bool) -> Checked:
+def _check(model: Surface, pinned: Pinned, template: str | None, render: bool, cases: bool) -> Checked:
     # The imports wait until they are needed, so that a plain match loads neither Jinja nor a tokenizer.
-    comparison, reviewed = against_lock(lock, model, template), None
+    comparison, reviewed = against_lock(pinned.lock, model, template), None
     if render or not comparison.matches:
         from chatproof.commands.changes import review
         from chatproof.scan.scanner import Scanner
 
         reviewed = review(comparison, Scanner(), render)
     if not (cases and comparison.matches):
-        return Checked(comparison, reviewed)
+        return Checked(pinned.path, comparison, reviewed)
     from chatproof.commands.cases import replay_cases
 
-    mismatches = tuple(replay_cases(model.source if model.kind == "gguf" else source, lock))
-    return Checked(comparison, reviewed, len(lock.cases), mismatches)
+    mismatches = tuple(replay_cases(source_of(model), pinned.lock))
+    return Checked(pinned.path, comparison, reviewed, len(pinned.lock.cases), mismatches)

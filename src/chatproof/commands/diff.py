@@ -1,8 +1,11 @@
-"""Compares a model with its upstream."""
+"""Compares a model with its upstream, which may be a lock."""
+
+from dataclasses import replace
 
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import Comparison, compare
-from chatproof.pin.verify import read_one
+from chatproof.pin.locks import Locks, holds_locks
+from chatproof.pin.verify import against_lock, read_one
 from chatproof.support.files import StrPath
 
 
@@ -16,7 +19,15 @@ def diff_sources(
 def against_upstream(
     model: Surface, upstream: StrPath, template: str | None, upstream_template: str | None
 ) -> Comparison:
-    original = read_one(upstream)
+    if holds_locks(upstream):
+        path, lock = Locks(upstream).for_model(model)
+        original = replace(lock.surface, source=path)
+        if upstream_template is None:
+            return against_lock(
+                replace(lock, surface=original, address=lock.address or lock.surface.source), model, template
+            )
+    else:
+        original = read_one(upstream)
     if template is None and upstream_template is None:
         return compare(original, model)
     name = model.copies(template or (upstream_template if upstream_template in model.names else None))[0].name

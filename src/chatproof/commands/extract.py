@@ -1,8 +1,10 @@
 """Writes a model's or a lock's template to a file, byte for byte."""
 
 from chatproof.model.surface import Surface, Template
-from chatproof.pin.lockfile import default_path, read_lock
+from chatproof.pin.lockfile import default_path
+from chatproof.pin.locks import Locks
 from chatproof.pin.verify import read_one
+from chatproof.support.errors import InputError, some_of
 from chatproof.support.files import StrPath, refuse_same_file, write_bytes
 
 
@@ -42,5 +44,9 @@ def export_template(
     force: bool = False,
 ) -> Template:
     """Writes the exact bytes of a pinned template, for an engine's override flag."""
-    refuse_same_file(output, [lock or default_path()])
-    return _save(read_lock(lock).surface, output, template, copy, force)
+    first, *others = Locks(lock)
+    if others:
+        paths = some_of([pinned.path for pinned in (first, *others)])
+        raise InputError(f"{lock or default_path()}: holds several locks; pass --lock with one of: {paths}")
+    refuse_same_file(output, [first.path])
+    return _save(first.lock.surface, output, template, copy, force)

@@ -1,21 +1,56 @@
-"""Pins a model that has been reviewed."""
+"""Pins models that have been reviewed, and renews their locks."""
 
-from dataclasses import replace
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from chatproof.commands.diff import against_upstream
 from chatproof.commands.scan import ScanReport, complete, scan_models
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import raise_on_drift
-from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock
-from chatproof.pin.verify import read_one
+from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
+from chatproof.pin.placement import Placed, place
+from chatproof.scan.findings import Finding
 from chatproof.scan.scanner import Scanner
-from chatproof.support.errors import InputError
-from chatproof.support.files import StrPath, refuse_same_file, write_bytes
+from chatproof.sources import source_of
+from chatproof.support.errors import InputError, some_of
+from chatproof.support.files import StrPath, refuse_existing, refuse_same_file, write_bytes
+
+if TYPE_CHECKING:
+    from chatproof.commands.cases import Mismatch
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the caller asked of every lock."""
+
+    template: str | None = None
+    upstream: StrPath | None = None
+    upstream_template: str | None = None
+    note: str | None = None
+    cases: StrPath | None = None
+
+
+@dataclass(frozen=True)
+class Locked:
+    path: str
+    lock: Lock
+    report: ScanReport
+    #: The lock that this one replaced, if there was one and it could be read.
+    previous: Lock | None = None
+    #: The golden cases that came out differently when they were recorded again.
+    changed_cases: "tuple[Mismatch, ...]" = ()
+
+    @property
+    def newly_accepted(self) -> list[Finding]:
+        before = (self.previous and self.previous.reviewed) or {}
+        return [finding for finding in self.report.findings if finding.id not in before]
 
 
 def lock_source(
     source: StrPath,
-    output: StrPath = DEFAULT_PATH,
+    output: StrPath | None = None,
     *,
     reviewed: bool,
     template: str | None = None,
@@ -25,29 +60,77 @@ def lock_source(
     cases: StrPath | None = None,
     force: bool = False,
 ) -> ScanReport:
-    """Writes a lock for `source`, and returns the findings that it accepts."""
+    """Writes a lock for `source`, or in a folder of locks one for each of its models. Returns what they accept."""
+    choices = Choices(template, upstream, upstream_template, note, cases)
+    path = None if output is None else os.fspath(output)
+    reports = [each.report for each in lock_each([os.fspath(source)], path, choices, reviewed=reviewed, force=force)]
+    return ScanReport(
+        tuple(scanned for report in reports for scanned in report.templates),
+        tuple(model for report in reports for model in report.models),
+    )
+
+
+def lock_each(
+    sources: Sequence[str], output: str | None, choices: Choices, *, reviewed: bool, force: bool
+) -> list[Locked]:
+    """Writes nothing unless every model can be locked."""
     if not reviewed:
-        raise InputError(f"{source}: a lock records a review; run `chatproof scan` and read it, then pass --reviewed")
-    model = whole = read_one(source)
-    if template is not None:
-        copies = tuple(replace(copy, name=template) for copy in model.copies(template))
+        raise InputError(
+            f"{some_of(sources, 3)}: a lock records a review; run `chatproof scan` and read it, then pass --reviewed"
+        )
+    scanner = Scanner()
+    results = [_prepare(placed, choices, scanner, force) for placed in place(sources, output)]
+    for result in results:
+        refuse_same_file(result.path, [*sources, *filter(None, [choices.cases])])
+        refuse_existing(result.path, force=force)
+    if results[0].path not in (output, DEFAULT_PATH):  # They go in a folder of locks.
+        os.makedirs(os.path.dirname(results[0].path), exist_ok=True)
+    for result in results:
+        write_bytes(result.path, format_lock(result.lock), force=force)
+    return results
+
+
+def _prepare(placed: Placed, choices: Choices, scanner: Scanner, force: bool) -> Locked:
+    model, only = placed.model, choices.template
+    if only is not None:
+        copies = tuple(replace(copy, name=only) for copy in model.copies(only))
         model = Surface(model.source, model.kind, copies, hints=model.hints, revision=model.revision)
-    report = complete(scan_models([model], None, None, Scanner()))
+    report = complete(scan_models([model], None, None, scanner))
     for scanned in report.templates:
         for finding in scanned.findings:
             if finding.code == "CP003":
-                place = f"{scanned.template.source}: line {finding.line}"
-                raise InputError(f"{place}: {finding.message}; inline that file before locking")
+                where = f"{scanned.template.source}: line {finding.line}"
+                raise InputError(f"{where}: {finding.message}; inline that file before locking")
     origin = None
-    if upstream is not None:
-        comparison = against_upstream(whole, upstream, template, upstream_template)
-        raise_on_drift(comparison)
-        origin = comparison.expected.describe(next(old for old, _ in comparison.pairs if old))
-    lock = Lock(model, template, {f.id: f.message for f in report.findings}, note=note, upstream=origin)
-    if cases is not None:
-        from chatproof.commands.cases import record_cases
+    if choices.upstream is not None:
+        comparison = raise_on_drift(against_upstream(placed.model, choices.upstream, only, choices.upstream_template))
+        origin = next((comparison.expected.describe(old) for old, _ in comparison.pairs if old), None)
 
-        lock = replace(lock, cases=record_cases(source, lock, cases))
-    refuse_same_file(output, [source, cases or source])
-    write_bytes(output, format_lock(lock), force=force)
-    return report
+    previous = _previous(placed.path) if force else None
+    note = previous.note if previous and choices.note is None else choices.note
+    accepted = {finding.id: finding.message for finding in report.findings}
+    lock = Lock(model, only, accepted, note=note or None, upstream=origin, address=placed.address)
+    return _with_cases(Locked(placed.path, lock, report, previous), source_of(placed.model), choices.cases)
+
+
+def _previous(path: str) -> Lock | None:
+    try:
+        return read_lock(path)
+    except InputError:
+        return None  # There is none, or --force is replacing a damaged lock or some other file.
+
+
+def _with_cases(locked: Locked, source: str, requests: StrPath | None) -> Locked:
+    before = locked.previous.cases if locked.previous else ()
+    if requests is None and not before:
+        return locked
+    from chatproof.commands import cases as golden
+
+    if requests is None:
+        cases, changed = golden.record_again(source, replace(locked.lock, cases=before))
+        return replace(locked, lock=replace(locked.lock, cases=cases), changed_cases=changed)
+    cases = golden.record_cases(source, locked.lock, requests)
+    # Each request that was there before is compared with its old outcome, under its new number.
+    earlier = tuple(next((old for old in before if old.request == new.request), new) for new in cases)
+    changed = () if earlier == cases else golden.record_again(source, replace(locked.lock, cases=earlier))[1]
+    return replace(locked, lock=replace(locked.lock, cases=cases), changed_cases=changed)

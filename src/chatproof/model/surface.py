@@ -12,7 +12,7 @@ from chatproof.support.files import check_size
 
 DEFAULT = "default"
 
-Kind = Literal["template", "config", "folder", "gguf", "ollama", "server", "loaded"]
+Kind = Literal["template", "config", "folder", "gguf", "ollama", "modelfile", "server", "loaded"]
 
 
 def template_fingerprint(source: str) -> str:
@@ -100,6 +100,12 @@ class Surface:
     engine: str | None = None
     #: The ids that end generation, from `eos_token_id` in a folder's generation_config.json.
     stop_ids: tuple[int, ...] = ()
+    #: The files beside the model that an engine takes prompt text from. None if no folder was searched for them.
+    engine_files: tuple[str, ...] | None = None
+    #: What builds the prompt, where that is code or a template that this source does not hold.
+    rendered_by: str | None = None
+    #: Where the model lives: the folder that a search found it in, or the file that a server says it loaded.
+    home: str | None = None
 
     def __post_init__(self) -> None:
         for what, count, limit in (
@@ -113,8 +119,23 @@ class Surface:
     def names(self) -> list[str]:
         return list(dict.fromkeys(template.name for template in self.templates))
 
+    @property
+    def shapes_a_prompt(self) -> bool:
+        """False for a base or embedding model, which has nothing to examine."""
+        return bool(self.templates or self.rendered_by)
+
+    @property
+    def in_use(self) -> Template | None:
+        """The template that serves a plain chat: the Go one where Ollama takes that, and none where code renders."""
+        if self.rendered_by and not any(template.used_by for template in self.templates):
+            return None
+        taken = [t for t in self.templates if "Ollama" in t.used_by and self.kind in ("ollama", "modelfile")]
+        return next(iter(taken or self.templates), None)
+
     def copies(self, name: str | None = None) -> list[Template]:
         """Every copy of the named template, or of the one that serves a plain chat."""
+        if not self.templates and self.rendered_by:
+            raise InputError(f"{self.source}: has no template of its own; its prompts come from {self.rendered_by}")
         if name is None:
             name = self.names[0] if len(self.names) == 1 else DEFAULT
         # A bare template file carries no name, so it answers to any.

@@ -8,7 +8,8 @@ from typing import Any
 
 from chatproof.model.markers import control_tokens
 from chatproof.model.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
-from chatproof.sources.engines import as_shown_by
+from chatproof.pin.alignment import aligned, is_ollamas, shared_ollama_settings
+from chatproof.sources.engines import LATER_PROMOTIONS, as_shown_by
 from chatproof.support.errors import DriftError, InputError, some_of
 
 # Converters fill the rows between the tokenizer's size and the embedding's with these.
@@ -61,14 +62,19 @@ def compare(expected: Surface, actual: Surface, only: str | None = None, actual_
         pairs = _by_text(expected.copies(only), found, expected, actual)
         if {expected.kind, actual.kind} != {"template"}:
             skipped.append(f"everything but template {name!r}")
-    elif expected.kind == actual.kind and _users(expected) == _users(actual):
-        old, new = ({(t.name, t.file): t for t in surface.templates} for surface in (expected, actual))
-        pairs = [(old.get(key), new.get(key)) for key in {**old, **new}]
-        changes += _same_kind(expected, actual)
     else:
-        pairs = _across_kinds(expected, actual, skipped)
-        changes += _shared_parts(expected, actual, skipped)
-    if not pairs:
+        old, new, files, unseen = aligned(expected, actual)
+        skipped += unseen
+        if old.kind == new.kind and _users(old) == _users(new):
+            pairs = _by_place(old, new)
+            changes += _same_kind(old, new)
+        else:
+            pairs = _across_kinds(old, new, skipped)
+            changes += _shared_parts(old, new, skipped)
+        if files:
+            pairs += _by_place(*files)
+            changes += _same_kind(*files)
+    if not pairs and not (expected.rendered_by and actual.rendered_by) and not changes and not is_ollamas(actual):
         raise InputError(f"{actual.source}: no template to compare with {expected.source}; pass --template")
     edited = [_template_change(*pair) for pair in pairs if not _is_same(*pair, expected, actual)]
     return Comparison(expected, actual, (*edited, *changes), tuple(dict.fromkeys(skipped)), tuple(pairs))
@@ -100,6 +106,11 @@ def _template_change(old: Template | None, new: Template | None) -> Change:
     assert template is not None
     name = repr(template.name) + (f" in {template.file}" if template.file else "")
     return Change("template", name, old.sha256 if old else None, new.sha256 if new else None, (old, new))
+
+
+def _by_place(expected: Surface, actual: Surface) -> Pairs:
+    old, new = ({(t.name, t.file): t for t in surface.templates} for surface in (expected, actual))
+    return [(old.get(key), new.get(key)) for key in {**old, **new}]
 
 
 def _by_text(olds: list[Template], news: list[Template], expected: Surface, actual: Surface) -> Pairs:
@@ -179,8 +190,9 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
     yield from _differences("variable", *({n: s.variables[n] for n in sorted(names) if n in s.variables} for s in both))
     if others := sorted((expected.variables.keys() | actual.variables.keys()) - names):
         skipped.append("the variables " + ", ".join(others))
-    if actual.kind == "ollama" or actual.engine == "Ollama":
+    if is_ollamas(actual) or actual.engine_files or actual.injected:
         yield from _differences("injected text", expected.injected, actual.injected)
+        yield from _differences("setting", *shared_ollama_settings(expected, actual))
     elif expected.injected:
         skipped.append("the text that Ollama adds to every chat")
     if expected.tokens is not None and actual.tokens is not None:
@@ -192,11 +204,16 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
         skipped += ["tokenizer settings", _STAGES]
 
 
+def _is_added_in_conversion(spelling: str, surface: Surface) -> bool:
+    is_gguf = "tokenizer.ggml.tokens" in surface.digests
+    return bool(_PADDING.fullmatch(spelling)) or (is_gguf and spelling in LATER_PROMOTIONS)
+
+
 def _control_changes(expected: Surface, actual: Surface) -> Iterator[Change]:
     """Formats flag tokens differently, so a control token on one side need only be listed on the other."""
     old, new = ({token.content for token in surface.tokens or ()} for surface in (expected, actual))
     for surface, others in ((expected, new), (actual, old)):
         for token in control_tokens(surface.tokens or ()):
-            if token.content not in others and not _PADDING.fullmatch(token.content):
+            if token.content not in others and not _is_added_in_conversion(token.content, surface):
                 sides = (token.content, None) if surface is expected else (None, token.content)
                 yield Change("control token", token.content, *sides)

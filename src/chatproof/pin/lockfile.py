@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from chatproof.model.surface import TOKEN_FLAGS, Kind, Surface, Template, Token, digest_of
 from chatproof.support import limits
@@ -16,7 +16,7 @@ from chatproof.support.invisible import is_unprintable
 
 DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
 DEFAULT_FOLDER = "chatproof.locks"
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 # A line, or on a one-line template about 80 characters that end at a tag, so that a diff stays local.
 _PIECE = re.compile(r"[^\n]{0,120}\n|[^\n]{40,160}?(?:%\}|\}\})|[^\n]{1,160}")
 
@@ -28,6 +28,8 @@ class Case:
     request: Mapping[str, Any]
     ids: tuple[int, ...] | None = None
     text: str | None = None
+    #: The language of the template that rendered it.
+    language: Literal["jinja", "go"] = "jinja"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Lock:
     cases: tuple[Case, ...] = ()
     note: str | None = None
     upstream: Mapping[str, Any] | None = None
+    #: The source as it was named: a whole folder, or a branch, where the Surface names one file or one commit.
+    address: str | None = None
+    #: The format that it was read from. A chatpin lock counts as 1.
+    version: int = SCHEMA_VERSION
 
 
 def default_path() -> str:
@@ -61,18 +67,20 @@ def parse_lock(data: bytes, label: str) -> Lock:
     tool, version = document.get("tool", str), document.get("schema_version", int)
     if tool not in ("chatproof", "chatpin") or document.get("algorithm", str) != "sha256":
         raise InputError(f"{label}: not a SHA-256 lock from chatproof or chatpin; pass the right file")
-    if version != SCHEMA_VERSION:
+    if not 1 <= version <= (1 if tool == "chatpin" else SCHEMA_VERSION):
         raise InputError(f"{label}: lock format {version} is not one that this release reads; upgrade chatproof")
     upstream = document.get("upstream", dict, None)
     if tool == "chatpin":
         entry = _Object(document.get("template", dict), label)
         template = _template(entry, entry.get("text", str))
         surface = Surface(template.source, "template", (template,), hints=entry.get("metadata", dict, {}))
-        return Lock(surface, template.name, None, upstream=upstream)
+        return Lock(surface, template.name, None, upstream=upstream, version=1)
     templates = tuple(_template(e, "".join(e.items("text", str))) for e in document.objects("templates"))
-    if not templates or document.get("kind", str) not in typing.get_args(Kind):
+    rendered_by = document.get("rendered_by", str, None)
+    if not (templates or rendered_by) or document.get("kind", str) not in typing.get_args(Kind):
         raise document.damaged("it has no template, or an unknown kind of source")
     has_tokens = document.get("added_tokens", list, None) is not None
+    was_searched = document.get("engine_files", list, None) is not None
     surface = Surface(
         document.get("source", str),
         document.get("kind", str),
@@ -86,6 +94,8 @@ def parse_lock(data: bytes, label: str) -> Lock:
         unread=tuple(document.items("unread", str)),
         hints=document.strings("metadata"),
         revision=document.get("revision", str, None),
+        engine_files=tuple(document.items("engine_files", str)) if was_searched else None,
+        rendered_by=rendered_by,
     )
     lock = Lock(
         surface,
@@ -94,6 +104,8 @@ def parse_lock(data: bytes, label: str) -> Lock:
         tuple(map(_case, document.objects("cases"))),
         document.get("note", str, None),
         upstream,
+        document.get("address", str, None),
+        version,
     )
     if document.get("sha256", str) != _seal(document.values):
         raise document.damaged("its contents do not match its own sha256")
@@ -154,7 +166,8 @@ def _token(entry: _Object) -> Token:
 def _case(entry: _Object) -> Case:
     if "ids" in entry.values:
         return Case(entry.get("request", dict), ids=tuple(entry.items("ids", int)))
-    return Case(entry.get("request", dict), text=entry.get("text", str))
+    language: Literal["jinja", "go"] = "go" if entry.get("language", str, None) == "go" else "jinja"
+    return Case(entry.get("request", dict), text=entry.get("text", str), language=language)
 
 
 def _seal(document: Mapping[str, Any]) -> str:
@@ -170,11 +183,14 @@ def format_lock(lock: Lock) -> bytes:
         "algorithm": "sha256",
         "note": lock.note,
         "source": surface.source,
+        "address": lock.address,
         "kind": surface.kind,
         "revision": surface.revision,
         "metadata": dict(sorted(surface.hints.items())),
         "upstream": lock.upstream,
         "only": lock.only,
+        "engine_files": None if surface.engine_files is None else list(surface.engine_files),
+        "rendered_by": surface.rendered_by,
         "templates": [
             {
                 "name": template.name,
@@ -199,6 +215,7 @@ def format_lock(lock: Lock) -> bytes:
             {
                 "request": case.request,
                 **({"text": case.text} if case.ids is None else {"ids": list(case.ids)}),
+                **({"language": "go"} if case.language == "go" else {}),
             }
             for case in lock.cases
         ],

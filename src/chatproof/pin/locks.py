@@ -2,13 +2,18 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
+from chatproof.model.surface import Surface
 from chatproof.pin.lockfile import DEFAULT_FOLDER, Lock, default_path, read_lock
-from chatproof.sources.addresses import canonical, is_local, other_names
+from chatproof.sources.addresses import canonical, folders_above, is_local, other_names
+from chatproof.sources.errors import Unreadable
+from chatproof.support import limits
 from chatproof.support.errors import InputError, some_of
-from chatproof.support.files import StrPath
+from chatproof.support.files import StrPath, parse_object, read_bytes
 
 
 class Pinned(NamedTuple):
@@ -18,17 +23,29 @@ class Pinned(NamedTuple):
     lock: Lock
 
     @property
+    def address(self) -> str:
+        """What was named to `lock`, in a form that can be opened from the current folder."""
+        return self._openable(self.lock.address or self.lock.surface.source)
+
+    @property
+    def recorded(self) -> str:
+        """The one model that was read."""
+        return self._openable(self.lock.surface.source)
+
+    @property
     def source(self) -> str:
-        """The recorded source, in a form that can be opened from the current folder."""
-        recorded = self.lock.surface.source
-        if not is_local(recorded) or os.path.lexists(recorded):
-            return recorded
+        """That model, or the folder around it if it has since been requantised under another name."""
+        return self.address if is_local(self.recorded) and not os.path.lexists(self.recorded) else self.recorded
+
+    def _openable(self, source: str) -> str:
+        if not is_local(source) or os.path.lexists(source):
+            return source
         # A relative path starts where `lock` was run, which is usually beside the lock or its folder.
         home = os.path.dirname(self.path)
         if os.path.basename(os.path.abspath(home)) == DEFAULT_FOLDER:
             home = os.path.join(home, os.pardir)
-        beside = os.path.normpath(os.path.join(home, recorded))
-        return beside if os.path.lexists(beside) else recorded
+        beside = os.path.normpath(os.path.join(home, source))
+        return beside if os.path.lexists(beside) else source
 
 
 class Locks:
@@ -38,22 +55,33 @@ class Locks:
         self.path = default_path() if path is None else os.fspath(path)
         self.is_folder = os.path.isdir(self.path)
         self._pinned = [Pinned(file, read_lock(file)) for file in lock_files(self.path)]
+        if not self._pinned:  # With nothing to check against, every check would pass.
+            raise InputError(f"{self.path}: holds no locks; make some with `chatproof lock SOURCE... --reviewed`")
+        self._by_source: dict[str, list[Pinned]] = defaultdict(list)
+        self._by_address: dict[str, list[Pinned]] = defaultdict(list)
+        for pinned in self._pinned if self.is_folder else ():
+            self._by_source[canonical(pinned.recorded)].append(pinned)
+            self._by_address[canonical(pinned.address)].append(pinned)
 
     def __iter__(self) -> Iterator[Pinned]:
         return iter(self._pinned)
 
-    def find(self, source: StrPath) -> Pinned | None:
-        """The lock for a model, if it has one. A single lock file answers for every source."""
+    def find(self, source: StrPath, kind: str | None = None) -> Pinned | None:
+        """The model's own lock, or else that of the nearest folder around it. A single file answers for any source."""
         if not self.is_folder:
             return self._pinned[0]
-        for name in other_names(os.fspath(source)):
-            found = [pinned for pinned in self._pinned if canonical(pinned.source) == name]
-            if len(found) > 1:
-                paths = some_of([pinned.path for pinned in found])
-                raise InputError(f"{source}: has several locks ({paths}); pass --lock with the one that you mean")
-            if found:
-                return found[0]
-        return None
+        names = list(other_names(os.fspath(source)))
+        exact = (index.get(name) for name in names for index in (self._by_source, self._by_address))
+        around = (
+            self._by_address.get(folder) for name in (os.fspath(source), *names) for folder in folders_above(name)
+        )
+        found = next(filter(None, chain(exact, around)), [])
+        if len(found) > 1:
+            found = [pinned for pinned in found if pinned.lock.surface.kind == kind] or found
+        if len(found) > 1:
+            paths = some_of([pinned.path for pinned in found])
+            raise InputError(f"{source}: could belong to several locks ({paths}); pass --lock with one of them")
+        return found[0] if found else None
 
     def require(self, source: StrPath) -> Pinned:
         if pinned := self.find(source):
@@ -63,15 +91,33 @@ class Locks:
             "or pass --lock with the file of the lock to check it against"
         )
 
+    def for_model(self, model: Surface | Unreadable) -> Pinned:
+        """As `require`, with what reading the model has shown: its kind, and the file that a server loaded."""
+        if isinstance(model, Unreadable):
+            return self.require(model.source)
+        found = self.find(model.source, model.kind)
+        if not found and model.kind == "server" and model.home:
+            found = self.find(model.home, "gguf")
+        return found or self.require(model.source)
+
 
 def lock_files(path: str) -> list[str]:
-    """`path` itself, or the locks in that folder. An empty folder is an error, as it would let every check pass."""
+    """`path` itself, or the JSON files in that folder."""
     if not os.path.isdir(path):
         return [path]
-    names = sorted(name for name in os.listdir(path) if re.fullmatch(r"(?i)[^.].*\.json", name))
-    if not names:
-        raise InputError(f"{path}: holds no locks; make some with `chatproof lock SOURCE... --reviewed`")
-    return [os.path.join(path, name) for name in names]
+    return [os.path.join(path, name) for name in sorted(os.listdir(path)) if re.fullmatch(r"(?i)[^.].*\.json", name)]
+
+
+def holds_locks(path: StrPath) -> bool:
+    """Tells a lock, or a folder of nothing but locks, from a model's config or folder."""
+    name = os.fspath(path)
+    if os.path.isdir(name):
+        visible = [entry for entry in os.listdir(name) if not entry.startswith(".") and not entry.endswith(".md")]
+        return bool(visible) and all(os.path.isfile(f := os.path.join(name, e)) and holds_locks(f) for e in visible)
+    if not name.lower().endswith((".json", ".lock")) or not os.path.isfile(name):
+        return False
+    document = parse_object(read_bytes(name, limits.LOCK_BYTES), name)
+    return document.get("tool") in ("chatproof", "chatpin") and "chat_template" not in document
 
 
 def lock_for(source: StrPath, path: StrPath | None = None) -> Lock:

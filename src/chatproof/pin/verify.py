@@ -1,50 +1,132 @@
 """Checks sources against a lock. This imports no Jinja, so that `check` starts fast."""
 
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from chatproof.model.surface import Surface
+from chatproof.pin import version1
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
 from chatproof.pin.lockfile import Lock
-from chatproof.pin.locks import Locks, lock_for
-from chatproof.sources import read_all
+from chatproof.pin.locks import Locks, Pinned, lock_for
+from chatproof.pin.nested import place_inside, with_nested
+from chatproof.sources import Unreadable, read_all, read_models
+from chatproof.sources.addresses import canonical, folders_above
 from chatproof.sources.engines import TRANSFORMERS
+from chatproof.sources.errors import Missing
 from chatproof.sources.loaded import loaded_surface
 from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath
 
+Model = Surface | Unreadable
+
 
 def read_one(source: StrPath) -> Surface:
     """The model in `source`. Several quantisations are one model, as long as they agree."""
-    first, *others = read_all(source)
+    models = read_all(source)
+    nested = [model for model in models if place_inside(models[0], model) and compare(models[0], model).changes]
+    first, *others = with_nested(models, nested)
+    unread = [f"the findings in {model.source}, which is pinned by a digest alone" for model in nested]
     for other in others:
         if other.kind != first.kind:
-            first = replace(
-                first, unread=(*first.unread, f"the vocabulary in {other.source}, which needs its own lock")
-            )
+            unread.append(f"the vocabulary in {other.source}, which needs its own lock")
         if changes := compare(first, other).changes:
-            raise InputError(f"{source}: holds models that differ ({other.source}: {changes[0]}); name one of them")
-    return first
+            raise InputError(
+                f"{source}: holds models that differ ({other.source}: {changes[0]}); "
+                "name one of them, or give each a lock with `chatproof lock -o chatproof.locks/`"
+            )
+    return replace(first, unread=(*first.unread, *unread))
 
 
 def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Comparison:
     if template not in (None, lock.only or template) and lock.surface.kind != "template":
         raise InputError(f"the lock pins only template {lock.only!r}, not {template!r}; leave out --template")
-    if lock.only is not None or (template is not None and lock.surface.kind == "template"):
-        return compare(lock.surface, model, lock.only or template, template)
-    return compare(lock.surface, model, template)
+    is_renamed = lock.only is not None or (template is not None and lock.surface.kind == "template")
+    names = (lock.only or template, template) if is_renamed else (template, None)
+    if lock.version > 1:
+        return compare(lock.surface, model, *names)
+    locked, actual, left_out = version1.as_version_1(lock.surface, model)
+    comparison = compare(locked, actual, *names)
+    address = model.home if model.engine_files is not None else None
+    note = () if names[0] else version1.coverage_note(locked, left_out, address or lock.address or model.source)
+    return replace(comparison, not_compared=(*comparison.not_compared, *note))
+
+
+def as_locked(lock: Lock, source: str, models: Sequence[Model]) -> list[Model]:
+    """The models that a search of `source` found, grouped as they were when the lock was made."""
+    if lock.version == 1:
+        found = [model for model in models if version1.was_found_then(model, source)] or list(models)
+        later = tuple(model.source for model in models if not any(model is each for each in found))
+        # Named among the engine files, they appear in the note on what the lock does not cover.
+        return [
+            replace(m, engine_files=(*(m.engine_files or ()), *later)) if later and isinstance(m, Surface) else m
+            for m in found
+        ]
+    read = [model for model in models if isinstance(model, Surface)]
+    nested = [model for model in read if place_inside(read[0], model) in (lock.surface.engine_files or ())]
+    return [*with_nested(read, nested), *(model for model in models if isinstance(model, Unreadable))]
+
+
+def locked_models(sources: Sequence[str], locks: Locks) -> Iterator[tuple[Pinned, Surface] | Unreadable]:
+    """Each model in `sources` with its lock. With no sources, the models that the locks record."""
+    used: set[str] = set()
+    for source in sources:
+        yield from _with_locks(source, locks, used)
+    if sources and not locks.is_folder:
+        return
+    # A model that has left a folder does not turn up in a search, so its lock has to ask for it.
+    named = set(map(canonical, sources))
+    waiting = [pinned for pinned in locks if not sources or named & {*folders_above(pinned.address)}]
+    waiting = [pinned for pinned in waiting if pinned.path not in used]
+    for address in dict.fromkeys(pinned.address for pinned in waiting):
+        owners = [pinned for pinned in waiting if pinned.address == address]
+        results = list(_with_locks(address, locks, used, owners))
+        yield from results
+        if not any(isinstance(result, Unreadable) for result in results):
+            for pinned in owners:
+                if pinned.path not in used:
+                    gone = pinned.lock.surface.source
+                    yield Missing(gone, f"{gone}: is no longer in {address}; restore it, or delete {pinned.path}")
+
+
+def _with_locks(
+    source: str, locks: Locks, used: set[str], owners: Sequence[Pinned] | None = None
+) -> Iterator[tuple[Pinned, Surface] | Unreadable]:
+    """With `owners`, leaves out the models of other locks, which have a turn of their own."""
+    groups: dict[str, tuple[Pinned, list[Model]]] = {}
+    for model in read_models(source):
+        try:
+            pinned = locks.for_model(model)
+        except InputError as error:
+            yield model if isinstance(model, Unreadable) else Unreadable(model.source, str(error))
+        else:
+            if owners is None or any(pinned.path == owner.path for owner in owners):
+                groups.setdefault(pinned.path, (pinned, []))[1].append(model)
+    used.update(groups)
+    for pinned, models in groups.values():
+        for model in as_locked(pinned.lock, pinned.address if locks.is_folder else source, models):
+            yield model if isinstance(model, Unreadable) else (pinned, model)
 
 
 def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:
     """Raises DriftError unless every model in `source` matches. The results say what was not compared."""
-    locks = Locks(lock)
-    return [
-        raise_on_drift(against_lock(locks.require(model.source).lock, model, template)) for model in read_all(source)
-    ]
+    comparisons = []
+    for result in locked_models([os.fspath(source)], Locks(lock)):
+        if isinstance(result, Unreadable):
+            raise result
+        pinned, model = result
+        comparisons.append(raise_on_drift(against_lock(pinned.lock, model, template)))
+    return comparisons
 
 
 def check_models(source: StrPath, lock: Lock, template: str | None = None) -> list[Comparison]:
-    return [raise_on_drift(against_lock(lock, model, template)) for model in read_all(source)]
+    comparisons = []
+    for model in as_locked(lock, os.fspath(source), list(read_models(source))):
+        if isinstance(model, Unreadable):
+            raise model
+        comparisons.append(raise_on_drift(against_lock(lock, model, template)))
+    return comparisons
 
 
 def check_tokenizer(tokenizer: Any, lock: StrPath | None = None) -> Comparison:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from chatproof.sources.errors import Missing
 from chatproof.support.edits import piece_edits
 
 if TYPE_CHECKING:
@@ -94,8 +95,10 @@ def unified_diff(old: Template | None, new: Template | None) -> Iterator[str]:
 
 
 def lead_pair(comparison: Comparison) -> tuple[Template | None, Template | None]:
-    """The templates that the single-template keys describe: the first that differ, or else the first."""
-    return next((c.templates for c in comparison.changes if c.kind == "template"), comparison.pairs[0])
+    """The templates that the single-template keys describe: the first that differ, or else the one in use."""
+    differing = [change.templates for change in comparison.changes if change.kind == "template"]
+    in_use = [pair for pair in comparison.pairs if pair[1] == comparison.actual.in_use]
+    return next(iter((*differing, *in_use, *comparison.pairs)), (None, None))
 
 
 def comparison_document(comparison: Comparison, review: Review | None) -> Document:
@@ -124,7 +127,7 @@ def comparison_document(comparison: Comparison, review: Review | None) -> Docume
 def diff_document(review: Review) -> Document:
     comparison = review.comparison
     old, new = pair = lead_pair(comparison)
-    before, after = review.pairs[comparison.pairs.index(pair)]
+    before, after = review.pairs[comparison.pairs.index(pair)] if comparison.pairs else (None, None)
     document = {
         **comparison_document(comparison, review),
         "candidate": new and comparison.actual.describe(new),
@@ -143,6 +146,7 @@ def _checked_document(checked: Checked) -> Document:
         **comparison_document(comparison, checked.review),
         "status": "match" if checked.matches else "drift",
         "source": comparison.actual.source,
+        "lock": checked.lock,
         "expected": old and old.sha256,
         "actual": new and new.sha256,
         "template": new and comparison.actual.describe(new),
@@ -158,4 +162,8 @@ def check_document(checked: list[Checked], errors: list[Unreadable]) -> Document
     drifted = [result for result in results if result["status"] == "drift"]
     lead = next(iter(drifted or results), {})
     merged = {key: [entry for result in results for entry in result[key]] for key in ("changes", "not_compared")}
-    return with_errors({**lead, **merged, "findings": [], "results": results}, errors)
+    attention = {
+        "drifted": [result["source"] for result in drifted],
+        "missing": [error.source for error in errors if isinstance(error, Missing)],
+    }
+    return with_errors({**lead, **merged, **attention, "findings": [], "results": results}, errors)

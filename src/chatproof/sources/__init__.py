@@ -5,44 +5,31 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from chatproof.model.surface import Surface
+from chatproof.sources.addresses import is_server
 from chatproof.sources.config import config_surface
+from chatproof.sources.engine_files import is_engine_file, read_engine_file, split_engine_files, without_weights
+from chatproof.sources.errors import Missing
+from chatproof.sources.errors import NoTemplate as NoTemplate
+from chatproof.sources.errors import Unreadable as Unreadable
 from chatproof.sources.folder import TokenizerFiles, read_folder
 from chatproof.sources.folder_templates import read_template_file
-from chatproof.sources.gguf import read_gguf, shards_of
+from chatproof.sources.gguf import read_gguf
+from chatproof.sources.search import TEMPLATE_SUFFIXES, models_in
 from chatproof.sources.store import LocalFolder, Store
 from chatproof.support import limits
-from chatproof.support.errors import InputError
+from chatproof.support.errors import InputError, some_of
 from chatproof.support.files import StrPath, parse_object
-
-# Files that ship beside a language model and hold no tokenizer: projectors and importance matrices.
-_COMPANION = re.compile(r"mmproj|imatrix", re.IGNORECASE)
-
-
-class Unreadable(InputError):
-    """One model of a source could not be read."""
-
-    def __init__(self, source: str, message: str) -> None:
-        super().__init__(message)
-        self.source = source
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.source, str(self))
-
-
-class NoTemplate(Unreadable):
-    """The model was read and has no chat template."""
 
 
 def read_models(source: StrPath) -> Iterator[Surface | Unreadable]:
     """Each model in `source`. A bad one is yielded as an error, so that it does not hide the others."""
     try:
         for model in _models(os.fspath(source)):
-            yield _no_template(model) if isinstance(model, Surface) and not model.templates else model
+            yield _no_template(model) if isinstance(model, Surface) and not model.shapes_a_prompt else model
     except InputError as error:
-        yield Unreadable(os.fspath(source), str(error))
+        yield error if isinstance(error, Unreadable) else Unreadable(os.fspath(source), str(error))
 
 
 def read_all(source: StrPath) -> list[Surface]:
@@ -63,10 +50,21 @@ def read_tokenizer(source: StrPath) -> tuple[Surface, TokenizerFiles | None]:
             surface, tokenizer = read_folder(store)
             if surface.templates or tokenizer:
                 return replace(surface, revision=revision), tokenizer
-    model = next(_models(address))
+    model, *others = _models(address)
     if isinstance(model, Unreadable):
         raise model
+    if model.kind == "folder" and model.tokens is not None:  # It lies deeper in the folder.
+        if others:
+            sources = some_of([each.source for each in (model, *others)])
+            raise InputError(f"{address}: holds several models ({sources}); name one of them")
+        return read_tokenizer(model.source)
     return model, None
+
+
+def source_of(model: Surface) -> str:
+    """What to read in order to render this model again. That is its folder if only a file there holds a template."""
+    own, _ = split_engine_files(model)
+    return model.home if model.home and model.engine_files and not own.templates else model.source
 
 
 def _no_template(model: Surface) -> Unreadable:
@@ -78,17 +76,17 @@ def _no_template(model: Surface) -> Unreadable:
 
 
 def _models(address: str) -> Iterator[Surface | Unreadable]:
-    if address.startswith(("http://", "https://")):
-        from chatproof.sources.server import read_server
+    if is_server(address):
+        from chatproof.sources.server import served_models
 
-        yield from read_server(address)
+        yield from served_models(address)
     elif address.startswith("ollama:"):
         from chatproof.sources.ollama import read_ollama
 
         yield read_ollama(address)
     else:
         store, file, revision = _locate(address)
-        for model in [_read_file(store, file)] if file else _models_in(store):
+        for model in [_read_file(store, file)] if file else models_in(store):
             yield replace(model, revision=revision) if isinstance(model, Surface) else model
 
 
@@ -100,22 +98,27 @@ def _locate(address: str) -> tuple[Store, str, str | None]:
         repository, file = open_address(address)
         if file and not repository.has_file(file) and not Path(file).suffix:
             repository.folder, file = file + "/", ""
-        return repository, file, repository.commit
+        folder, _, name = file.rpartition("/")
+        return repository.inside(folder + "/") if folder else repository, name, repository.commit
     if os.path.isdir(address):
         return LocalFolder(Path(address)), "", None
     if not os.path.lexists(address):
         looks_like_repo = re.fullmatch(r"\w[\w.-]*/[\w.-]+", address)
         remedy = f"for a Hub repository, write hf://{address}" if looks_like_repo else "check the path"
-        raise InputError(f"{address}: no such file or folder; {remedy}")
+        raise Missing(address, f"{address}: no such file or folder; {remedy}")
     return LocalFolder(Path(address).parent), Path(address).name, None
 
 
 def _read_file(store: Store, name: str) -> Surface:
     label, suffix = store.label(name), Path(name).suffix.lower()
-    if suffix in (".jinja", ".jinja2", ".j2"):
-        return Surface(label, "template", (replace(read_template_file(store, name), file=""),))
-    if suffix == ".gotmpl":
-        return Surface(label, "template", (replace(read_template_file(store, name), file="", language="go"),))
+    if suffix in TEMPLATE_SUFFIXES or name == "template":
+        template = replace(read_template_file(store, name), file="")
+        return Surface(
+            label, "template", (replace(template, language="go") if suffix in (".gotmpl", "") else template,)
+        )
+    if is_engine_file(name):
+        model = read_engine_file(store, name)
+        return model if model.kind == "modelfile" else without_weights(model)
     if suffix == ".json":
         return config_surface(parse_object(store.read(name, limits.CONFIG_BYTES), label), label)
     if suffix != ".gguf":
@@ -123,27 +126,17 @@ def _read_file(store: Store, name: str) -> Surface:
         with store.open(name)[0] as stream:
             if stream.read(4) != b"GGUF":
                 raise InputError(
-                    f"{label}: unknown kind of file; name a .gguf, .jinja, .jinja2, .j2 or .json file, "
-                    "or a model folder"
+                    f"{label}: unknown kind of file; name a .gguf, .jinja, .jinja2, .j2, .gotmpl or .json file, "
+                    "a Modelfile, or a model folder"
                 )
-    return read_gguf(store, name)
+    model = read_gguf(store, name)
+    return replace(model, unread=(*model.unread, *_beside(store)))
 
 
-def _models_in(store: Store) -> Iterator[Surface | Unreadable]:
-    ggufs = sorted({shards_of(name)[0] for name in store.names if name.lower().endswith(".gguf")})
-    models: list[Surface | Unreadable] = []
+def _beside(store: Store) -> tuple[str, ...]:
+    """What an engine might add to a GGUF from the files around it."""
     try:
-        folder, _ = read_folder(store)
-        if folder.templates or not ggufs or folder.tokens is not None:
-            models.append(folder)
-    except InputError as error:
-        models.append(Unreadable(store.label(), str(error)))
-    for name in ggufs:
-        try:
-            model = read_gguf(store, name)
-        except InputError as error:
-            models.append(Unreadable(store.label(name), str(error)))
-        else:
-            if model.templates or model.tokens is not None or not _COMPANION.search(name):
-                models.append(model)
-    yield from models or [folder]
+        files = sorted(filter(is_engine_file, next(store.walk()).files))
+    except InputError:
+        return ()  # A file can be readable in a folder that cannot be listed.
+    return (f"the files beside it ({some_of(files)}); name the folder to read them",) if files else ()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from urllib.parse import unquote
 
 HUB_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*?))?/?")
@@ -45,6 +46,23 @@ def other_names(address: str) -> Iterator[str]:
         yield canonical(f"hf://{cached[1]}/{cached[2]}{cached[3] or ''}")
     elif not os.path.lexists(address):
         yield canonical(f"hf://{address}")  # Transformers and vLLM name a repository as OWNER/REPO.
+
+
+def folders_above(address: str) -> Iterator[str]:
+    """The canonical name of a local or Hub address, and then of each folder that holds it, with the nearest first."""
+    yield (name := canonical(address))
+    if is_local(address):
+        for parent in Path(os.path.abspath(address)).parents:
+            yield canonical(str(parent))
+    while name.startswith("hf://") and name.count("/") > 3:
+        yield (name := name.rpartition("/")[0])
+
+
+def relative(address: str, folder: str) -> str:
+    """The path from `folder` to `address`. It is `.` for the folder itself, and for a source that has no folders."""
+    if address.startswith("hf://"):
+        return canonical(address).removeprefix(canonical(folder)).removeprefix("/") or "."
+    return Path(os.path.relpath(address, folder)).as_posix() if is_local(address) else "."
 
 
 def _ollama_name(name: str) -> str:

@@ -2,20 +2,22 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from chatproof.model.surface import Surface, Token, digest_of
 from chatproof.sources import config as configs
 from chatproof.sources.folder_templates import PROCESSOR_CONFIGS, TOKENIZER_CONFIG, folder_templates
-from chatproof.sources.store import Store
+from chatproof.sources.store import Files
+from chatproof.sources.tokenizer_file import TOKENIZER, TokenizerFile, json_digest
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import parse_object
 
-TOKENIZER = "tokenizer.json"
 _TOKEN_MAP, _ADDED, _MODEL_CONFIG = "special_tokens_map.json", "added_tokens.json", "config.json"
-_GENERATION_CONFIG = "generation_config.json"
+_GENERATION_CONFIG, _UNREADABLE = "generation_config.json", "sha256 of its invalid JSON"
+# These choose the tokenizer's class, or a renderer that is built into vLLM or SGLang. Requantising changes the rest.
+_CHOOSING_KEYS = ("model_type", "tokenizer_class", "architectures", "processor_class")
 # These shape images, not text, but can name a remote processor.
 _PREPROCESSOR_CONFIGS = ("preprocessor_config.json", "video_preprocessor_config.json")
 _VOCABULARY_FILE = re.compile(
@@ -31,8 +33,17 @@ class TokenizerFiles(NamedTuple):
     named: set[str]
 
 
-def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
+def read_folder(store: Files) -> tuple[Surface, TokenizerFiles | None]:
     """The Surface, and the parsed tokenizer that it describes, so that a guard loads what was checked."""
+    surface, file, declared, named = _read(store)
+    return surface, TokenizerFiles(file.document, declared, named) if file.document else None
+
+
+def folder_surface(store: Files) -> Surface:
+    return _read(store)[0]
+
+
+def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[str]]:
     found = {
         name: _config(store, name)
         for name in (TOKENIZER_CONFIG, *PROCESSOR_CONFIGS, _TOKEN_MAP, _ADDED, _MODEL_CONFIG)
@@ -40,23 +51,22 @@ def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
     }
     templates = folder_templates(store, found)
     config, model_config = found.get(TOKENIZER_CONFIG, {}), found.pop(_MODEL_CONFIG, {})
-    tokenizer = _large_object(store, TOKENIZER) if TOKENIZER in store.names else {}
-    in_file = _file_tokens(tokenizer, store.label(TOKENIZER))
+    data = store.read(TOKENIZER, limits.TOKENIZER_BYTES) if TOKENIZER in store.names else b"{}"
+    file = TokenizerFile(data, store.label(TOKENIZER))
     declared = configs.declared_tokens(config, store.label(TOKENIZER_CONFIG))
     # Transformers reads the two legacy files only when the config has no token table.
     effective = config if declared is not None else {**config, **found.get(_TOKEN_MAP, {})}
 
     settings = configs.settings_in(config)
-    for key in ("model_type", "tokenizer_class"):
-        if key in model_config:
-            settings[f"{_MODEL_CONFIG}: {key}"] = model_config[key]
+    stops = _stop_tokens(store)
+    settings.update({f"{_MODEL_CONFIG}: {key}": model_config[key] for key in _CHOOSING_KEYS if key in model_config})
+    settings.update({f"{_GENERATION_CONFIG}: {key}": value for key, value in stops.items()})
     digests = {
         name: digest_of({key: value for key, value in document.items() if key != "chat_template"})
         for name, document in found.items()
         if name != TOKENIZER_CONFIG
     }
-    if tokenizer:
-        digests.update(_stage_digests(tokenizer, in_file))
+    digests.update(file.summary.digests)
     in_config = None
     if declared is not None:
         in_config = {token.content for token in declared}
@@ -71,99 +81,82 @@ def read_folder(store: Store) -> tuple[Surface, TokenizerFiles | None]:
         settings["remote code"] = classes = sorted(set(classes))
         digests.update(_code_digests(store, classes))
 
-    if declared is None and (tokenizer or _ADDED in found):
-        listed = {token.content for token in in_file}
+    if declared is None and (file.summary.digests or _ADDED in found):
+        listed = {token.content for token in file.summary.tokens}
         declared = [
             configs.token_from(index, {"content": text}, store.label(_ADDED))
             for text, index in found.get(_ADDED, {}).items()
             if text not in listed
         ]
+    unread = [f"remote code in another repository: {name}" for name in classes if "--" in name]
+    if _UNREADABLE in stops:
+        unread.append(f"the stop tokens in {_GENERATION_CONFIG}, which is invalid JSON")
     surface = Surface(
         store.label(),
         "folder",
         templates,
         variables=configs.variables_in(effective),
         settings=settings,
-        tokens=None if declared is None else _merged_tokens(in_file, declared, effective, tokenizer),
+        tokens=None if declared is None else _merged_tokens(file, declared, effective),
         digests=digests,
-        replacements=tuple(_replacements(tokenizer)),
+        replacements=file.summary.replacements,
         remote_code=tuple(classes),
-        unread=tuple(f"remote code in another repository: {name}" for name in classes if "--" in name),
-        stop_ids=_stop_ids(store),
+        unread=tuple(unread),
+        stop_ids=tuple(each for each in stops.get("eos_token_id", ()) if type(each) is int),
     )
-    return surface, TokenizerFiles(
-        tokenizer, in_config, set(configs.special_spellings(effective))
-    ) if tokenizer else None
+    return surface, file, in_config, set(configs.special_spellings(effective))
 
 
-def _config(store: Store, name: str) -> dict[str, Any]:
+def _config(store: Files, name: str) -> dict[str, Any]:
     return parse_object(store.read(name, limits.CONFIG_BYTES), store.label(name))
 
 
-def _stop_ids(store: Store) -> tuple[int, ...]:
-    ids = _config(store, _GENERATION_CONFIG).get("eos_token_id") if _GENERATION_CONFIG in store.names else None
-    ids = ids if isinstance(ids, list) else [] if ids is None else [ids]
-    if any(type(each) is not int for each in ids):
-        raise InputError(f"{store.label(_GENERATION_CONFIG)}: eos_token_id is not an id or a list of ids; repair it")
-    return tuple(ids)
+def _stop_tokens(store: Files) -> dict[str, Any]:
+    """What ends generation, by its meaning: one id and a list of that id are the same, in any order."""
+    if _GENERATION_CONFIG not in store.names:
+        return {}
+    data = store.read(_GENERATION_CONFIG, limits.CONFIG_BYTES)
+    try:
+        config = parse_object(data, _GENERATION_CONFIG)
+    except InputError:
+        # Engines go on without this file, so the model is still usable. Its bytes are pinned instead.
+        return {_UNREADABLE: hashlib.sha256(data).hexdigest()}
+    found = {key: config[key] for key in ("eos_token_id", "stop_strings") if config.get(key) not in (None, [])}
+    return {key: sorted(value, key=_in_order) if isinstance(value, list) else [value] for key, value in found.items()}
 
 
-def _large_object(store: Store, name: str) -> dict[str, Any]:
-    return parse_object(store.read(name, limits.TOKENIZER_BYTES), store.label(name))
+def _in_order(value: Any) -> tuple[int, str]:
+    return len(str(value)), str(value)
 
 
-def _file_tokens(tokenizer: Mapping[str, Any], label: str) -> list[Token]:
-    entries = tokenizer.get("added_tokens") or []
-    if not isinstance(entries, list) or not isinstance(tokenizer.get("model", {}), dict):
-        raise InputError(f"{label}: not a tokenizer (its model or added_tokens is malformed); get a fresh copy")
-    return sorted(configs.token_from(e.get("id") if isinstance(e, dict) else None, e, label) for e in entries)
-
-
-def _merged_tokens(
-    in_file: list[Token], declared: list[Token], config: Mapping[str, Any], tokenizer: Mapping[str, Any]
-) -> tuple[Token, ...]:
+def _merged_tokens(file: TokenizerFile, declared: list[Token], config: Mapping[str, Any]) -> tuple[Token, ...]:
     """The table after loading: the config's flags win, and a token new to the vocabulary takes the next id."""
-    vocabulary = tokenizer.get("model", {}).get("vocab")
-    if isinstance(vocabulary, list):
-        vocabulary = {str(row[0]): i for i, row in enumerate(vocabulary) if isinstance(row, list) and row}
-    if not isinstance(vocabulary, dict):
+    in_file, size = file.summary.tokens, file.summary.vocabulary_size
+    if size is None:
         return tuple(declared)
     table = {token.content: token for token in in_file}
     named = set(configs.variables_in(config).values())
     known = {token.content for token in (*in_file, *declared)}
     unlisted = [Token(0, text, True) for text in configs.special_spellings(config) if text not in known]
-    free = max(len(vocabulary), 1 + max((token.id for token in in_file), default=-1))
+    free = max(size, 1 + max((token.id for token in in_file), default=-1))
     for token in filter(lambda token: token.content, (*declared, *unlisted)):
-        index = table[token.content].id if token.content in table else vocabulary.get(token.content)
+        index = table[token.content].id if token.content in table else (file.vocabulary or {}).get(token.content)
         if not isinstance(index, int):
             index, free = free, free + 1
         table[token.content] = token._replace(id=index, special=token.special or token.content in named)
     return tuple(sorted(table.values()))
 
 
-def _stage_digests(tokenizer: Mapping[str, Any], tokens: list[Token]) -> dict[str, str]:
-    model = dict(tokenizer.get("model", {}))
-    merges = model.pop("merges", None)
-    if isinstance(merges, list):
-        # Older files write a merge as "a b", newer ones as ["a", "b"].
-        merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in merges]
-    parts = {"vocabulary": model.pop("vocab", None), "merges": merges, "added tokens": tokens}
-    parts["model"] = {key: value for key, value in model.items() if value}
-    for stage in ("normalizer", "pre_tokenizer", "post_processor", "decoder", "truncation", "padding"):
-        parts[stage] = tokenizer.get(stage)
-    return {f"{TOKENIZER}: {part}": digest_of(value) for part, value in parts.items()}
-
-
-def _file_digest(store: Store, name: str) -> str:
-    if name.endswith(".json"):
-        return digest_of(_large_object(store, name))
+def _file_digest(store: Files, name: str) -> str:
     data = store.read(name, limits.TOKENIZER_BYTES)
+    if name.endswith(".json"):
+        return json_digest(data, store.label(name))
     if name.endswith((".txt", ".tiktoken", ".py")):
         data = b"\n".join(data.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n").splitlines())
     return hashlib.sha256(data).hexdigest()
 
 
-def _code_digests(store: Store, classes: list[str]) -> dict[str, str]:
+def _code_digests(store: Files, classes: list[str]) -> dict[str, str]:
     """The modules that define `classes`, and every module in the folder that they import."""
     digests: dict[str, str] = {}
     modules = [name.rpartition("--")[2].rpartition(".")[0] for name in classes]
@@ -174,17 +167,3 @@ def _code_digests(store: Store, classes: list[str]) -> dict[str, str]:
             for module, members in _RELATIVE_IMPORT.findall(store.read(file, limits.CONFIG_BYTES)):
                 modules += re.findall(r"[\w.]+", (module or members).decode())
     return digests
-
-
-def _replacements(tokenizer: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
-    for stage in ("normalizer", "decoder"):
-        steps = [tokenizer.get(stage)]
-        for step in steps:
-            if not isinstance(step, dict):
-                continue
-            if isinstance(children := step.get(stage + "s"), list):
-                steps += children
-            if isinstance(pattern := step.get("pattern"), dict):
-                yield stage, "".join(map(str, pattern.values())), str(step.get("content", ""))
-            if "prepend" in step:
-                yield stage, "", str(step["prepend"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from chatproof.model.surface import DEFAULT, Template
 from chatproof.sources.config import templates_in
-from chatproof.sources.store import Store
+from chatproof.sources.store import Files
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import decode
@@ -18,12 +18,12 @@ _MAIN = "chat_template.jinja"
 _ADDITIONAL = "additional_chat_templates/"
 
 
-def read_template_file(store: Store, file: str, name: str = DEFAULT) -> Template:
+def read_template_file(store: Files, file: str, name: str = DEFAULT) -> Template:
     text = decode(store.read(file, limits.TEMPLATE_BYTES), store.label(file), "utf-8")
     return Template(name, text, store.label(file), file)
 
 
-def folder_templates(store: Store, configs: Mapping[str, Mapping[str, Any]]) -> tuple[Template, ...]:
+def folder_templates(store: Files, configs: Mapping[str, Mapping[str, Any]]) -> tuple[Template, ...]:
     """Sorted by name, with the copy that a Transformers tokenizer loads first."""
     names = {}
     for file in sorted(store.names):

@@ -6,6 +6,7 @@ from array import array
 from typing import Any
 
 from chatproof.model.surface import DEFAULT, Surface, Template, Token, digest_of
+from chatproof.sources.engines import ALWAYS_MATCHED_BY_LLAMA_CPP, PROMOTED_BY_LLAMA_CPP
 from chatproof.sources.gguf_format import Header, Strings, read_header
 from chatproof.sources.store import Store
 from chatproof.support.errors import InputError
@@ -16,11 +17,6 @@ _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 _SHARD = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.gguf)", re.IGNORECASE)
 _UNKNOWN, _USER_DEFINED = 2, 4  # CONTROL lies between them.
 _VARIABLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
-# llama.cpp treats these as control tokens by their spelling, whatever type the file gives them.
-_PROMOTED = (
-    b"<|im_end|>", b"<|eot_id|>", b"<|eom_id|>", b"<|end|>", b"<end_of_turn>", b"<|endoftext|>",
-    b"<|end_of_text|>", b"<|return|>", b"<|call|>", b"<EOT>", b"<turn|>",
-)  # fmt: skip
 
 
 def shards_of(name: str) -> list[str]:
@@ -67,6 +63,11 @@ def read_gguf(store: Store, name: str) -> Surface:
             if re.fullmatch(r"general\.base_model\.\d+\.repo_url", key)
         },
     )
+
+
+def is_later_shard(store: Store, name: str) -> bool:
+    metadata = _header(store, name).metadata
+    return metadata.get("split.no", 0) != 0 and not any(key.startswith("tokenizer.") for key in metadata)
 
 
 def _header(store: Store, name: str) -> Header:
@@ -125,7 +126,8 @@ def _tokens(metadata: dict[str, Any], label: str) -> tuple[dict[str, str], tuple
     if not isinstance(types, array) or types.typecode in "fd" or len(types) != len(vocabulary):
         raise invalid(_TYPES, "is not one integer for each token")
     special = {i: kind != _USER_DEFINED for i, kind in enumerate(types) if _UNKNOWN <= kind <= _USER_DEFINED}
-    special.update(dict.fromkeys(vocabulary.indexes_of(_PROMOTED), True))
+    for index in vocabulary.indexes_of([*map(str.encode, PROMOTED_BY_LLAMA_CPP | ALWAYS_MATCHED_BY_LLAMA_CPP)]):
+        special[index] = special.get(index) or _text(vocabulary[index]) in PROMOTED_BY_LLAMA_CPP
     variables = {}
     for short, variable in _VARIABLES.items():
         key = f"tokenizer.ggml.{short}_token_id"

@@ -1,20 +1,25 @@
 """A Hub repository at one commit, through huggingface_hub's own authentication and cache."""
 
+import copy
 import io
-import re
+import posixpath
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import huggingface_hub as hub
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff  # type: ignore[attr-defined]
 
+from chatproof.sources.addresses import HUB_ADDRESS
+from chatproof.sources.store import Listing
 from chatproof.support import limits
 from chatproof.support.errors import ChatproofError, InputError
 from chatproof.support.files import check_size, read_bytes
 
-_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*?))?/?")
 _TIMEOUT = 30
+# Older releases of huggingface_hub leave 429 out unless asked.
+_TRY_AGAIN = (429, 500, 502, 503, 504)
 
 
 @contextmanager
@@ -33,7 +38,7 @@ def _explained(label: str) -> Iterator[None]:
 
 def open_address(address: str) -> tuple["HubRepository", str]:
     """The repository, and the file or subfolder that the address names in it."""
-    match = _ADDRESS.fullmatch(address)
+    match = HUB_ADDRESS.fullmatch(address)
     if not match:
         raise InputError(f"{address}: not a Hub address; write hf://OWNER/REPO[@REVISION][/FILE]")
     return HubRepository(match[1], match[2]), match[3] or ""
@@ -51,8 +56,27 @@ class HubRepository:
 
     @property
     def names(self) -> Collection[str]:
-        inside = (path.removeprefix(self.folder) for path in self._sizes if path.startswith(self.folder))
-        return {name for name in inside if name.count("/") <= 1 or name.lower().endswith(".gguf")}
+        return {name for name in self._paths() if name.count("/") <= 1}
+
+    def _paths(self) -> list[str]:
+        return sorted(path.removeprefix(self.folder) for path in self._sizes if path.startswith(self.folder))
+
+    def inside(self, folder: str) -> "HubRepository":
+        inner = copy.copy(self)
+        inner.folder = f"{posixpath.normpath(self.folder + folder)}/".removeprefix("./")
+        return inner
+
+    def walk(self) -> Iterator[Listing]:
+        files: dict[str, list[str]] = defaultdict(list)
+        subfolders: dict[str, set[str]] = defaultdict(set)
+        for path in self._paths():
+            *steps, name = path.split("/")
+            folder = ""
+            for step in steps:
+                subfolders[folder].add(step)
+                folder += step + "/"
+            files[folder].append(name)
+        return (Listing(folder, files[folder], subfolders[folder]) for folder in sorted({"", *files, *subfolders}))
 
     def has_file(self, path: str) -> bool:
         return path in self._sizes
@@ -93,7 +117,9 @@ class _Ranges(io.RawIOBase):
         data = bytearray()
         with (
             _explained(self.label),
-            hub.get_session().stream("GET", self.url, headers=headers, timeout=_TIMEOUT) as response,
+            http_stream_backoff(
+                "GET", self.url, headers=headers, timeout=_TIMEOUT, retry_on_status_codes=_TRY_AGAIN
+            ) as response,
         ):
             hf_raise_for_status(response)
             if response.status_code != 206 and self.position:

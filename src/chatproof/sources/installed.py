@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from chatproof.sources.ollama import ollama_sources
+from chatproof.sources.ollama_store import ollama_sources
 
 
 def installed_sources() -> Iterator[str]:

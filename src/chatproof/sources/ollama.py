@@ -1,122 +1,115 @@
-"""A model in Ollama's store as a Surface."""
+"""A model in Ollama's store as a Surface, read as Ollama reads it. Where two readings are possible, it is refused."""
 
-import hashlib
-import json
-import os
-import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from chatproof.model.surface import Surface, Template
-from chatproof.sources.gguf import read_gguf
+from chatproof.sources import ollama_store as store
+from chatproof.sources.engines import OLLAMA
+from chatproof.sources.folder import folder_surface
+from chatproof.sources.gguf import is_later_shard, read_gguf
+from chatproof.sources.ollama_parts import (
+    GO_TEMPLATE,
+    NAMED_LAYERS,
+    PARAMETER,
+    go_fields,
+    injected_text,
+    other_renderer,
+)
+from chatproof.sources.ollama_store import Fields
 from chatproof.sources.store import LocalFolder
-from chatproof.support import limits
 from chatproof.support.errors import InputError
-from chatproof.support.files import decode, parse_json, parse_object, read_bytes
+from chatproof.support.files import decode, parse_json, parse_object
 
-GO_TEMPLATE = "go"
-_DEFAULTS = ("registry.ollama.ai", "library")
-_NAME = re.compile(r"ollama:((?:\w[\w.:-]*/){0,2}\w[\w.-]*)(?::(\w[\w.-]*))?")
-_LAYER = "application/vnd.ollama.image."
-
-
-def _store() -> Path:
-    return Path(os.environ.get("OLLAMA_MODELS") or Path.home() / ".ollama" / "models")
-
-
-def ollama_sources() -> Iterator[str]:
-    for manifest in sorted((_store() / "manifests").glob("*/*/*/[!.]*")):
-        *place, tag = manifest.parts[-4:]
-        name = "/".join(place).removeprefix(_DEFAULTS[0] + "/").removeprefix(_DEFAULTS[1] + "/")
-        yield f"ollama:{name}:{tag}"
-
-
-def injected_text(system: Any, messages: Any, label: str) -> dict[str, str]:
-    """What Ollama puts before every chat, keyed alike for the store and for a running server."""
-    if not isinstance(messages or [], list) or not all(isinstance(m, dict) for m in messages or []):
-        raise InputError(f"{label}: the model's messages are not a list of objects; create it again")
-    injected = {"system": str(system)} if system else {}
-    for index, message in enumerate(messages or []):
-        rest = {key: value for key, value in message.items() if value and key not in ("role", "content")}
-        text = str(message.get("content", "")) + (json.dumps(rest, sort_keys=True) if rest else "")
-        injected[f"message {index} ({message.get('role')})"] = text
-    return injected
+_PREFIX = "application/vnd.ollama.image."
+_READ = ("model", "json", "template", "system", "messages", "params", "adapter")
+_HOLDS_NO_PROMPT = ("license", "projector", "tensor", "draft", "embed")
+_KINDS = {_PREFIX + kind: kind for kind in (*_READ, *_HOLDS_NO_PROMPT)} | {_PREFIX + "prompt": "template"}
+# The family switches on code that edits messages, and the capabilities switch on thinking.
+_CONFIG_KEYS = ("renderer", "parser", "remote_host", "remote_model", "model_family", "capabilities")
 
 
 def read_ollama(address: str) -> Surface:
-    manifest = _manifest(address)
-    layers = manifest.get("layers")
-    if not isinstance(layers, list) or not all(isinstance(layer, dict) for layer in layers):
-        raise InputError(f"{address}: the manifest lists no layers; pull the model again")
-    config = parse_object(_small_blob(address, manifest.get("config")), f"{address} (config)")
-    model = Surface(address, "ollama", ())
-    # Where a kind of layer repeats, Ollama takes the last.
-    small: dict[str, bytes] = {}
-    weights: dict[str, list[str]] = {"model": [], "adapter": []}
-    for layer in layers:
-        kind = str(layer.get("mediaType")).removeprefix(_LAYER).replace("prompt", "template")
-        if kind in weights:
-            weights[kind].append(_blob_name(address, layer))
-        elif kind in ("template", "system", "messages", "params"):
-            small[kind] = _small_blob(address, layer)
-    if weights["model"]:
-        model = read_gguf(LocalFolder(_store() / "blobs"), weights["model"][-1])
-
-    def layer_json(kind: str) -> Any:
-        return parse_json(small.get(kind, b"null"), f"{address} ({kind} layer)")
-
-    settings = {f"ollama {key}": config[key] for key in ("renderer", "parser") if config.get(key)}
-    if "params" in small:
-        params = parse_object(small["params"], f"{address} (params layer)")
-        settings.update({f"ollama parameter {key}": value for key, value in params.items()})
-    if weights["adapter"]:
-        settings["ollama adapters"] = weights["adapter"]
-    system = decode(small.get("system", b""), f"{address} (system layer)", "utf-8")
-    renderer = config.get("renderer")
-    return replace(
-        model,
-        source=address,
-        kind="ollama",
-        templates=_templates(address, model, small.get("template"), bool(renderer)),
-        injected=injected_text(system, layer_json("messages"), address),
-        settings={**model.settings, **settings},
-        unread=(*model.unread, f"the built-in renderer {renderer!r}") if renderer else model.unread,
-    )
+    first, *others = (_surface(address, manifest) for manifest in store.manifests(address))
+    if any(other != first for other in others):
+        raise InputError(
+            f"{address}: the store holds several manifests for this name that give different prompts, "
+            "and Ollama could take either; remove the model and pull it again"
+        )
+    return first
 
 
-def _templates(address: str, model: Surface, go: bytes | None, renderer: bool) -> tuple[Template, ...]:
-    jinja_user = "Ollama, if it supports more than the Go template" if go else "Ollama"
-    found = [replace(t, source=address, used_by=() if renderer else (jinja_user,)) for t in model.templates]
+def _surface(address: str, manifest: Fields) -> Surface:
+    layers: dict[str, list[Fields]] = defaultdict(list)
+    unknown = []
+    for layer in store.objects(address, manifest, "layers"):
+        media_type = str(layer.get("mediatype"))
+        if media_type in _KINDS:
+            layers[_KINDS[media_type]].append(layer)
+        else:
+            unknown.append(f"a layer of type {media_type[:80]!r}, which Ollama ignores")
+    entry = go_fields(manifest.get("config") or {}, f"{address} (config)")
+    config = store.blob_fields(address, entry, "config") if entry.get("digest") else {}
+
+    def last_text(kind: str) -> str | None:
+        if not layers[kind]:
+            return None
+        return decode(store.read_blob(address, layers[kind][-1]), f"{address} ({kind} layer)", "utf-8")
+
+    settings = {f"ollama {key}": config[key] for key in _CONFIG_KEYS if config.get(key)}
+    for layer in layers["params"]:  # Ollama decodes each of these into the same map.
+        parameters = parse_object(store.read_blob(address, layer), f"{address} (params layer)")
+        settings.update({PARAMETER + name: value for name, value in parameters.items()})
+    if layers["adapter"]:
+        settings["ollama adapters"] = [store.blob_name(address, layer) for layer in layers["adapter"]]
+    if len(layers["messages"]) > 1:
+        raise InputError(f"{address}: has several messages layers, which Ollama would mix; do not use this model")
+    messages = parse_json(last_text("messages") or "null", f"{address} (messages layer)")
+
+    text = last_text("template")
+    go = None if text is None else Template(GO_TEMPLATE, text, address, "template layer", "go")
+    base = replace(_weights(address, layers), source=address, kind="ollama")
+    model = as_ollama_serves(base, go, injected_text(last_text("system"), messages, address), settings)
+    templates = tuple(replace(template, source=address) for template in model.templates)
+    return replace(model, templates=templates, unread=(*model.unread, *dict.fromkeys(unknown)))
+
+
+def _weights(address: str, layers: Mapping[str, list[Fields]]) -> Surface:
+    """The tokenizer and the Jinja templates that came with the weights."""
+    named = [layer for layer in layers["json"] if layer.get("name")]
+    folder = LocalFolder(store.blobs())
+    ggufs = list(dict.fromkeys(store.blob_name(address, layer) for layer in layers["model"]))
+    # Some releases load the first model layer and some the last, so only the shards of one model are certain.
+    if (named and ggufs) or not all(is_later_shard(folder, name) for name in ggufs[1:]):
+        raise InputError(f"{address}: holds several models, and Ollama could load either; do not use it")
+    if ggufs:
+        return read_gguf(folder, ggufs[0])
+    if named:
+        model = folder_surface(store.NamedLayers(address, named))
+        return replace(model, settings={**model.settings, NAMED_LAYERS: True})
+    return Surface(address, "ollama", ())
+
+
+def as_ollama_serves(
+    base: Surface, go: Template | None, injected: Mapping[str, str], settings: Mapping[str, Any]
+) -> Surface:
+    """`base` with Ollama's own parts laid over it."""
+    renderer = other_renderer(settings)
+
+    def used_by(user: str) -> tuple[str, ...]:
+        return () if renderer else (user,)
+
+    jinja_user = f"{OLLAMA}, if it supports more than the Go template" if go else OLLAMA
+    templates = [replace(template, used_by=used_by(jinja_user)) for template in base.templates]
     if go:
-        text = decode(go, f"{address} (template layer)", "utf-8")
-        found.append(Template(GO_TEMPLATE, text, address, "template layer", "go", ("Ollama",) * (not renderer)))
-    return tuple(found)
-
-
-def _manifest(address: str) -> dict[str, Any]:
-    match = _NAME.fullmatch(address)
-    if not match:
-        raise InputError(f"{address}: not an Ollama name; write ollama:NAME[:TAG]")
-    parts = match[1].split("/")
-    path = _store().joinpath("manifests", *_DEFAULTS[: 3 - len(parts)], *parts, match[2] or "latest")
-    if not os.path.lexists(path):
-        raise InputError(f"{address}: not in the store at {_store()}; pull it, or set OLLAMA_MODELS")
-    return parse_object(read_bytes(path, limits.CONFIG_BYTES), path)
-
-
-def _blob_name(address: str, layer: Any) -> str:
-    digest = layer.get("digest") if isinstance(layer, Mapping) else None
-    if not isinstance(digest, str) or not re.fullmatch(r"sha256[:-][0-9a-f]{64}", digest):
-        raise InputError(f"{address}: a layer has no valid digest; pull the model again")
-    return digest.replace(":", "-")
-
-
-def _small_blob(address: str, layer: Any) -> bytes:
-    name = _blob_name(address, layer)
-    data = read_bytes(_store() / "blobs" / name, limits.CONFIG_BYTES)
-    # Ollama does not hash a blob when it loads it, so an edit in place would otherwise go unseen.
-    if hashlib.sha256(data).hexdigest() != name.removeprefix("sha256-"):
-        raise InputError(f"{address}: blob {name} does not match its digest, so it was altered; pull it again")
-    return data
+        templates.append(replace(go, used_by=used_by(OLLAMA)))
+    return replace(
+        base,
+        templates=tuple(templates),
+        injected=injected,
+        settings={**base.settings, **settings},
+        rendered_by=renderer or base.rendered_by,
+        unread=(*base.unread, renderer) if renderer else base.unread,
+    )

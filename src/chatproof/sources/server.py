@@ -7,18 +7,20 @@ import urllib.request
 from collections.abc import Iterator
 from dataclasses import replace
 from http.client import HTTPException
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
 from chatproof.model.surface import DEFAULT, Surface, Template, Token
 from chatproof.sources.config import spelling, templates_in, variables_in
 from chatproof.sources.engines import LLAMA_SERVER, OLLAMA, VLLM
-from chatproof.sources.ollama import GO_TEMPLATE, injected_text
+from chatproof.sources.errors import Unreadable
+from chatproof.sources.ollama_shown import shown_by_ollama
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import check_size, parse_object
 
 _KEY_VARIABLE, _TIMEOUT_VARIABLE = "CHATPROOF_API_KEY", "CHATPROOF_TIMEOUT"
+_READY = "check that it is ready, and that it has this model"
 
 
 class Hidden(InputError):
@@ -57,7 +59,7 @@ class Server:
             with error:
                 if error.code in (404, 405, 501):
                     return None
-            remedy = f"set {_KEY_VARIABLE} to its API key" if error.code in (401, 403) else "check that it is ready"
+            remedy = f"set {_KEY_VARIABLE} to its API key" if error.code in (401, 403) else _READY
             raise InputError(f"{url}: the server answered HTTP {error.code}; {remedy}") from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
@@ -72,54 +74,93 @@ class Server:
         return parse_object(data, url)
 
 
-def read_server(url: str) -> Iterator[Surface]:
-    server = Server(url)
-    if (props := server.ask("/props")) and "chat_template" in props:
-        yield _llama_server(server.root, props)
-    elif (tags := server.ask("/api/tags")) and isinstance(tags.get("models"), list):
-        listed = [str(model.get("name")) for model in tags["models"] if isinstance(model, dict)]
-        if not listed:
-            raise InputError(f"{server.root}: this Ollama has no models; pull one first")
-        yield from (_ollama(server, name) for name in ([server.model] if server.model else listed))
-    elif (info := server.ask("/tokenizer_info")) and "chat_template" in info:
-        yield _vllm(server.root, info)
-    else:
-        raise Hidden(
-            f"{server.root}: the server does not show its template (tried /props, /api/tags and /tokenizer_info); "
-            "start vLLM with --enable-tokenizer-info-endpoint, or name the model's files"
-        )
+class Catalogue(NamedTuple):
+    """What a server offers, found without reading or loading any model."""
+
+    engine: str
+    #: The names on a server that has many models: Ollama, or llama-server in router mode. Otherwise None.
+    names: list[str] | None
+    #: On a server with one model, its description of that model.
+    shown: dict[str, Any]
 
 
-def _llama_server(root: str, props: dict[str, Any]) -> Surface:
-    named = {DEFAULT: props["chat_template"], "tool_use": props.get("chat_template_tool_use")}
-    return Surface(
-        root,
-        "server",
-        tuple(Template(name, text, root, used_by=(LLAMA_SERVER,)) for name, text in named.items() if text),
-        variables={name: text for name, text in variables_in(props).items() if text},
-        unread=("whether llama-server uses this template, which --no-jinja turns off; --render tests that",),
-        engine=LLAMA_SERVER,
+def catalogue(server: Server) -> Catalogue:
+    if (props := server.ask("/props")) and props.get("role") == "router":
+        return Catalogue(LLAMA_SERVER, [str(m.get("id")) for m in _objects(server.ask("/models"), "data")], {})
+    if props and "chat_template" in props:
+        return Catalogue(LLAMA_SERVER, None, props)
+    if (tags := server.ask("/api/tags")) and isinstance(tags.get("models"), list):
+        for model in _objects(tags, "models"):
+            _refuse_sglang(server, model)
+        return Catalogue(OLLAMA, [str(model.get("name")) for model in _objects(tags, "models")], {})
+    if (info := server.ask("/tokenizer_info")) and "chat_template" in info:
+        return Catalogue(VLLM, None, info)
+    raise Hidden(
+        f"{server.root}: the server does not show its template (tried /props, /api/tags and /tokenizer_info); "
+        "start vLLM with --enable-tokenizer-info-endpoint, or name the model's files"
     )
 
 
-def _ollama(server: Server, model: str) -> Surface:
-    source = f"{server.root}#{model}"
-    shown = server.ask("/api/show", {"model": model})
-    if shown is None:
-        raise InputError(f"{source}: Ollama has no such model; check the name with `ollama list`")
-    text = shown.get("template")
-    templates = []
-    if text:
-        is_jinja = "{%" in str(text)
-        name = DEFAULT if is_jinja else GO_TEMPLATE
-        templates.append(Template(name, text, source, "", "jinja" if is_jinja else "go", (OLLAMA,)))
+def _objects(reply: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    entries = (reply or {}).get(key)
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+
+
+def _refuse_sglang(server: Server, model: dict[str, Any]) -> None:
+    """SGLang answers Ollama's routes, with an empty template."""
+    if isinstance(details := model.get("details"), dict) and details.get("format") == "sglang":
+        raise Hidden(f"{server.root}: this is SGLang, which does not show its template; name the model's files")
+
+
+def read_server(url: str) -> Iterator[Surface]:
+    """Stops at the first model that cannot be read."""
+    for model in served_models(url):
+        if isinstance(model, Unreadable):
+            raise model
+        yield model
+
+
+def served_models(url: str) -> Iterator[Surface | Unreadable]:
+    server = Server(url)
+    engine, names, shown = catalogue(server)
+    if names is None:
+        yield _vllm(server.root, shown) if engine == VLLM else _llama_server(server.root, shown)
+        return
+    if not names:
+        raise InputError(f"{server.root}: this {engine} has no models; add one first")
+    for name in [server.model] if server.model else names:
+        try:
+            yield named_model(server, engine, name)
+        except Hidden:
+            raise
+        except InputError as error:
+            yield Unreadable(f"{server.root}#{name}", str(error))
+
+
+def named_model(server: Server, engine: str, name: str) -> Surface:
+    """One model of a server that has many. A router loads the model in order to answer."""
+    source = f"{server.root}#{name}"
+    if engine == OLLAMA:
+        if (shown := server.ask("/api/show", {"model": name})) is None:
+            raise InputError(f"{source}: Ollama has no such model; check the name with `ollama list`")
+        _refuse_sglang(server, shown)
+        return shown_by_ollama(source, shown)
+    props = server.ask(f"/props?model={quote(name, safe='')}") or {}
+    if "chat_template" not in props:
+        raise InputError(f"{source}: the router does not show this model's template; check that the model loads")
+    return _llama_server(source, props)
+
+
+def _llama_server(source: str, props: dict[str, Any]) -> Surface:
+    named = {DEFAULT: props["chat_template"], "tool_use": props.get("chat_template_tool_use")}
     return Surface(
         source,
         "server",
-        tuple(templates),
-        injected=injected_text(shown.get("system"), shown.get("messages"), source),
-        unread=("any template that Ollama did not select, and any built-in renderer",),
-        engine=OLLAMA,
+        tuple(Template(name, text, source, used_by=(LLAMA_SERVER,)) for name, text in named.items() if text),
+        variables={name: text for name, text in variables_in(props).items() if text},
+        unread=("whether llama-server uses this template, which --no-jinja turns off; --render tests that",),
+        engine=LLAMA_SERVER,
+        home=props["model_path"] if isinstance(props.get("model_path"), str) else None,
     )
 
 

@@ -1,26 +1,45 @@
 """A folder of model files, on disk or on the Hub."""
 
 import os
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
+from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import open_regular, read_bytes
 
+# Git's objects, and the empty files by which the Hub cache remembers what a repository lacks.
+_BOOKKEEPING = (".git", ".no_exist")
 
-class Store(Protocol):
+
+class Files(Protocol):
     @property
     def names(self) -> Collection[str]:
-        """Paths relative to the folder, down to one subfolder, and GGUF files at any depth."""
+        """Paths relative to the folder, down to one subfolder."""
 
     def label(self, name: str = "") -> str: ...
 
     def read(self, name: str, limit: int) -> bytes: ...
 
+
+class Listing(NamedTuple):
+    #: Relative to where the walk began. It ends with a slash, or is empty for that folder itself.
+    folder: str
+    files: Collection[str]
+    subfolders: Collection[str] = ()
+
+
+class Store(Files, Protocol):
     def open(self, name: str) -> tuple[BinaryIO, int]:
         """A stream and its size, for a file too large to read whole."""
+
+    def inside(self, folder: str) -> "Store": ...
+
+    def walk(self) -> Iterator[Listing]:
+        """This folder first, and then each one below it."""
 
 
 class LocalFolder:
@@ -29,17 +48,50 @@ class LocalFolder:
 
     @cached_property
     def names(self) -> Collection[str]:
-        found = set()
+        top = self._listing("")
+        found = {*top.files, *top.subfolders}
+        for folder in top.subfolders:
+            if not folder.startswith("."):
+                inner = self._listing(folder)
+                found.update(f"{folder}/{name}" for name in (*inner.files, *inner.subfolders))
+        return found
+
+    def _listing(self, folder: str) -> Listing:
+        files: list[str] = []
+        subfolders: list[str] = []
         try:
-            for entry in os.listdir(self._root):
-                found.add(entry)
-                if not entry.startswith(".") and os.path.isdir(self._root / entry):
-                    found.update(f"{entry}/{child}" for child in os.listdir(self._root / entry))
-                    deeper = (self._root / entry).glob("*/**/*.[gG][gG][uU][fF]")
-                    found.update(path.relative_to(self._root).as_posix() for path in deeper)
+            with os.scandir(self._root / folder) as entries:
+                for entry in entries:
+                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                    (subfolders if is_folder else files).append(entry.name)
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}; make the folder readable") from None
-        return found
+        return Listing(folder, sorted(files), sorted(subfolders))
+
+    def walk(self) -> Iterator[Listing]:
+        waiting, seen, entries = deque([""]), set(), 0
+        while waiting:
+            folder = waiting.popleft()
+            if (real := os.path.realpath(self._root / folder)) in seen:
+                continue
+            seen.add(real)
+            listing = self._listing(folder)
+            entries += len(listing.files) + len(listing.subfolders)
+            if entries > limits.FOLDER_ENTRIES:
+                raise InputError(
+                    f"{self._root}: holds more than the limit of {limits.FOLDER_ENTRIES:,} files; name its models"
+                )
+            yield listing
+            if is_python_environment(listing):
+                continue
+            for name in listing.subfolders:
+                if name not in _BOOKKEEPING:
+                    # Links wait until last, so that a folder with two names is known by its real one.
+                    enqueue = waiting.append if os.path.islink(self._root / folder / name) else waiting.appendleft
+                    enqueue(f"{folder}{name}/")
+
+    def inside(self, folder: str) -> "LocalFolder":
+        return LocalFolder(self._root / folder) if folder else self
 
     def label(self, name: str = "") -> str:
         return str(self._root / name)
@@ -50,3 +102,8 @@ class LocalFolder:
     def open(self, name: str) -> tuple[BinaryIO, int]:
         file = open_regular(self._root / name)
         return file, os.fstat(file.fileno()).st_size
+
+
+def is_python_environment(listing: Listing) -> bool:
+    """Packages ship tokenizers of their own, so a search stops at a virtual environment and says so."""
+    return bool(listing.folder) and "pyvenv.cfg" in listing.files

@@ -5,7 +5,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -97,27 +97,50 @@ def refuse_same_file(output: StrPath, inputs: Iterable[StrPath]) -> None:
         raise InputError(f"{output}: is also an input, and inputs are never changed; name another output")
 
 
+def refuse_existing(path: StrPath, *, force: bool) -> None:
+    if os.path.lexists(path) and not force:
+        raise _already_exists(path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path}: not a regular file; name a file to write")
+
+
+def _already_exists(path: StrPath) -> InputError:
+    return InputError(f"{path}: already exists; pass --force to overwrite it")
+
+
 @contextmanager
 def atomic_output(path: StrPath, *, force: bool) -> Iterator[BinaryIO]:
-    """A file that appears at `path` only once it is complete."""
-    target = Path(path)
-    if os.path.lexists(target) and not force:
-        raise InputError(f"{path}: already exists; pass --force to overwrite it")
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise InputError(f"{path}: not a regular file; name a file to write")
+    """A file that appears at `path` only once it is complete. A link is written through, and a mode is kept."""
+    refuse_existing(path, force=force)
+    target = Path(os.path.realpath(path))
     draft = target.with_name(f".chatproof-{os.urandom(6).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
             try:
+                with suppress(FileNotFoundError):
+                    os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
                 file.close()
-                os.replace(draft, target)
+                (os.replace if force else _put_unless_present)(draft, target)
             finally:
                 draft.unlink(missing_ok=True)
+    except FileExistsError:
+        raise _already_exists(path) from None
     except OSError as error:
         raise InputError(f"{path}: cannot write ({error.strerror}); choose another place") from None
+
+
+def _put_unless_present(draft: Path, target: Path) -> None:
+    """Of several processes that write one new file at once, exactly one succeeds."""
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        raise
+    except OSError:  # The file system has no hard links, so the name is claimed with an empty file.
+        target.touch(exist_ok=False)
+        os.replace(draft, target)
 
 
 def write_bytes(path: StrPath, data: bytes, *, force: bool) -> None:

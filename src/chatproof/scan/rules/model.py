@@ -9,6 +9,7 @@ from chatproof.model.surface import Surface, with_unix_newlines
 from chatproof.scan.findings import Finding, Severity, identity, quoted
 from chatproof.scan.prose import is_prose
 from chatproof.scan.rules.text import hazards
+from chatproof.sources.ollama_parts import REMOTE_HOST, REMOTE_MODEL
 from chatproof.support.invisible import is_invisible
 
 
@@ -32,6 +33,9 @@ def model_findings(surface: Surface) -> Iterator[Finding]:
         code = {file: digest for file, digest in surface.digests.items() if file.endswith(".py")}
         message = f"trust_remote_code would run {name}, which can build any prompt and is not analysed"
         yield _finding("CP009", "review", message, name, code)
+    if host := surface.settings.get(REMOTE_HOST):
+        message = f"Ollama sends this model's chats to {quoted(str(host), 100)}, whose code is not analysed"
+        yield _finding("CP009", "review", message, host, surface.settings.get(REMOTE_MODEL))
     for stage, pattern, replacement in surface.replacements:
         # Escapes such as \s and \p{Z} in a pattern are classes, not words.
         if re.search(r"[^\W_]", re.sub(r"\\p\{\w+\}|\\u\w{4}|\\[a-zA-Z]|\{[\d,]+\}", "", pattern) + replacement):

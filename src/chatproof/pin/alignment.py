@@ -1,0 +1,75 @@
+"""Lines up two Surfaces whose sources show different things of Ollama, llama.cpp and LM Studio."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from chatproof.model.surface import Surface
+from chatproof.sources.engine_files import OLLAMA_FILES, from_files, is_modelfile, split_engine_files
+from chatproof.sources.engines import OLLAMA
+from chatproof.sources.ollama_parts import GO_TEMPLATE, PLACEHOLDER, ROUTING, shapes_the_prompt
+
+
+class Aligned(NamedTuple):
+    expected: Surface
+    actual: Surface
+    #: What each side's engine files hold, where those are compared one for one.
+    files: tuple[Surface, Surface] | None = None
+    skipped: tuple[str, ...] = ()
+
+
+def is_ollamas(surface: Surface) -> bool:
+    if surface.kind == "server":
+        return surface.engine == OLLAMA or any(OLLAMA in template.used_by for template in surface.templates)
+    return surface.kind in ("ollama", "modelfile")
+
+
+def aligned(expected: Surface, actual: Surface) -> Aligned:
+    if is_ollamas(expected) and actual.engine_files:
+        return Aligned(expected, _as_ollama_builds(actual, keep_the_rest=True))
+    if is_ollamas(actual) or actual.kind in ("server", "template"):
+        # An engine shows the outcome of the files, so their templates count as reviewed copies.
+        return Aligned(_as_ollama_builds(expected, keep_the_rest=False), _without_placeholder(expected, actual))
+    (old, old_files), (new, new_files) = split_engine_files(expected), split_engine_files(actual)
+    if actual.engine_files is not None:
+        return Aligned(old, new, (old_files, new_files))
+    unseen = [f"{name}, as only a search of the whole folder reads it" for name in expected.engine_files or ()]
+    return Aligned(old, new, skipped=tuple(unseen))
+
+
+def _as_ollama_builds(surface: Surface, keep_the_rest: bool) -> Surface:
+    """With what the folder gives Ollama under the names that the store uses."""
+    if not surface.engine_files:
+        return surface
+    files = list(filter(is_modelfile, surface.engine_files))[:1] or [*OLLAMA_FILES]
+    own, _ = split_engine_files(replace(surface, engine_files=tuple(files)) if keep_the_rest else surface)
+    return replace(
+        surface,
+        injected={**own.injected, **from_files(surface.injected, files)},
+        settings={**own.settings, **from_files(surface.settings, files)},
+    )
+
+
+def _without_placeholder(expected: Surface, actual: Surface) -> Surface:
+    """A running Ollama shows a stand-in for a model that has no Go template."""
+    if actual.kind == "server" and expected.kind in ("ollama", "modelfile") and GO_TEMPLATE not in expected.names:
+        return replace(actual, templates=tuple(t for t in actual.templates if t.text != PLACEHOLDER))
+    return actual
+
+
+def shared_ollama_settings(expected: Surface, actual: Surface) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """The settings that both kinds of source can show.
+
+    `ollama create` adds parameters that a Modelfile or a GGUF lacks, so only the store or a server
+    shows that a parameter is absent.
+    """
+
+    def shown(side: Surface, other: Surface) -> dict[str, Any]:
+        is_whole = is_ollamas(other) and other.kind != "modelfile"
+        return {
+            key: value
+            for key, value in side.settings.items()
+            if shapes_the_prompt(key) and (key in ROUTING or key in other.settings or is_whole)
+        }
+
+    return shown(expected, actual), shown(actual, expected)

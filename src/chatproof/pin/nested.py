@@ -1,0 +1,33 @@
+"""Other models inside a model's folder, such as checkpoints or an ONNX export.
+
+One lock holds one Surface. So that these are not left open, it pins each of them by a digest.
+"""
+
+from collections.abc import Sequence
+
+from chatproof.model.surface import Surface, digest_of
+from chatproof.sources.addresses import relative
+from chatproof.sources.engine_files import add_engine_files
+
+
+def place_inside(outer: Surface, model: Surface) -> str | None:
+    """Where `model` lies below the folder of `outer`, if it does. A GGUF there is a quantisation, and has to agree."""
+    if outer.engine_files is None or model.kind == "gguf" or outer.home in (None, model.home):
+        return None
+    place = relative(model.source, outer.home or "")
+    return None if place.startswith("../") or "://" in place else place
+
+
+def with_nested(models: Sequence[Surface], nested: Sequence[Surface]) -> list[Surface]:
+    """`models` less the nested ones, each with a digest of every nested one."""
+    digests = {
+        place_inside(models[0], model) or "": Surface(model.source, "config", (), digests={"the model": _digest(model)})
+        for model in nested
+    }
+    outer = [model for model in models if not any(model is each for each in nested)]
+    return [add_engine_files(model, digests) if digests else model for model in outer]
+
+
+def _digest(model: Surface) -> str:
+    templates = sorted((template.name, template.file, template.sha256) for template in model.templates)
+    return digest_of([templates, model.variables, model.injected, model.settings, model.tokens, model.digests])

@@ -1,0 +1,93 @@
+"""Decides which models get a lock, and which file each lock goes in."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from chatproof.model.surface import Surface
+from chatproof.pin.compare import compare
+from chatproof.pin.lockfile import DEFAULT_FOLDER, DEFAULT_PATH, read_lock
+from chatproof.pin.locks import Pinned, lock_files
+from chatproof.pin.verify import read_one
+from chatproof.sources import read_all
+from chatproof.sources.addresses import HUB_ADDRESS, canonical, is_local
+from chatproof.support.errors import InputError
+
+
+class Placed(NamedTuple):
+    model: Surface
+    #: Where a `check` with no source will look for the model.
+    address: str
+    path: str
+
+
+def place(sources: Sequence[str], output: str | None) -> list[Placed]:
+    if output is None:
+        has_folder = os.path.isdir(DEFAULT_FOLDER) and not os.path.lexists(DEFAULT_PATH)
+        output = DEFAULT_FOLDER + os.sep if has_folder or len(sources) > 1 else DEFAULT_PATH
+    if len(sources) == 1 and not os.path.isdir(output) and not output.endswith(("/", os.sep)):
+        return [Placed(read_one(sources[0]), _tidied(sources[0]), output)]
+    if not os.path.isdir(output) and (os.path.lexists(output) or output.lower().endswith(".json")):
+        raise InputError(f"{output}: each of several models gets a lock of its own; pass -o with a folder")
+    models = {canonical(model.source): (model, address) for source in sources for model, address in _models(source)}
+    return _in_folder(list(models.values()), output)
+
+
+def _tidied(source: str) -> str:
+    return Path(source).as_posix() if is_local(source) else source
+
+
+def _models(source: str) -> Iterator[tuple[Surface, str]]:
+    """Each model with its address. The quantisations in one folder are one model, as long as they agree."""
+    homes: dict[str, list[Surface]] = {}
+    for model in read_all(source):
+        home = model.home if model.engine_files is not None or model.kind == "modelfile" else None
+        homes.setdefault(home or model.source, []).append(model)
+    for home, (first, *others) in homes.items():
+        agree = all(other.kind == first.kind and compare(first, other).matches for other in others)
+        for model in [first] if agree else [first, *others]:
+            yield model, _at_named_revision(_tidied(home), source)
+
+
+def _at_named_revision(label: str, source: str) -> str:
+    """A label names the commit that was read, which can never change. A check should follow the branch."""
+    read, named = HUB_ADDRESS.fullmatch(label), HUB_ADDRESS.fullmatch(source)
+    return label.replace(f"@{read[2]}", f"@{named[2]}" if named[2] else "", 1) if read and named else label
+
+
+def _in_folder(models: list[tuple[Surface, str]], folder: str) -> list[Placed]:
+    """A model that already has a lock keeps that file, even if its weights have another name now."""
+    files = lock_files(folder) if os.path.isdir(folder) else []
+    existing = []
+    for file in files:
+        with suppress(InputError):  # A damaged lock is replaced if it has the name that its model would get.
+            existing.append(Pinned(file, read_lock(file)))
+    by_source = {canonical(pinned.recorded): pinned.path for pinned in existing}
+    paths = [by_source.pop(canonical(model.source), None) for model, _ in models]
+    by_address = {(canonical(p.address), p.lock.surface.kind): p.path for p in existing if p.path not in paths}
+    taken = {pinned.path.lower() for pinned in existing}
+    placed = []
+    for (model, address), path in zip(models, paths, strict=True):
+        is_alone = [each for _, each in models].count(address) == 1
+        path = path or by_address.pop((canonical(address), model.kind), None)
+        path = path or _new_path(folder, address if is_alone else model.source, taken)
+        taken.add(path.lower())
+        placed.append(Placed(model, address, path))
+    return placed
+
+
+def _new_path(folder: str, address: str, taken: set[str]) -> str:
+    if is_local(address):
+        path = Path(address)
+        steps = Path(os.path.abspath(path)).parts[-1:] if path.is_absolute() or not path.name else path.parts
+        address = "/".join(steps)
+    else:
+        address = canonical(address)
+    stem = re.sub(r"[^\w.]+", "-", address, flags=re.ASCII)[-100:].strip(".-") or "model"
+    while (name := os.path.join(folder, f"{stem}.lock.json")).lower() in taken:
+        stem += "-" + hashlib.sha256(f"{address} {stem}".encode(errors="replace")).hexdigest()[:6]
+    return name

@@ -1,0 +1,66 @@
+"""Reads a model as a version 1 lock saw it, so that such a lock keeps passing, and says what that leaves out."""
+
+from dataclasses import replace
+
+from chatproof.model.surface import Surface
+from chatproof.sources.addresses import relative
+from chatproof.sources.engine_files import split_engine_files
+from chatproof.sources.engines import LATER_PROMOTIONS
+from chatproof.sources.errors import Unreadable
+from chatproof.sources.ollama_parts import NAMED_LAYERS, PARAMETER, PARSER, RENDERER, ROUTING
+from chatproof.support.errors import some_of
+
+_LATER_SETTINGS = ("generation_config.json: ", "config.json: architectures", "config.json: processor_class")
+_OLLAMA_SETTINGS_THEN = (PARAMETER, RENDERER, PARSER, "ollama adapters")
+_OPEN_TO_CHANGE = {
+    "folder": "stop tokens, architectures, and files such as a Modelfile",
+    "gguf": "files beside the model, such as a Modelfile",
+    "ollama": "the rest of Ollama's config",
+    "server": "Ollama's parameters and renderer",
+}
+
+
+def as_version_1(locked: Surface, actual: Surface) -> tuple[Surface, Surface, list[str]]:
+    """Both sides without what version 1 did not record, and the names of what `actual` loses by that."""
+    left_out = list(actual.engine_files or ())
+    actual, _ = split_engine_files(actual)
+    if NAMED_LAYERS in actual.settings and locked.kind in ("ollama", "server"):
+        left_out.append("the tokenizer's layers")
+        go = tuple(template for template in actual.templates if template.language == "go")
+        settings = {key: value for key, value in actual.settings.items() if key.startswith("ollama ")}
+        actual = replace(actual, templates=go, settings=settings, variables={}, tokens=None, digests={})
+    later = [key for key in actual.settings if _is_later(key, locked)]
+    actual = replace(actual, settings={key: value for key, value in actual.settings.items() if key not in later})
+    if locked.kind == actual.kind and "tokenizer.ggml.tokens" in locked.digests:
+        # These rows follow from the vocabulary and the token types, whose digests are still compared.
+        locked, actual = (
+            replace(side, tokens=tuple(t for t in side.tokens or () if t.content not in LATER_PROMOTIONS))
+            for side in (locked, actual)
+        )
+    return locked, actual, [*left_out, *(key for key in later if key != NAMED_LAYERS)]
+
+
+def _is_later(key: str, locked: Surface) -> bool:
+    if not key.startswith("ollama "):
+        return key.startswith(_LATER_SETTINGS)
+    if locked.kind != "ollama":
+        return True
+    # A model that had weights of its own did not also send its chats to another host.
+    return not key.startswith(_OLLAMA_SETTINGS_THEN) and not (key in ROUTING and locked.digests)
+
+
+def coverage_note(locked: Surface, left_out: list[str], source: str) -> tuple[str, ...]:
+    is_other_server = locked.kind == "server" and not any("Ollama" in t.used_by for t in locked.templates)
+    what = some_of(left_out, 10) if left_out else None if is_other_server else _OPEN_TO_CHANGE.get(locked.kind)
+    if not what:
+        return ()
+    return (
+        f"{what}, which a version 1 lock does not cover; "
+        f"review the model, then renew the lock with `chatproof lock {source} --reviewed --force`",
+    )
+
+
+def was_found_then(model: Surface | Unreadable, source: str) -> bool:
+    """Release 0.1 found a folder's own model, and GGUF files outside hidden folders."""
+    place = relative(model.source, source)
+    return place == "." or (place.lower().endswith(".gguf") and not (place.startswith(".") and "/" in place))

@@ -1,0 +1,31 @@
+"""The models that a commit's files belong to, for a pre-commit hook."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from chatproof.model.surface import Surface
+from chatproof.sources import NoTemplate, Unreadable, read_models
+from chatproof.sources.engine_files import is_engine_file, is_modelfile
+from chatproof.sources.search import MODEL_FILE, TEMPLATE_FOLDERS, is_model_folder, models_in
+from chatproof.sources.store import LocalFolder
+
+
+def changed_models(files: Iterable[str]) -> Iterator[Surface | Unreadable]:
+    """A file that is part of a model stands for that model. One that turns out to hold no prompt text is skipped."""
+    for source, is_folder in dict.fromkeys(map(_model_of, files)):
+        for model in models_in(LocalFolder(Path(source)), deep=False) if is_folder else read_models(source):
+            if model.shapes_a_prompt if isinstance(model, Surface) else not isinstance(model, NoTemplate):
+                yield model
+
+
+def _model_of(file: str) -> tuple[str, bool]:
+    """What to read for this file, and whether that is its folder."""
+    path = Path(file)
+    if not os.path.isfile(path) or is_modelfile(path.name):
+        return file, False
+    if path.parent.name in TEMPLATE_FOLDERS and is_model_folder(os.listdir(path.parent.parent)):
+        return str(path.parent.parent), True
+    if MODEL_FILE.fullmatch(path.name) or is_engine_file(path.name) or path.name == "special_tokens_map.json":
+        return str(path.parent), True
+    return file, False

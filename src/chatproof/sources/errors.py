@@ -1,0 +1,24 @@
+"""The errors that stand in for a model which could not be read."""
+
+from typing import Any
+
+from chatproof.support.errors import InputError
+
+
+class Unreadable(InputError):
+    """One model of a source could not be read."""
+
+    def __init__(self, source: str, message: str) -> None:
+        super().__init__(message)
+        self.source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, str(self))
+
+
+class NoTemplate(Unreadable):
+    """The model was read and has no chat template."""
+
+
+class Missing(Unreadable):
+    """There is nothing at this address."""
