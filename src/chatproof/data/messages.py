@@ -129,10 +129,10 @@ def _checked_call(call: Any, place: str) -> Any:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise RequestError(f"{place}: expected calls that each have a function's name and its arguments")
-    if function.get("arguments") is None:
-        function = {key: value for key, value in function.items() if key != "parameters"} | {
-            "arguments": function.get("parameters") or {}
-        }
+    if "arguments" not in function:  # Llama's own data calls them `parameters`.
+        function = {("arguments" if key == "parameters" else key): value for key, value in function.items()}
+    if function.get("arguments", {}) is None:
+        function = {**function, "arguments": {}}
     return with_decoded_arguments({**call, "function": function} if "function" in call else function)
 
 

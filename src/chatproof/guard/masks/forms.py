@@ -133,14 +133,31 @@ class Forms:
             message = self._with_parts(message, role, [as_data(part) for part in content], path)
         elif content is not None and not self._takes(role, "object") and self._takes(role, "string"):
             message = {**message, "content": _as_json(content, (*path, "content"))}
-        if role == "assistant" and message.get("tool_calls"):
-            message = self._with_calls(message)
-            calls = [_form_of(as_data(call), message.get("content")) for call in message["tool_calls"]]
-            if any(form[0] and not self._takes_call(form) and self._takes_call((False, *form[1:])) for form in calls):
-                raise malformed((*path, "tool_calls"), "the arguments are not valid JSON; correct them")
-            if all(map(self._takes_call, calls)):
+        return self._reply(message, path) if role == "assistant" else message
+
+    def _reply(self, message: Message, path: Path) -> Message:
+        if message.get("tool_calls"):
+            message = self._with_calls(
+                {**message, "tool_calls": list(map(self._with_arguments, message["tool_calls"]))}
+            )
+            forms = [_form_of(call, message.get("content")) for call in message["tool_calls"]]
+            if all(map(self._takes_call, forms)):
                 return message
-        return {**message, "content": ""} if role == "assistant" and message.get("content") is None else message
+            if any(form[0] and self._takes_call((False, *form[1:])) for form in forms):
+                raise malformed((*path, "tool_calls"), "the arguments are not valid JSON; correct them")
+        return {**message, "content": ""} if message.get("content") is None else message
+
+    def _with_arguments(self, call: Message) -> Message:
+        """A call that leaves out its arguments has none."""
+        function = call.get("function", call)
+        if "arguments" in function or self._prints_calls_whole:
+            return call
+        return {**call, "function": {**function, "arguments": {}}} if "function" in call else {**call, "arguments": {}}
+
+    @cached_property
+    def _prints_calls_whole(self) -> bool:
+        caller = {**CALLER, "tool_calls": [{**_CALL, "function": {"name": "zq_lookup"}}]}
+        return '{"name": "zq_lookup"}' in self._text([*self.messages([USER]), caller], self.tools(TOOLS))
 
     def _with_parts(self, message: Message, role: str, parts: list[Any], path: Path) -> Message:
         thoughts = [part for part in parts if isinstance(part, Mapping) and part.get("type") in _THINKING_TYPES]
