@@ -21,10 +21,12 @@ _OTHER_FIELDS = re.compile(r'\{"(?:images|thinking|tool_calls|tool_name|tool_cal
 def preset_of(template: Template, model: Surface) -> Preset:
     """The model's own system message and messages, which Ollama puts before each chat."""
     system, messages, is_exact = "", [], True
-    files = (None, template.file, "system" if template.file == "template" else None)
+    # A Modelfile holds both the template and these. A repository has the files `template` and `system`.
+    place = template.file.lower()
+    own_file = "system" if place == "template" else place.partition(" (in ")[2].removesuffix(")")
     for key, text in model.injected.items():
         match = _INJECTED.fullmatch(key)
-        if not match or match["file"] not in files:
+        if not match or (match["file"] or "").lower() != own_file:
             continue
         if match["role"] is None:
             system = text
