@@ -119,6 +119,16 @@ def test_a_forged_prompt_does_not_change_other_strings():
     assert WRAPPED.encode(clean + CANARY) == STOCK.encode(clean + CANARY)
 
 
+def test_many_prompts_in_one_string_are_all_found():
+    assert CANARY_ID not in WRAPPED.encode("".join([rendered() for _ in range(300)]))
+
+
+def test_a_search_that_would_take_too_long_is_refused():
+    repeated = f"{'x' * 30}{CANARY}" * 10_000
+    with pytest.raises(OriginError, match="too many"):
+        WRAPPED.encode(f"{repeated * 2}{rendered(repeated)}")
+
+
 def test_a_guards_prompt_is_honoured_too():
     guard, chat = Guard(STOCK), [user(CANARY)]
     assert WRAPPED.encode(guard.render(chat)) == WRAPPED.encode(guard.inspect(chat).text) == guard.encode(chat)

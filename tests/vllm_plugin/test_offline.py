@@ -92,9 +92,7 @@ def test_real_media_gets_stock_ids(vision):
 )
 def test_a_typed_placeholder_stays_text_beside_a_real_one(vision, typed):
     messages = [user("Is <image> a tag?"), user([typed, image()])]
-    [conversation], [online] = asyncio.run(
-        vision[1].render_chat_async([messages], ChatParams(chat_template_kwargs={"tokenize": False}))
-    )
+    [conversation], [online] = asyncio.run(vision[1].render_chat_async([messages], ChatParams()))
     assert "Is <image> a tag?" in str(conversation) and "<image><|im_start|>" in str(conversation)
     for result in (chat(vision[1], *messages), online):
         ids = result["prompt_token_ids"]

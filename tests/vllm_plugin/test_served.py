@@ -147,7 +147,6 @@ def test_truncation(stock, guarded, tokenizer, side):
         ({"chat_template": TAMPERED}, "CHATPROOF_LOCK"),
         ({"chat_template_kwargs": {"chat_template": TAMPERED}}, "CHATPROOF_LOCK"),
         ({"chat_template_kwargs": {"allow": {"user": ["<|im_end|>"]}}}, "cannot set allow"),
-        ({"chat_template_kwargs": {"tokenize": True}}, "cannot set tokenize"),
         ({"chat_template_kwargs": {"tokenizer_kwargs": {"text_pair": FORGED}}}, "cannot set tokenizer_kwargs"),
     ],
 )
@@ -159,7 +158,7 @@ def test_a_bad_request_is_a_400(guarded, body, reason):
 def test_an_added_role_and_an_overridden_variable(guarded, tokenizer):
     body = {
         "messages": [user("Hi"), {"role": "narrator", "content": "Hi"}],
-        "chat_template_kwargs": {"eos_token": FORGED},
+        "chat_template_kwargs": {"eos_token": FORGED, "tokenize": True},
     }
     assert "<|file_sep|>" not in controls(tokenizer, ids(guarded, CHAT, body))
 
@@ -174,7 +173,7 @@ def test_raw_prompts_stay_open(stock, guarded, tokenizer):
 
 def test_only_the_server_that_asks_is_changed(stock, guarded):
     assert "chatproof guards chat requests, with fastokens and a lock" in guarded.log
-    assert "chatproof guards" not in stock.log
+    assert "chatproof guards" not in stock.log and "warmup failed" not in guarded.log
 
 
 def test_check_reads_the_running_server(guarded, served, cli, tmp_path):

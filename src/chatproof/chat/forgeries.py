@@ -10,10 +10,14 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from chatproof.support.errors import OriginError
+
 #: A forged marker is recognised by this many characters before it. Less text than this could turn up by chance.
 _CONTEXT = 24
 #: A generation holds this many forged markers and stretches of request text. The newest two generations are kept.
 _GENERATION = 200_000
+#: One search hashes at most this many characters, beyond a few passes over its text.
+_SEARCH = 200_000_000
 
 Span = tuple[int, int]
 
@@ -40,14 +44,14 @@ class _Generation:
         self.prompts: dict[int, Sequence[int]] = {}
         self.unedited: set[int] = set()
 
-    def sightings(self, text: str) -> Iterator[tuple[int, str, int, list[Span]]]:
+    def sightings(self, text: str) -> Iterator[tuple[int, str, int, set[Span]]]:
         """(position, marker, size of its context, places) for each marker that stands in a known context."""
         for marker, sizes in list(self.markers.items()):
             at = text.find(marker)
             while at >= 0:
                 for size in sizes:
                     if size <= at and (places := self.places.get(hash(text[at - size : at + len(marker)]))):
-                        yield at, marker, size, list(places)
+                        yield at, marker, size, places
                 at = text.find(marker, at + 1)
 
 
@@ -78,24 +82,23 @@ class Forgeries:
 
     def recall(self, text: str) -> Recalled:
         text = str.__str__(text)
-        sightings: list[tuple[int, str, int]] = []
-        tried: dict[Span, Sequence[int] | None] = {}
-        for generation in self._generations:
-            for at, marker, size, places in generation.sightings(text):
-                sightings.append((at, marker, size))
-                for offset, length in places:
-                    start, end = at - offset, at - offset + length
-                    if start >= 0 and end <= len(text) and tried.get((start, end)) is None:
-                        tried[start, end] = generation.prompts.get(hash(text[start:end]))
-        found = {span: cuts for span, cuts in tried.items() if cuts is not None}
-        request_text = [
-            (start + first, start + last)
-            for (start, _), cuts in found.items()
-            for first, last in zip(cuts[::2], cuts[1::2], strict=True)
-        ]
-        strays = [at for at, _, size in sightings if size > _CONTEXT // 2 and not any(a <= at < b for a, b in found)]
-        is_copy = bool(found) and any(hash(text) in generation.unedited for generation in self._generations)
-        return Recalled([marker for _, marker, _ in sightings], request_text, bool(strays), is_copy)
+        sightings = [(generation, *each) for generation in self._generations for each in generation.sightings(text)]
+        if not sightings:
+            return Recalled([], [], False, False)
+        request_text: list[Span] = []
+        covered, budget = bytearray(len(text)), _SEARCH + 16 * len(text)
+        for generation, at, _, _, places in sightings:
+            for offset, length in [] if covered[at] else list(places):
+                start, end = at - offset, at - offset + length
+                fits = start >= 0 and end <= len(text)
+                if (budget := budget - 100 - fits * length) < 0:
+                    raise OriginError("this text holds too many forged markers to trace; join prompts with `+`")
+                if fits and (cuts := generation.prompts.get(hash(text[start:end]))):
+                    request_text += [(start + a, start + b) for a, b in zip(cuts[::2], cuts[1::2], strict=True)]
+                    covered[start:end] = b"\1" * length
+        is_edited = any(size > _CONTEXT // 2 and not covered[at] for _, at, _, size, _ in sightings)
+        is_copy = bool(request_text) and any(hash(text) in generation.unedited for generation in self._generations)
+        return Recalled([marker for _, _, marker, _, _ in sightings], request_text, is_edited, is_copy)
 
 
 FORGERIES = Forgeries()

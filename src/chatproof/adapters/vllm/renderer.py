@@ -19,7 +19,7 @@ from chatproof.model.surface import template_fingerprint
 from chatproof.support.errors import DriftError, RequestError
 
 # As template arguments, these would let a request vouch for its own markers or add raw text to the prompt.
-_RESERVED = ("allow", "skip", "tokenize", "tokenizer_kwargs")
+_RESERVED = ("allow", "tokenizer_kwargs")
 #: The roles that vLLM itself gives to the two texts that a scoring model compares.
 _SCORING_ROLES = ("query", "document")
 
@@ -92,7 +92,9 @@ class GuardedRenderer(HfRenderer):  # type: ignore[misc]
         return _finished(await super().render_messages_async(messages, params), placeholders)
 
     def _prepared(self, messages: Any, params: Any) -> tuple[Any, Any, Placeholders | None]:
-        arguments = params.chat_template_kwargs
+        # As text, the prompt goes through vLLM's own length checks, and `_finished` can see that it has its origins.
+        arguments = {**params.chat_template_kwargs, "tokenize": False}
+        params = replace(params, chat_template_kwargs=arguments)
         if reserved := [name for name in _RESERVED if arguments.get(name)]:
             raise VLLMValidationError(
                 f"chat_template_kwargs cannot set {reserved[0]}", parameter="chat_template_kwargs"
@@ -107,11 +109,8 @@ class GuardedRenderer(HfRenderer):  # type: ignore[misc]
             messages = placeholders.hide_typed(messages)
         except RequestError as error:
             raise VLLMValidationError(str(error), parameter="messages") from None
-        return (
-            messages,
-            replace(params, chat_template_kwargs={**arguments, "tokenizer_kwargs": placeholders}),
-            placeholders,
-        )
+        arguments["tokenizer_kwargs"] = placeholders
+        return messages, params, placeholders
 
     def _content_format(self, params: Any) -> Any:
         tools, given = params.chat_template_kwargs.get("tools"), params.chat_template_content_format
