@@ -14,13 +14,10 @@ import ray_cluster
 from builders import AGENT, model_folder, write
 from conversations import assistant, shapes, user
 from processes import CHATPROOF
+from training_rows import lines
 
 END = "<|im_end|>"
 ROWS = [{"messages": [user(f"Question {n}" + END * (n % 3 == 1)), assistant(f"Réply {n}")]} for n in range(5)]
-
-
-def lines(rows):
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
 def places(result):

@@ -116,7 +116,8 @@ def prepare(
 ) -> Generator[ChunkResult, None, None]:
     """Without an output, the rows are only looked at."""
     choices, encoder = choices or Choices(), core_of(guard).encoder  # Fails now if the model has no tokenizer.
-    core_of(guard).renderer.source(None, [])  # And if it has no template.
+    if not core_of(guard).renderer.templates:
+        raise InputError(f"{core_of(guard).surface.source}: has no chat template; pass one with --template")
     _check_files(files)
     schema = output_schema(choices.keep, _chunks(files))
     work = partial(_prepare_chunk, Preparer(guard, choices), schema)

@@ -18,6 +18,7 @@ Sized = tuple[Any, int]
 
 _BLOCK = limits.MIB
 _TOO_LONG = f"longer than the {limits.ROW_BYTES // limits.MIB} MiB limit"
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _SPACE = re.compile(r"[ \t\r\n]*")
 # This only finds where a value ends, so it is lenient and converts no numbers.
 _EXTENT = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
@@ -144,4 +145,6 @@ def _csv_row(names: list[str], cells: list[str]) -> Any:
             f"the row has {len(cells)} cells and the header has {len(names)}; "
             "put the header on the first line, and quote every cell that holds the separator"
         )
+    if any(not cell.isascii() and _BAD_BYTE.search(cell) for cell in cells):
+        return InputError("the row is not valid UTF-8; save it as UTF-8")
     return dict(zip(names, cells, strict=False))
