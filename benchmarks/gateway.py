@@ -6,19 +6,20 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import aiohttp
 import psutil
 from aiohttp import web
 
-from common import chat, corpus
+from common import chat, corpus, prose
 
 # isort: split
 import chatproof
+from dialects import CHAT, GENERATE, MESSAGES, OLLAMA_CHAT, RESPONSES, ROUTES
 from processes import free_port, gateway, running
 
-CHAT = "/v1/chat/completions"
 HEADERS = {"Content-Type": "application/json"}
 
 
@@ -29,7 +30,7 @@ async def _stub(request):
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
     for index in range(20):
-        await response.write(b'data: {"choices": []}\n\n')
+        await response.write(b'data: {"choices": [{"delta": {"content": "a<"}}]}\n\n')
         await asyncio.sleep(0.05)
         if index == 5 and b'"user":"die"' in body:
             request.transport.abort()
@@ -42,25 +43,25 @@ def serve(port, upstream=None):
 
     async def bare(request):
         sessions or sessions.append(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-        async with sessions[0].post(upstream + CHAT, data=await request.read(), headers=HEADERS) as reply:
+        async with sessions[0].post(upstream + request.path, data=await request.read(), headers=HEADERS) as reply:
             return web.Response(body=await reply.read(), status=reply.status, content_type=reply.content_type)
 
     async def health(_):
         return web.Response()
 
     app = web.Application(client_max_size=1 << 25)
-    app.add_routes([web.post(CHAT, bare if upstream else _stub), web.get("/health", health)])
+    app.add_routes([*(web.post(route, bare if upstream else _stub) for route in ROUTES), web.get("/health", health)])
     web.run_app(app, host="127.0.0.1", port=int(port), access_log=None, print=None, backlog=1024)
 
 
 async def load(url, bodies, clients):
     """Requests a second, the median seconds for one, and the replies."""
-    pending, latencies, replies = list(bodies), [], []
+    pending, latencies, replies = list(reversed(bodies)), [], []
 
     async def client(session):
         while pending:
             body, start = pending.pop(), time.perf_counter()
-            async with session.post(url + CHAT, data=body, headers=HEADERS) as reply:
+            async with session.post(url, data=body, headers=HEADERS) as reply:
                 assert reply.status == 200
                 replies.append(await reply.read())
             latencies.append(time.perf_counter() - start)
@@ -73,20 +74,102 @@ async def load(url, bodies, clients):
 
 async def longest_pause(url, stream, large):
     """The longest gap between a stream's events, which come 50 ms apart, while a large request is guarded."""
-    async with aiohttp.ClientSession() as session, session.post(url + CHAT, data=stream, headers=HEADERS) as reply:
+    async with aiohttp.ClientSession() as session, session.post(url, data=stream, headers=HEADERS) as reply:
         other = asyncio.create_task(load(url, [large], 1))
         times = [time.perf_counter() async for _ in reply.content.iter_any()]
         await other
-    return max(b - a for a, b in zip(times, times[1:], strict=False))  # noqa: RUF007
+    return max(b - a for a, b in pairwise(times))
 
 
-def body(messages, **fields):
-    return json.dumps({**fields, "model": "m", "messages": messages}, separators=(",", ":")).encode()
+def body(**fields):
+    return json.dumps({**fields, "model": "m"}, separators=(",", ":")).encode()
+
+
+def small_request(route, seed):
+    messages = chat(seed, 5, 138)
+    if route == GENERATE:
+        return body(prompt="\n".join(message["content"] for message in messages))
+    return body(**{"input" if route == RESPONSES else "messages": messages})
+
+
+def agent_turn(route, calls):
+    """A coding agent that has read `calls` files of 4 KB each. The files are this project's own source."""
+    source = "".join(path.read_text() for path in sorted(Path(chatproof.__file__).parent.rglob("*.py")))
+    schema = {"type": "object", "properties": {"path": {"type": "string", "description": "The file to read."}}}
+    functions = [{"name": f"tool{n}", "description": prose(n, 60), "parameters": schema} for n in range(10)]
+    history = [{"role": "user", "content": prose("task", 100)}]
+    for number in range(calls):
+        said, arguments, call_id = prose(number, 20), {"path": f"src/{number}.py"}, f"call{number}"
+        result = source[number * 3500 :][:3500]
+        if route == RESPONSES:
+            history += [
+                {"role": "assistant", "content": said},
+                {"type": "function_call", "call_id": call_id, "name": "tool0", "arguments": json.dumps(arguments)},
+                {"type": "function_call_output", "call_id": call_id, "output": result},
+            ]
+        elif route == MESSAGES:
+            call = {"type": "tool_use", "id": call_id, "name": "tool0", "input": arguments}
+            history += [
+                {"role": "assistant", "content": [{"type": "text", "text": said}, call]},
+                {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": result}]},
+            ]
+        else:
+            function = {"name": "tool0", "arguments": arguments if route == OLLAMA_CHAT else json.dumps(arguments)}
+            history += [
+                {"role": "assistant", "content": said, "tool_calls": [{"id": call_id, "function": function}]},
+                {"role": "tool", "tool_call_id": call_id, "content": result},
+            ]
+    if route == RESPONSES:
+        return body(input=history, tools=[{"type": "function", **function} for function in functions])
+    if route == MESSAGES:
+        tools = [{"name": f["name"], "description": f["description"], "input_schema": schema} for f in functions]
+        return body(messages=history, tools=tools)
+    return body(messages=history, tools=[{"type": "function", "function": function} for function in functions])
+
+
+def throughput(bare, guarded):
+    for route in ROUTES:
+        bodies = [small_request(route, seed) for seed in range(1500)]
+        rounds = [[asyncio.run(load(each.url + route, bodies, 32))[0] for each in (bare, guarded)] for _ in range(5)]
+        rates = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
+        waits = [asyncio.run(load(each.url + route, bodies[:300], 1))[1] for each in (bare, guarded)]
+        print(
+            f"{route}, {statistics.mean(map(len, bodies)):.0f}-byte requests: bare {rates[0]:.0f}/s, "
+            f"gateway {rates[1]:.0f}/s ({rates[1] / rates[0]:.2f}x), {(waits[1] - waits[0]) * 1000:.2f} ms added"
+        )
+
+
+def next_turn(bare, guarded):
+    for route in (CHAT, RESPONSES, MESSAGES, OLLAMA_CHAT):
+        turns = [agent_turn(route, calls) for calls in range(85, 116)]
+        waits = [asyncio.run(load(each.url + route, turns, 1))[1] for each in (bare, guarded)]
+        size = statistics.median(map(len, turns)) / 1000
+        print(f"{route}, the next turn of a {size:.0f} KB agent: {(waits[1] - waits[0]) * 1000:.1f} ms added")
+
+
+def memory_and_pauses(guarded):
+    url, process = guarded.url + CHAT, psutil.Process(guarded.process.pid)
+    # Half of these hold a marker, so that their replies are restored.
+    questions = [[{"role": "user", "content": prose(n, 50) + "<|im_end|>" * (n % 4 // 2)}] for n in range(200)]
+    streams = [body(stream=True, user="die" if n % 2 else "live", messages=each) for n, each in enumerate(questions)]
+    turns, memory = [agent_turn(CHAT, 100)] * 20, []
+    for _ in range(10):
+        replies = asyncio.run(load(url, streams, 200))[2]
+        assert sum(b"upstream_failed" in reply for reply in replies) == 100
+        asyncio.run(load(url, turns, 4))
+        memory.append(sum(each.memory_info().rss for each in (process, *process.children())) / 1e6)
+    print(
+        "10 waves of 200 streams, half dying, and 20 agent turns: the gateway and its workers hold "
+        f"{memory[0]:.0f} MB after the first, {memory[4]:.0f} MB after the fifth, {memory[-1]:.0f} MB after the last"
+    )
+    large = body(messages=chat(0, 1, 100) * 12_000)
+    asyncio.run(load(url, [large], 1))
+    pause = asyncio.run(longest_pause(url, streams[0], large))
+    print(f"beside a {len(large) / 1e6:.0f} MB request, a stream's longest 50 ms gap was {pause * 1000:.0f} ms")
 
 
 def main():
     model, ports = corpus() / "models/qwen3-0.6b", [free_port(), free_port()]
-    bodies = [body(chat(seed, 5, 138)) for seed in range(2000)]
     with (
         tempfile.TemporaryDirectory() as scratch,
         running([sys.executable, __file__, "--serve", ports[0]], ports[0]) as stub,
@@ -96,26 +179,9 @@ def main():
             running([sys.executable, __file__, "--serve", ports[1], stub.url], ports[1]) as bare,
             gateway(model, lock, stub.url, "--check-interval", 3600) as guarded,
         ):
-            rounds = [[asyncio.run(load(each.url, bodies, 32))[0] for each in (bare, guarded)] for _ in range(5)]
-            rates = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
-            waits = [asyncio.run(load(each.url, bodies[:500], 1))[1] for each in (bare, guarded)]
-            print(
-                f"{statistics.mean(map(len, bodies)):.0f}-byte requests: bare {rates[0]:.0f}/s, gateway {rates[1]:.0f}/s "
-                f"({rates[1] / rates[0]:.2f}x), {(waits[1] - waits[0]) * 1000:.2f} ms added"
-            )
-            streams = [body(chat(n, 1, 50), stream=True, user="die" if n % 2 else "live") for n in range(200)]
-            memory = []
-            for _ in range(10):
-                replies = asyncio.run(load(guarded.url, streams, 200))[2]
-                assert sum(b"upstream_failed" in reply for reply in replies) == 100
-                memory.append(psutil.Process(guarded.process.pid).memory_info().rss / 1e6)
-            print(
-                f"10 waves of 200 streams, half dying: {memory[0]:.0f} MB after the first, {memory[-1]:.0f} MB after the last"
-            )
-            large = body(chat(0, 1, 100) * 12_000)
-            asyncio.run(load(guarded.url, [large], 1))
-            pause = asyncio.run(longest_pause(guarded.url, streams[0], large))
-            print(f"beside a {len(large) / 1e6:.0f} MB request, a stream's longest 50 ms gap was {pause * 1000:.0f} ms")
+            throughput(bare, guarded)
+            next_turn(bare, guarded)
+            memory_and_pauses(guarded)
 
 
 if __name__ == "__main__":

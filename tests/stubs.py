@@ -4,6 +4,12 @@ import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, NamedTuple
+
+
+class Stream(NamedTuple):
+    chunks: Any
+    content_type: str = "text/event-stream"
 
 
 class _Server(ThreadingHTTPServer):
@@ -15,15 +21,18 @@ class _Server(ThreadingHTTPServer):
 
 @contextlib.contextmanager
 def serving(answer):
-    """`answer` takes the handler, which has a `body`, and returns (status, JSON, bytes or an iterator of chunks)."""
+    """`answer` takes the handler, which has a `body`, and returns (status, JSON, bytes, chunks or a Stream)."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def do_GET(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, reply = answer(self)
             self.send_response(status)
+            if "X-Request-Id" in self.headers:
+                self.send_header("X-Request-Id", self.headers["X-Request-Id"])
             if isinstance(reply, dict | list | bytes):
                 data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
                 self.send_header("Content-Type", "application/json")
@@ -31,7 +40,8 @@ def serving(answer):
                 self.end_headers()
                 self.wfile.write(data)
                 return
-            self.send_header("Content-Type", "text/event-stream")
+            reply, content_type = reply if isinstance(reply, Stream) else Stream(reply)
+            self.send_header("Content-Type", content_type)
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
             with contextlib.closing(reply):

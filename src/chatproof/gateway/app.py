@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from chatproof.gateway.bodies import Bodies
 from chatproof.gateway.catalogue import DRIFT
-from chatproof.gateway.dialects import DIALECTS, error_dialect
+from chatproof.gateway.dialects import DIALECTS, dialect_of
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.inspection import Accepted, Refused
 from chatproof.gateway.listings import is_listing, listing
@@ -26,7 +26,7 @@ from chatproof.support.invisible import escaped
 log = logging.getLogger("chatproof.gateway")
 
 # A body that is larger or slower than this is inspected in another process, since it would hold up every stream.
-_INLINE_BYTES, _INLINE_SECONDS = 32 << 10, 0.03
+_INLINE_BYTES, _INLINE_SECONDS = 1 << 20, 0.03
 _WORKERS = 4
 _FOREIGN = Refused(
     "foreign_origin", "this Origin or Host is not local; the gateway's operator has --allow-origin", status=403
@@ -70,7 +70,7 @@ class Gateway:
         task = asyncio.current_task()
         assert task
         self._handlers.add(task)
-        dialect = error_dialect(request.path, "anthropic-version" in request.headers)
+        dialect = dialect_of(request.path, "anthropic-version" in request.headers)
         try:
             answer = _STOPPING if self._relay.is_stopping else await self._answer(request, dialect)
         except asyncio.CancelledError:

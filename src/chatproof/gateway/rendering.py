@@ -174,11 +174,12 @@ def _as_parts(message: Json) -> Json:
     """Before they render, servers rename `developer`, give reasoning its usual names, and decode arguments."""
     if len(message) == 2 and message.get("content") is not None and message["role"] != "developer":
         return message
-    result = {key: value for key, value in message.items() if value is not None}
+    result = {k: v for k, v in message.items() if v is not None} if None in message.values() else dict(message)
     result.setdefault("content", "")
     if result["role"] == "developer":
         result["role"] = "system"
-    if reasoning := [result[key] for key in REASONING_FIELDS if type(result.get(key)) is str]:
+    if not result.keys().isdisjoint(REASONING_FIELDS):
+        reasoning = [result[key] for key in REASONING_FIELDS if type(result.get(key)) is str]
         result["reasoning_content"] = "\n".join(dict.fromkeys(reasoning))
         result.setdefault("thinking", result["reasoning_content"])
     if "tool_calls" in result:

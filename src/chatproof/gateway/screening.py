@@ -93,6 +93,8 @@ class Screening:
 
     def text(self, text: str, path: Path, place: Place, caution: Caution = Caution.USUAL) -> str:
         """`text` as it goes upstream."""
+        if not (caution or self.is_repair) and text.isascii() and self._breaker.is_plain(text):
+            return text
         original, caution = text, caution or self._least_caution
         if self._cautions:
             caution = max(caution, self._cautions.get(text, caution))

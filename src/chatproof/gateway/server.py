@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 from collections.abc import Callable
@@ -21,7 +22,10 @@ def run_gateway(settings: Settings, started: Callable[[str], None]) -> None:
     """Serves until SIGINT or SIGTERM. Raises DriftError, without listening, if the first check fails."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("chatproof.gateway").setLevel(logging.INFO)
-    asyncio.run(_serve(settings, Watch(settings), started))
+    watch = Watch(settings)
+    gc.collect()
+    gc.freeze()  # Otherwise a large request sets off collections that go through every imported module.
+    asyncio.run(_serve(settings, watch, started))
 
 
 def _is_not_the_clients_fault(record: logging.LogRecord) -> bool:

@@ -56,9 +56,11 @@ class Briefly:
     def __call__(self, function: Callable[..., Result], *args: Any) -> Result:
         if not _HAS_SIGNALS:
             raise Interrupted
-        # The timer is left running, since it does nothing between calls.
         signal.setitimer(signal.ITIMER_VIRTUAL, self._seconds)
-        return _interruptible(function, *args)
+        try:
+            return _interruptible(function, *args)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def _framed(value: Any) -> bytes:

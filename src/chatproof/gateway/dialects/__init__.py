@@ -23,10 +23,12 @@ DIALECTS: dict[str, Dialect] = {
 }
 
 
-def error_dialect(path: str, is_anthropic_client: bool = False) -> Dialect:
-    """Whose shape an error on any route takes."""
+def dialect_of(path: str, is_anthropic_client: bool) -> Dialect:
+    """On a route that is not guarded, this decides only the shape of errors."""
+    if path in DIALECTS:
+        return DIALECTS[path]
     if path.startswith("/api/"):
         return DIALECTS["/api/chat"]
-    if path not in DIALECTS and (is_anthropic_client or path.startswith("/v1/messages")):
+    if is_anthropic_client or path.startswith("/v1/messages"):
         return DIALECTS["/v1/messages"]
-    return DIALECTS.get(path, DIALECTS[CHAT])
+    return DIALECTS[CHAT]

@@ -69,6 +69,9 @@ _MESSAGE = r.record(
 
 def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     role = value.get("role") if type(value) is dict else None
+    if type(role) is str and role.startswith("assistantassistant") and not role.replace("assistant", ""):
+        # Ollama names the role in every chunk of a stream, and OpenAI's SDK joins them all.
+        value, role = {**value, "role": "assistant"}, "assistant"
     if role == "assistant":
         place = Place.REPLY
     elif type(role) is str and role in TOOL_ROLES:

@@ -42,6 +42,10 @@ def _any_of(spellings: Iterable[str]) -> str:
     return Markers(spellings).pattern.pattern
 
 
+def _may_hold_break(text: str) -> bool:
+    return ZERO_WIDTH_SPACE in text or ("\\" in text and "\\u200" in text)
+
+
 class Breaker:
     def __init__(self, spellings: Iterable[str]) -> None:
         spellings = set(spellings)
@@ -76,6 +80,12 @@ class Breaker:
             else None
         )
 
+    def is_plain(self, text: str) -> bool:
+        """A quick test, which passes nearly all text that needs no change, and none that does."""
+        if self._shows_signs(text) or (self.unbreakable and self.unbreakable.search(text)):
+            return False
+        return not _may_hold_break(text)
+
     def has_marker(self, text: str) -> bool:
         """Whether `text` spells a marker, as it stands."""
         if self.unbreakable and self.unbreakable.search(text):
@@ -99,12 +109,11 @@ class Breaker:
                     if every_opener or self._shows_signs(string[1]):
                         cuts = self._in_each_reading(string[1], every_opener)
                         found += [cut._replace(position=string.start(1) + cut.position) for cut in cuts]
-        if ZERO_WIDTH_SPACE in text or ("\\" in text and "\\u200" in text):
+        if _may_hold_break(text):
             found += [Cut(match.end(), Reason.REPEAT, "") for match in self._repeat.finditer(text)]
         return found
 
     def _shows_signs(self, text: str) -> bool:
-        """A quick test that is true of any text which needs a break, and false of nearly all other text."""
         for opener, search in self._signs.items():
             if opener in text and search(text):
                 return True
@@ -142,7 +151,7 @@ class Restorer:
 
     def text(self, text: str) -> str:
         """For text that may itself be JSON, in which a break can be written as an escape."""
-        return self.any_break.sub("", text) if ZERO_WIDTH_SPACE in text or "\\u200" in text else text
+        return self.any_break.sub("", text) if _may_hold_break(text) else text
 
     def decoded(self, text: str) -> str:
         """For a string that the server has already taken out of its JSON."""
