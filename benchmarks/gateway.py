@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -92,15 +93,19 @@ def small_request(route, seed):
     return body(**{"input" if route == RESPONSES else "messages": messages})
 
 
+@cache
+def own_source():
+    return "".join(path.read_text() for path in sorted(Path(chatproof.__file__).parent.rglob("*.py")))
+
+
 def agent_turn(route, calls):
     """A coding agent that has read `calls` files of 4 KB each. The files are this project's own source."""
-    source = "".join(path.read_text() for path in sorted(Path(chatproof.__file__).parent.rglob("*.py")))
     schema = {"type": "object", "properties": {"path": {"type": "string", "description": "The file to read."}}}
     functions = [{"name": f"tool{n}", "description": prose(n, 60), "parameters": schema} for n in range(10)]
     history = [{"role": "user", "content": prose("task", 100)}]
     for number in range(calls):
         said, arguments, call_id = prose(number, 20), {"path": f"src/{number}.py"}, f"call{number}"
-        result = source[number * 3500 :][:3500]
+        result = own_source()[number * 3500 : (number + 1) * 3500]
         if route == RESPONSES:
             history += [
                 {"role": "assistant", "content": said},
@@ -129,7 +134,7 @@ def agent_turn(route, calls):
 
 def throughput(bare, guarded):
     for route in ROUTES:
-        bodies = [small_request(route, seed) for seed in range(1500)]
+        bodies = [small_request(route, seed) for seed in range(300)] * 5
         rounds = [[asyncio.run(load(each.url + route, bodies, 32))[0] for each in (bare, guarded)] for _ in range(5)]
         rates = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
         waits = [asyncio.run(load(each.url + route, bodies[:300], 1))[1] for each in (bare, guarded)]
@@ -142,7 +147,8 @@ def throughput(bare, guarded):
 def next_turn(bare, guarded):
     for route in (CHAT, RESPONSES, MESSAGES, OLLAMA_CHAT):
         turns = [agent_turn(route, calls) for calls in range(85, 116)]
-        waits = [asyncio.run(load(each.url + route, turns, 1))[1] for each in (bare, guarded)]
+        pairs = [[asyncio.run(load(each.url + route, [turn], 1))[1] for each in (bare, guarded)] for turn in turns]
+        waits = [statistics.median(times) for times in zip(*pairs, strict=True)]
         size = statistics.median(map(len, turns)) / 1000
         print(f"{route}, the next turn of a {size:.0f} KB agent: {(waits[1] - waits[0]) * 1000:.1f} ms added")
 

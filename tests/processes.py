@@ -59,7 +59,7 @@ def running(command, port, health="/health", **environment):
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env={**os.environ, **environment})
         server = Running(process, url, log)
         try:
-            eventually(lambda: process.poll() is not None or http(url + health)[0] == 200)
+            eventually(lambda: process.poll() is not None or http(url + health)[0] == 200, 300)
             assert process.poll() is None, server.log
             yield server
         finally:

@@ -57,12 +57,13 @@ def _byte_characters():
     return [chr(byte if byte in printable else 256 + others.index(byte)) for byte in range(256)]
 
 
-def write_model(path, template=JINJA):
+def write_model(path, template=JINJA, more_markers=()):
+    control = [*MARKERS, *sorted(set(more_markers) - {*MARKERS, *VISIBLE_MARKERS})]
     characters = _byte_characters()
     pieces = [piece for piece in (*CALL, *ANSWER) if piece not in VISIBLE_MARKERS] + ["\0\1"]
     spelled = ["".join(characters[byte] for byte in piece.encode()) for piece in pieces]
-    tokens = [*characters, *spelled, *MARKERS, *VISIBLE_MARKERS]
-    ids = {text: index for index, text in enumerate([*map(chr, range(256)), *pieces, *MARKERS, *VISIBLE_MARKERS])}
+    tokens = [*characters, *spelled, *control, *VISIBLE_MARKERS]
+    ids = {text: index for index, text in enumerate([*map(chr, range(256)), *pieces, *control, *VISIBLE_MARKERS])}
     width = 64
     embeddings, output = numpy.zeros((2, len(tokens), width), numpy.float32)
     embeddings[:, 0], output[ids[ANSWER[0]], 0] = 1, 20
@@ -83,7 +84,7 @@ def write_model(path, template=JINJA):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("default")
     writer.add_token_list(tokens)
-    writer.add_token_types([1] * (256 + len(pieces)) + [3] * len(MARKERS) + [4] * len(VISIBLE_MARKERS))
+    writer.add_token_types([1] * (256 + len(pieces)) + [3] * len(control) + [4] * len(VISIBLE_MARKERS))
     writer.add_token_merges([" ".join(spelled[-1])])
     writer.add_bos_token_id(ids["<|endoftext|>"])
     writer.add_eos_token_id(ids["<|im_end|>"])

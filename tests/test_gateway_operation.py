@@ -77,6 +77,10 @@ def test_headers_for_keys_versions_and_tracing_are_passed_on(rig):
     assert (rig.seen[-1].path, reply_headers["X-Request-Id"]) == (MESSAGES, "7")
 
 
+def test_a_header_that_is_not_text_is_left_out(rig):
+    assert http(rig.url + CHAT, question(CHAT, "a"), baggage="\xff")[0] == 200 and "baggage" not in rig.seen[-1].headers
+
+
 def stream_with(route, url):
     if route == MESSAGES:
         client = anthropic.Anthropic(base_url=url, api_key="unused", max_retries=0)

@@ -29,13 +29,13 @@ class Checked(NamedTuple):
     catalogue: Catalogue
     #: Only for models that are new, or whose version has changed.
     inspectors: dict[str, Inspector]
-    #: What stopped each model that is not served.
+    #: What stopped each model, for the exit code at start. Later checks leave it empty.
     errors: list[ChatproofError]
 
 
 def check_again(settings: Settings, before: Catalogue) -> Checked:
     try:
-        return check(settings, before)
+        return check(settings, before)._replace(errors=[])
     except Exception as error:  # Whatever stops the check stops the traffic.
         return Checked(replace(before, problem=str(error) or type(error).__name__), {}, [])
 

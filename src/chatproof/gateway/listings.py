@@ -63,9 +63,9 @@ def _only_served(catalogue: Catalogue, body: bytes) -> bytes:
     return json.dumps(reply).encode()
 
 
-def _entry_for(model: str, body: bytes) -> bytes:
+def _entry_for(model: str, body: bytes) -> bytes | None:
     """Taken from the list, since not every server has this route and a name in a path could lead to another."""
     if (reply := _parsed(body)) is None or "data" not in reply:
         return body
     entries = [entry for entry in objects(reply["data"]) if entry.get("id") in (model, f"{model}:latest")]
-    return json.dumps(entries[0] if entries else {"id": model, "object": "model"}).encode()
+    return json.dumps(entries[0]).encode() if entries else None

@@ -15,7 +15,7 @@ from chatproof.gateway.replies import RestoredStream, restore_body
 from chatproof.guard.text.breaks import Restorer
 
 _SMALL_REPLY_BYTES = 1 << 20
-_EVENTS, _LINES = "text/event-stream", "application/x-ndjson"
+_STREAMS = ("text/event-stream", "application/x-ndjson")
 _TRACING = """request-id x-request-id x-client-request-id x-correlation-id traceparent tracestate traceresponse baggage
     b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags x-amzn-trace-id x-cloud-trace-context
     sentry-trace uber-trace-id""".split()
@@ -42,8 +42,8 @@ class Outgoing:
     query: dict[str, str] = field(default_factory=dict)
     reply_headers: dict[str, str] = field(default_factory=dict)
     restorer: Restorer | None = None
-    #: Rewrites the whole body of a reply.
-    rewrite: Callable[[bytes], bytes] | None = None
+    #: Rewrites the whole body of a reply. It returns None if the model that was asked about is not there.
+    rewrite: Callable[[bytes], bytes | None] | None = None
 
 
 def error_response(dialect: Dialect, status: int, code: str, message: str) -> web.Response:
@@ -75,7 +75,9 @@ class Relay:
     async def send(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
         """When the client leaves, aiohttp cancels this call, which closes the connection to the upstream."""
         sent, kept = (_CORS_TO_UPSTREAM, _CORS_TO_CLIENT) if passes_cors else (_TO_UPSTREAM, _TO_CLIENT)
-        headers = {name: value for name, value in request.headers.items() if name.lower() in sent}
+        headers = {
+            name: value for name, value in request.headers.items() if name.lower() in sent and value.isprintable()
+        }
         headers |= {"Content-Type": outgoing.content_type, "Accept-Encoding": "identity"}
         # Paths come from the gateway's own tables, so there are few of them.
         if (url := self._urls.get(outgoing.path)) is None:
@@ -94,9 +96,11 @@ class Relay:
                 kind = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
                 rewrite = outgoing.rewrite or (outgoing.restorer and partial(restore_body, restorer=outgoing.restorer))
                 is_small = reply.content_length is not None and reply.content_length <= _SMALL_REPLY_BYTES
-                if outgoing.rewrite or (kind not in (_EVENTS, _LINES) and (is_small or rewrite)):
+                if outgoing.rewrite or (kind not in _STREAMS and (is_small or rewrite)):
                     body = await reply.read()
-                    return web.Response(body=rewrite(body) if rewrite else body, status=reply.status, headers=headers)
+                    if (rewritten := rewrite(body) if rewrite else body) is None:
+                        return error_response(outgoing.dialect, 404, "model_not_found", "the server has no such model")
+                    return web.Response(body=rewritten, status=reply.status, headers=headers)
                 stream = web.StreamResponse(status=reply.status, headers={**headers, "X-Accel-Buffering": "no"})
                 await stream.prepare(request)
                 await self._copy(reply, kind, request, stream, outgoing)
@@ -113,8 +117,8 @@ class Relay:
         stream: web.StreamResponse,
         outgoing: Outgoing,
     ) -> None:
-        dialect, end = outgoing.dialect, b"\n" if kind == _LINES else b"\n\n"
-        restored = RestoredStream(dialect, outgoing.restorer, kind == _LINES) if outgoing.restorer else None
+        dialect, end = outgoing.dialect, b"\n" if outgoing.dialect.streams_lines else b"\n\n"
+        restored = RestoredStream(dialect, outgoing.restorer) if outgoing.restorer else None
         last = end
 
         async def write(data: bytes) -> bool:
@@ -130,7 +134,7 @@ class Relay:
 
         async def fail(status: int, code: str, message: str) -> None:
             """The status has gone out already, so the client learns in the stream, or from a broken connection."""
-            if kind in (_EVENTS, _LINES):
+            if kind in _STREAMS:
                 await write(restored.finish(is_cut_short=True) if restored else b"")
                 event = dialect.event(dialect.stream_error(status, code, message))
                 await write(event if last.endswith(end) else end + event)

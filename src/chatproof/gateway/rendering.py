@@ -5,6 +5,7 @@ that may be there renamed: the template's own, and those of accepted reasoning. 
 was forged. Only otherwise is it traced.
 """
 
+import contextlib
 import re
 import secrets
 from collections.abc import Callable, Iterator
@@ -49,6 +50,11 @@ class RenderCheck:
         self._core, self._breaker, self._trusted_tools = core, breaker, trusted_tools
         self._variables = {name: _renamed(value, core.markers) for name, value in core.renderer.variables.items()}
         self._reads_parts = any(map(_READS_PARTS.search, core.renderer.templates.values()))
+        # Compile now, because a request that had to would be interrupted as too slow before it was done.
+        for tools in (None, []):
+            for render in (self._plain, self._traced):
+                with contextlib.suppress(Exception):
+                    render(Conversation([{"role": "user", "content": "."}], tools, {}))
 
     def forgeries(self, conversation: Conversation, has_reasoning: bool) -> list[Forgery]:
         """Raises Unrendered or Untraced if the template cannot say."""

@@ -40,8 +40,8 @@ def restore_body(body: bytes, restorer: Restorer) -> bytes:
 class RestoredStream:
     """Restores server-sent events, or lines of JSON. An event that has no break in it is passed on as it came."""
 
-    def __init__(self, dialect: Dialect, restorer: Restorer, is_lines: bool) -> None:
-        self._dialect, self._restorer, self._is_lines = dialect, restorer, is_lines
+    def __init__(self, dialect: Dialect, restorer: Restorer) -> None:
+        self._dialect, self._restorer, self._is_lines = dialect, restorer, dialect.streams_lines
         self._buffer = bytearray()
         #: Each text that is being streamed, with the last event that had a piece of it.
         self._channels: dict[Hashable, tuple[Pieces, Json]] = {}

@@ -70,14 +70,21 @@ class Screening:
         #: What each changed string was before.
         self.originals: dict[str, str] = {}
         self._tool_names: dict[str, Any] = {}
+        self._unanswered: set[str] = set()
 
     def saw_call(self, call_id: Any, name: Any) -> None:
         if isinstance(call_id, str):
-            self._tool_names[call_id] = name
+            # Some models write the ids. If two open calls share one, neither's result is known to be a trusted tool's.
+            is_shared = call_id in self._unanswered and self._tool_names[call_id] != name
+            self._tool_names[call_id] = None if is_shared else name
+            self._unanswered.add(call_id)
 
     def place_of_result(self, call_id: Any, claimed_name: Any = None) -> Place:
         """A call's id outranks the name that a result claims."""
-        name = self._tool_names.get(call_id, claimed_name) if isinstance(call_id, str) else claimed_name
+        name = claimed_name
+        if isinstance(call_id, str):
+            name = self._tool_names.get(call_id, claimed_name)
+            self._unanswered.discard(call_id)
         return Place.TRUSTED if name in self.settings.trusted_tools else Place.TOOL
 
     def note(self, path: Path, what: str) -> None:
@@ -107,6 +114,16 @@ class Screening:
         if text is not original:
             self.originals[text] = original
         return text
+
+    def merged_if_needed(self, parts: list[Any], path: Path, place: Place) -> list[Any]:
+        """Parts can cut a JSON escape in two, where no break fits. All their text then goes into the first."""
+        places = [index for index, part in enumerate(parts) if type(part) is dict and type(part.get("text")) is str]
+        texts = [parts[index]["text"] for index in places]
+        if len(texts) < 2 or place is Place.TRUSTED or not self._breaker.hide_a_marker(texts):
+            return parts
+        self.note(path, "JSON that is cut across parts")
+        merged = {**dict.fromkeys(places, ""), places[0]: "".join(texts)}
+        return [{**part, "text": merged[index]} if index in merged else part for index, part in enumerate(parts)]
 
     def media(self, text: str, path: Path) -> str:
         """A URL or base64, which a break would spoil."""

@@ -15,6 +15,7 @@ _function: Callable[..., Any]
 
 def become_worker() -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # The pool is the parallelism.
+    os.environ["FASTOKENS_BPE_THREADS"] = "1"
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

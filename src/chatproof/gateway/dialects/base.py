@@ -34,6 +34,8 @@ class Dialect:
     markers: tuple[str, ...] = ()
     #: False where a reply holds no text that the model wrote.
     replies_with_text = True
+    #: Whether a stream is lines of JSON, and not server-sent events.
+    streams_lines = False
 
     def conversation(self, request: Json) -> Conversation | None:
         """Maps a request that passed `request`. None if no template will be rendered."""

@@ -72,6 +72,7 @@ _BLOCK = r.by_type(
         "tool_use": _call,
         "tool_result": _result,
         "thinking": {"thinking": r.content_text, "signature": r.tool_text, **_NOTES},
+        **dict.fromkeys(("server_tool_use", "web_search_tool_result", "mcp_tool_use", "mcp_tool_result"), server_tool),
         "redacted_thinking": {"data": r.tool_text, **_NOTES},
     }
 )

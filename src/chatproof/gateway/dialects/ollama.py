@@ -77,6 +77,7 @@ class Ollama(Dialect):
     """The shape of errors and streams on all of Ollama's own routes."""
 
     markers: tuple[str, ...] = IMAGE_MARKERS
+    streams_lines = True
 
     def error(self, status: int, code: str, message: str) -> Json:
         return {"error": message}

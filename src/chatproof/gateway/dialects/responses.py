@@ -15,7 +15,16 @@ from chatproof.gateway.dialects.base import (
     text_part,
     variables_of,
 )
-from chatproof.gateway.dialects.common import CLIENT_NOTES, OPENAI, SERVER_TOOL, STORED, media_data, media_url, stored
+from chatproof.gateway.dialects.common import (
+    CLIENT_NOTES,
+    OPENAI,
+    SERVER_TOOL,
+    STORED,
+    media_data,
+    media_url,
+    server_tool,
+    stored,
+)
 from chatproof.gateway.screening import Place, Screening
 
 _PLACE_IN_STREAM = ("type", "item_id", "output_index", "content_index", "summary_index")
@@ -78,6 +87,7 @@ _FUNCTION = {
 _TOOL = r.by_type(
     {
         **dict.fromkeys(("function", "custom"), _FUNCTION),
+        **{kind: {} for kind in ("local_shell", "apply_patch")},
         "namespace": {**r.fields("name description", r.tool_text), "tools": r.list_of(_tool)},
         "tool_search": r.record({"type": r.unrendered, **_FUNCTION, "execution": r.exactly("client")}, "execution"),
     },
@@ -94,6 +104,7 @@ _ITEMS = r.list_of(
             "reasoning": {**_ITEM, **r.fields("summary content", _THOUGHTS), "encrypted_content": r.text},
             "tool_search_call": {**_SEARCH, "arguments": r.tool_data},
             "tool_search_output": {**_SEARCH, "tools": r.tool_data},
+            **dict.fromkeys(("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call"), server_tool),
             **dict.fromkeys(("item_reference", "compaction"), stored),
         }
     )

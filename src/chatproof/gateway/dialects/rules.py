@@ -15,11 +15,12 @@ from chatproof.chat.paths import KEY, Path, malformed
 from chatproof.gateway.screening import Place, Screening
 from chatproof.guard.text.escapes import leniently_decoded
 from chatproof.support import limits
-from chatproof.support.errors import ForgedTokens, RequestError, some_of
+from chatproof.support.errors import RequestError, some_of
 
 #: A rule is also told the place of the text around it, such as a tool's result.
 Rule = Callable[[Any, Path, Screening, Place], Any]
 _DROPPED = object()
+_LEFT_OUT = "(The gateway left out a part that it does not accept.)"
 _WORD = re.compile(r"(?=.{1,16}\Z)[a-z]+(?:_[a-z]+)?")
 _NAME = re.compile(r"[\w.:/-]{0,128}", re.ASCII)
 
@@ -212,6 +213,21 @@ def list_of(inner: Rule, *, at_least_one: bool = False) -> Rule:
 def text_or_parts(part: Rule, text_type: str = "text") -> Rule:
     """A message's content, or a tool's result."""
 
+    def accepted(item: Any, path: Path, screening: Screening, place: Place) -> Any:
+        """The agent would send a result again on every turn, so to refuse a part of it would end the agent's run."""
+        refused_before = len(screening.refused)
+        try:
+            part(item, path, screening, place)
+            is_accepted = len(screening.refused) == refused_before
+        except RequestError:
+            is_accepted = False
+        if not is_accepted:
+            del screening.refused[refused_before:]
+            screening.note(path, "a part that is not accepted")
+            text = item.get("text") if type(item) is dict else item
+            return {"type": text_type, "text": text if type(text) is str else _LEFT_OUT}
+        return item
+
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if type(value) is str:
             return screening.text(value, path, place)
@@ -220,18 +236,18 @@ def text_or_parts(part: Rule, text_type: str = "text") -> Rule:
             if not is_replayed:
                 raise malformed(path, "expected a string or a list of parts")
             return screening.text(json.dumps(value, ensure_ascii=False), path, place)
-        parts = []
-        for index, item in enumerate(value):
-            try:
-                parts.append(part(item, (*path, index), screening, place))
-            except RequestError as error:
-                if not is_replayed or isinstance(error, ForgedTokens):
-                    raise
-                # The agent would send this result again on every turn, so a refusal would end its run.
-                screening.note(path, "a part that is not accepted")
-                parts.append({"type": text_type, "text": "(The gateway left out a part that it does not accept.)"})
-            if place is Place.REPLY:
-                place = Place.CONTENT
-        return parts
+        if is_replayed:
+            value = [
+                item if _is_only_text(item, text_type) else accepted(item, (*path, index), screening, place)
+                for index, item in enumerate(value)
+            ]
+        if len(value) > 1:
+            value = screening.merged_if_needed(value, path, place)
+        later = Place.CONTENT if place is Place.REPLY else place
+        return [part(item, (*path, index), screening, later if index else place) for index, item in enumerate(value)]
 
     return rule
+
+
+def _is_only_text(part: Any, text_type: str) -> bool:
+    return type(part) is dict and len(part) == 2 and part.get("type") == text_type and type(part.get("text")) is str

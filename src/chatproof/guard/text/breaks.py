@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from chatproof.guard.text.escapes import Decoded, endings, json_strings, short_escape
+from chatproof.guard.text.escapes import Decoded, endings, ends_in_half_an_escape, json_strings, short_escape
 from chatproof.model.markers import ZERO_WIDTH_SPACE, Markers, break_at
 
 _ESCAPED_BREAK = r"\\u200[bB]"
@@ -92,6 +92,13 @@ class Breaker:
             return True
         return any(not match[1] for pattern in self._markers.values() for match in pattern.finditer(text))
 
+    def hide_a_marker(self, texts: list[str]) -> bool:
+        """Whether texts that are joined and then decoded could give a marker that breaks in each alone would miss."""
+        joined = "".join(texts)
+        if not any(map(ends_in_half_an_escape, texts[:-1])) and json_strings(joined) is None:
+            return False
+        return bool(self.cuts(joined) or self.cuts("".join(map(str.strip, texts))))
+
     def is_tag_of_marker(self, name: str) -> bool:
         """Whether `<name>` or `</name>` starts with a marker."""
         pattern = self._markers.get("<")
@@ -101,9 +108,11 @@ class Breaker:
         """Where `text` needs breaks. With `every_opener`, no change that a template makes to it can give a marker."""
         found: list[Cut] = []
         if every_opener or self._shows_signs(text):
-            if (strings := json_strings(text)) is None:
+            strings = json_strings(text)
+            # What follows a NUL was not parsed, so it can be any text.
+            if strings is None or "\0" in text:
                 found += self._in_each_reading(text, every_opener)
-            else:
+            if strings is not None:
                 found += self._whole_markers(text)
                 for string in strings:
                     if every_opener or self._shows_signs(string[1]):

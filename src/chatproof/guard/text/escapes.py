@@ -9,6 +9,7 @@ from typing import Any
 
 _SHORT = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _ESCAPE = re.compile(r'\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u\w{4}|["\\/bfnrt])'.replace(r"\w", "[0-9a-fA-F]"))
+_HALF_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
 _STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"')
 
 
@@ -52,7 +53,18 @@ def leniently_decoded(text: str) -> Any:
 
 def json_strings(text: str) -> Iterator[re.Match[str]] | None:
     """The strings of a JSON document, still escaped, as group 1. None if `text` is not JSON."""
-    return None if leniently_decoded(text) is text else _STRING.finditer(text)
+    # llama.cpp's parser skips a byte order mark, stops at a NUL, and has no limit on depth.
+    try:
+        _DECODER.decode(text.removeprefix("\ufeff").partition("\0")[0])
+    except ValueError:
+        return None
+    except RecursionError:
+        pass
+    return _STRING.finditer(text)
+
+
+def ends_in_half_an_escape(text: str) -> bool:
+    return _HALF_ESCAPE.search(text.rstrip()[-5:]) is not None
 
 
 def short_escape(character: str) -> str:

@@ -13,6 +13,7 @@ from chatproof.chat.paths import KEY, Found, Path
 from chatproof.chat.validation import TOOL_ROLES, role_of
 from chatproof.chat.walker import rebuild
 from chatproof.guard.allowances import Allowances
+from chatproof.guard.text.escapes import Decoded
 from chatproof.model.markers import break_at
 from chatproof.support.errors import ForgedTokens
 
@@ -38,10 +39,13 @@ class FieldCheck:
     def other(self, value: Any, name: str) -> None:
         rebuild(value, (name,), self._visit)
 
+    def _is_result(self, path: Path) -> bool:
+        return path[0] == "messages" and path[2] == "content" and role_of(self._original[int(path[1])]) in TOOL_ROLES
+
     def _may_change(self, path: Path) -> bool:
         if self._policy is None or path[0] != "messages" or path[-1] is KEY:
             return False
-        if path[2] == "content" and role_of(self._original[int(path[1])]) in TOOL_ROLES:
+        if self._is_result(path):
             return self._policy == "lenient"
         return (
             path[2] == "content" or path[2] in REASONING_FIELDS or (self._policy == "lenient" and "arguments" in path)
@@ -50,6 +54,8 @@ class FieldCheck:
     def _visit(self, text: str, path: Path, untrusted: bool) -> str:
         if path[-1] == "arguments" and path[0] == "messages" and path.index("arguments") == len(path) - 1:
             return self._arguments(text, path)
+        if self._policy and "\\" in text and self._is_result(path):
+            text = self._escaped_in_result(text, path)
         return self._text(text, path, untrusted)
 
     def _text(self, text: str, path: Path, untrusted: bool = True) -> str:
@@ -71,6 +77,17 @@ class FieldCheck:
             raise ForgedTokens(self.refused)
         return [match.start() + 1 for match in matches if may_change]
 
+    def _escaped_in_result(self, text: str, path: Path) -> str:
+        """Some servers decode a result that is JSON."""
+        decoded = Decoded(text)
+        accepted = self._allowances.spans(decoded.text, path, self._original)
+        hidden = [
+            match
+            for match in self._allowances.markers.overlapping(decoded.text)
+            if not (accepted or text.startswith(match[0], decoded.source_position(match.start())))
+        ]
+        return break_at(text, list(map(decoded.source_position, self._cuts(hidden, path))))
+
     def _arguments(self, text: str, path: Path) -> str:
         """A server decodes these, so `\\u003c` is as good as `<`."""
         decoded = decoded_arguments(text, path)
@@ -88,7 +105,9 @@ class FieldCheck:
 
     def _across_parts(self, parts: list[Any], path: Path) -> None:
         """A marker that starts in one text part and ends in a later one."""
-        texts: list[Any] = [part.get("text") if isinstance(part, dict) else part for part in parts]
+        # Servers make a refusal into a text part.
+        keys = ["refusal" if isinstance(part, dict) and part.get("type") == "refusal" else "text" for part in parts]
+        texts: list[Any] = [part.get(keys[i]) if isinstance(part, dict) else part for i, part in enumerate(parts)]
         places = [index for index, text in enumerate(texts) if isinstance(text, str)]
         bounds = [0, *accumulate(len(texts[index]) for index in places)]
         joined = "".join(texts[index] for index in places)
@@ -97,4 +116,4 @@ class FieldCheck:
             index, start, end = places[number], *bounds[number : number + 2]
             cuts = self._cuts([match for match in found if match.end() > end], (*path, index))
             text = break_at(texts[index], [cut - start for cut in cuts])
-            parts[index] = {**parts[index], "text": text} if isinstance(parts[index], dict) else text
+            parts[index] = {**parts[index], keys[index]: text} if isinstance(parts[index], dict) else text
