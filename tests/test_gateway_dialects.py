@@ -209,7 +209,7 @@ def test_one_block_of_reasoning_keeps_its_markers_and_no_fragment_can_cross_it()
 
 
 # Each of these makes a marker out of strings that hold none.
-REJOINS = "{% for m in messages %}{{ (m.content or '') | replace('/think', '') }}{% endfor %}"
+REJOINS = "{% for m in messages %}{{ (m.content or '') | replace('/skip', '') }}{% endfor %}"
 WRITES_TAGS = "{% for m in messages %}{% for c in m.tool_calls %}{% for k in c.function.arguments %}<{{ k }}>{% endfor %}{% endfor %}{% endfor %}"  # fmt: skip
 ONLY_IN_LLAMA_CPP = "{{ 'a' + missing }}" + REJOINS
 
@@ -217,8 +217,8 @@ ONLY_IN_LLAMA_CPP = "{{ 'a' + missing }}" + REJOINS
 @pytest.mark.parametrize("template", [REJOINS, ONLY_IN_LLAMA_CPP])
 @pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES, OLLAMA_CHAT])
 def test_a_marker_that_the_template_would_assemble_is_broken_and_not_refused(route, template):
-    request = with_result(route, "<|im_/thinkend|>")
-    assert sent(route, request, inspector(template)) == with_result(route, "<\u200b|im_/thinkend|>")
+    request = with_result(route, "<|im_/skipend|>")
+    assert sent(route, request, inspector(template)) == with_result(route, "<\u200b|im_/skipend|>")
     assert isinstance(inspector(template, policy="strict")(route, request), Refused)
 
 

@@ -23,6 +23,8 @@ from chatproof.support.errors import ChatproofError, DriftError, InputError, som
 
 # llama.cpp puts media where the prompt says `<__media__>`, or the same with a random word in the middle.
 _LLAMA_CPP_MEDIA_MARKERS = ("<__media__>", "<__media_")
+# One of Ollama's built-in renderers turns this placeholder of its own into `</think>`.
+_OLLAMA_MARKERS = (*IMAGE_MARKERS, "<_end_think>")
 
 
 class Checked(NamedTuple):
@@ -153,5 +155,5 @@ def _inspector(source: str, lock: Lock, settings: Settings, upstream: Upstream, 
     if core_of(guard).matches_by_spelling:
         # Then the token table is enough, and neither the gateway nor its workers keep the vocabulary.
         guard = Guard(Loaded(loaded.surface, None), roles=settings.roles, markers=settings.markers, cache_bytes=0)
-    markers = (*_LLAMA_CPP_MEDIA_MARKERS, *(IMAGE_MARKERS if upstream.engine == OLLAMA else ()))
+    markers = (*_LLAMA_CPP_MEDIA_MARKERS, *(_OLLAMA_MARKERS if upstream.engine == OLLAMA else ()))
     return Inspector(guard, settings, markers, renders_jinja)

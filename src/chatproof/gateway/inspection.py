@@ -17,7 +17,6 @@ from chatproof.support.errors import ChatproofError, ForgedTokens, InputError, R
 from chatproof.support.files import parse_json
 
 _breaker = lru_cache(maxsize=64)(Breaker)
-_MOST_ROUNDS = 8
 
 
 class Accepted(NamedTuple):
@@ -75,7 +74,9 @@ class Inspector:
         """Screens the strings, and renders them. Strings that still gave a marker are screened with more caution."""
         cautions: dict[str, Caution] = {}
         least, restorer = Caution.USUAL, self._breakers[dialect.markers].restorer
-        for _ in range(_MOST_ROUNDS):
+        for attempt in range(2 * len(Caution)):
+            if attempt == len(Caution):  # The forgery has not been tied to its string, so every string is suspect.
+                least = Caution.EVERY_OPENER
             safe, screening = self._screen(request, dialect, cautions, least)
             body = _serialised(safe)  # First, because a template may change what it is given.
             conversation = dialect.conversation(safe)

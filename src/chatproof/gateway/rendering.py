@@ -8,19 +8,18 @@ was forged. Only otherwise is it traced.
 import contextlib
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jinja2 import Template, TemplateError, nodes
 
-from chatproof.chat.handover import REASONING_FIELDS
 from chatproof.chat.paths import KEY, Found, Path
 from chatproof.gateway.dialects.base import Conversation, Json
+from chatproof.gateway.forms import as_parts, as_text, simplified, with_text_arguments
 from chatproof.gateway.screening import reasoning_markers
 from chatproof.guard.core import GuardCore
 from chatproof.guard.text.breaks import Breaker
-from chatproof.guard.text.escapes import leniently_decoded
 from chatproof.guard.text.requests import rendered_forgeries, results_of
 from chatproof.model.markers import Markers
 from chatproof.support.errors import ChatproofError, RequestError
@@ -61,28 +60,26 @@ class RenderCheck:
         if not self._core.renderer.templates:
             return self._without_template(conversation)
         messages = conversation.messages
-        forms: list[Callable[[Json], Json]] = [_as_text]
-        if self._reads_parts and any(type(message.get("content")) is list for message in messages):
-            forms.append(_as_parts)
-        found: list[Forgery] = []
-        failures = 0
+        has_parts = self._reads_parts and any(type(message.get("content")) is list for message in messages)
         token = may_change_containers.set(True)
         try:
-            for form in forms:
-                try:
-                    found += self._check(conversation._replace(messages=list(map(form, messages))), has_reasoning)
-                except Unrendered:
-                    failures += 1
-            return found if failures < len(forms) else self._check(_simplified(conversation), False)
+            for forms in ((as_text, as_parts) if has_parts else (as_text,), (with_text_arguments,)):
+                results = []
+                for form in forms:
+                    with contextlib.suppress(Unrendered):
+                        formed = conversation._replace(messages=list(map(form, messages)))
+                        results.append(self._check(formed, has_reasoning))
+                if results:
+                    return [forgery for found in results for forgery in found]
+            return self._check(simplified(conversation), False)
         finally:
             may_change_containers.reset(token)
 
     def refuses_the_structure(self, conversation: Conversation) -> bool:
         """Whether the template turns down this sequence of roles on purpose, whatever is said in it."""
-        messages, _, variables = _simplified(conversation)
-        blank = [{**message, "content": "."} for message in messages if message["role"] in ("user", "assistant")]
-        blank = [{key: message[key] for key in ("role", "content")} for message in blank]
-        if len(blank) < len(messages):
+        messages, _, variables = simplified(conversation)
+        blank = [{"role": message["role"], "content": "."} for message in messages]
+        if any(message["role"] not in ("user", "assistant") for message in blank):
             return False  # Servers have their own ways to fit tools and other roles to a template.
         try:
             self._plain(Conversation(blank, None, variables))
@@ -174,58 +171,3 @@ def _compile_renamed(source: str, markers: Markers) -> Template:
     template = environment.from_string(tree)
     template.globals = dict(template.globals)  # A ChainMap, which is slow to copy on every render.
     return template
-
-
-def _as_parts(message: Json) -> Json:
-    """Before they render, servers rename `developer`, give reasoning its usual names, and decode arguments."""
-    if len(message) == 2 and message.get("content") is not None and message["role"] != "developer":
-        return message
-    result = {k: v for k, v in message.items() if v is not None} if None in message.values() else dict(message)
-    result.setdefault("content", "")
-    if result["role"] == "developer":
-        result["role"] = "system"
-    if not result.keys().isdisjoint(REASONING_FIELDS):
-        reasoning = [result[key] for key in REASONING_FIELDS if type(result.get(key)) is str]
-        result["reasoning_content"] = "\n".join(dict.fromkeys(reasoning))
-        result.setdefault("thinking", result["reasoning_content"])
-    if "tool_calls" in result:
-        result["tool_calls"] = list(map(_with_decoded_arguments, result["tool_calls"]))
-    return result
-
-
-def _with_decoded_arguments(call: Json) -> Any:
-    function = call.get("function")
-    if not function or type(text := function.get("arguments")) is not str:
-        return call
-    return {**call, "function": {**function, "arguments": leniently_decoded(text) if text.strip() else {}}}
-
-
-def _as_text(message: Json) -> Json:
-    message = _as_parts(message)
-    if type(message["content"]) is not list:
-        return message
-    return {**message, "content": "\n".join(part["text"] for part in message["content"] if "text" in part)}
-
-
-def _simplified(conversation: Conversation) -> Conversation:
-    """The same text in a form that nearly any template takes. Servers make changes like these for a strict template."""
-    messages: list[Json] = []
-    for message in map(_as_text, conversation.messages):
-        texts = [message.get("reasoning_content"), message["content"]]
-        result = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
-        if message["role"] == "system":
-            result["role"] = "user"
-        if messages and messages[-1]["role"] == result["role"] == "user":
-            texts.insert(0, messages.pop()["content"])
-        result["content"] = "\n".join(text for text in texts if text and type(text) is str)
-        if "tool_calls" in result:
-            result["tool_calls"] = list(map(_with_object_arguments, result["tool_calls"]))
-        messages.append(result)
-    return conversation._replace(messages=messages)
-
-
-def _with_object_arguments(call: Json) -> Json:
-    function = call.get("function") or {}
-    if type(function.get("arguments")) is dict:
-        return call
-    return {**call, "function": {"name": "", **function, "arguments": {"arguments": function.get("arguments")}}}

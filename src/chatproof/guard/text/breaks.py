@@ -4,7 +4,7 @@ A break is U+200B after an opener, which is the first character of any marker. T
 
 - in each marker,
 - in the start of a marker that ends the text, since the next text could complete it,
-- wherever either of those shows once JSON escapes are decoded,
+- wherever either of those shows once JSON escapes are decoded or switches such as `/think` are deleted,
 - and wherever it already has one.
 
 Because of the last rule, removing one U+200B after each opener gives back the text, or any piece copied from it.
@@ -15,12 +15,19 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from chatproof.guard.text.escapes import Decoded, endings, ends_in_half_an_escape, json_strings, short_escape
+from chatproof.guard.text.escapes import (
+    endings,
+    ends_in_half_an_escape,
+    json_strings,
+    short_escape,
+    with_escapes_decoded,
+    without_switches,
+)
 from chatproof.model.markers import ZERO_WIDTH_SPACE, Markers, break_at
 
 _ESCAPED_BREAK = r"\\u200[bB]"
-# Servers decode JSON in a string once. This leaves room for a template that decodes it again.
-_DECODINGS = 3
+# How many times over a text is decoded or has switches deleted. No known server does more than two.
+_DEPTH = 3
 
 
 class Reason(Enum):
@@ -57,8 +64,8 @@ class Breaker:
         self._fragment_at_end = re.compile(rf"(?=({_any_of(fragments)})\Z)")
         self._markers, self._signs = {}, {}
         letters = re.escape("".join(map(short_escape, set("".join(markers)))))
-        # After a fragment and any whitespace: an escape that could continue it, or the end of a JSON string or text.
-        open_end = rf'(?:\s|\\+[nrtf])*(?:\\+[u{letters}]|"\s*(?:[,:\]}}]|\Z)|\Z)'
+        # After a fragment and any whitespace: an escape, the end of a JSON string or of the text, or a switch.
+        open_end = rf'(?:\s|\\+[nrtf])*(?:\\+[u{letters}]|"\s*(?:[,:\]}}]|\Z)|\Z|/[a-z_/]{{0,24}}(?:think|\\))'
         # Each opener has patterns of its own, because `re` finds one literal character several times faster than a set.
         for opener in self.openers:
             first = re.escape(opener)
@@ -128,16 +135,17 @@ class Breaker:
                 return True
         return "\\" in text and self._escaped_opener.search(text) is not None
 
-    def _in_each_reading(self, text: str, every_opener: bool, decodings: int = _DECODINGS) -> Iterator[Cut]:
+    def _in_each_reading(self, text: str, every_opener: bool, depth: int = _DEPTH) -> Iterator[Cut]:
         yield from self._whole_markers(text)
         for end in {len(text), len(text.rstrip())}:
             for match in self._fragment_at_end.finditer(text, max(0, end - self._longest), end):
                 yield Cut(match.start() + 1, Reason.FRAGMENT, match[1])
         if every_opener:
             yield from (Cut(match.end(), Reason.FRAGMENT, match[0]) for match in self._opener.finditer(text))
-        if decodings and "\\" in text and (decoded := Decoded(text)).text != text:
-            for cut in self._in_each_reading(decoded.text, every_opener, decodings - 1):
-                yield Cut(decoded.source_position(cut.position), cut.reason, cut.spelling)
+        for sign, read in (("\\", with_escapes_decoded), ("think", without_switches)):
+            if depth and sign in text and (reading := read(text)).text != text:
+                for cut in self._in_each_reading(reading.text, every_opener, depth - 1):
+                    yield Cut(reading.source_position(cut.position), cut.reason, cut.spelling)
 
     def _whole_markers(self, text: str) -> Iterator[Cut]:
         for opener, pattern in self._markers.items():

@@ -1,33 +1,53 @@
-"""Text as a server reads it after decoding JSON, with the way back to each character's place."""
+"""Text as a server reads it after decoding JSON or deleting switches, with the way back to each character's place."""
 
 import json
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 _SHORT = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _ESCAPE = re.compile(r'\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u\w{4}|["\\/bfnrt])'.replace(r"\w", "[0-9a-fA-F]"))
 _HALF_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
+_SWITCH = re.compile("/(?:no_?)?think")
 _STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"')
 
 
-class Decoded:
-    """`source` with each JSON escape replaced by its character. It need not be valid JSON, as servers repair that."""
+class Reading:
+    """`source` with each match of `pattern` replaced by one character, or by nothing."""
 
-    def __init__(self, source: str) -> None:
-        # For each escape: where its character ends in `text`, and how much longer the source is by then.
-        self._ends, self._shifts = [0], [0]
-        self.text = _ESCAPE.sub(self._decode, source)
+    def __init__(self, source: str, pattern: re.Pattern[str], replacement: Callable[[str], str]) -> None:
+        # For each match: the first position in `text` that it moves, and how much longer the source is by then.
+        self._starts, self._shifts = [0], [0]
 
-    def _decode(self, escape: re.Match[str]) -> str:
-        self._shifts.append(self._shifts[-1] + len(escape[0]) - 1)
-        self._ends.append(escape.end() - self._shifts[-1])
-        return str(json.loads(f'"{escape[0]}"'))
+        def replace(match: re.Match[str]) -> str:
+            character = replacement(match[0])
+            self._starts.append(match.start() - self._shifts[-1] + 1)
+            self._shifts.append(self._shifts[-1] + len(match[0]) - len(character))
+            return character
+
+        self.text = pattern.sub(replace, source)
 
     def source_position(self, position: int) -> int:
-        return position + self._shifts[bisect_right(self._ends, position) - 1]
+        """Where in the source the character ends that ends at `position`."""
+        return position + self._shifts[bisect_right(self._starts, position) - 1]
+
+
+def with_escapes_decoded(source: str) -> Reading:
+    """The text need not be valid JSON, since some servers repair that."""
+    return Reading(source, _ESCAPE, _character)
+
+
+@lru_cache(maxsize=1024)
+def _character(escape: str) -> str:
+    return str(json.loads(f'"{escape}"'))
+
+
+def without_switches(source: str) -> Reading:
+    """Ollama's built-in renderers delete the words that turn reasoning on and off, out of any render check's sight."""
+    return Reading(source, _SWITCH, lambda _: "")
 
 
 def _finite(number: str) -> float:

@@ -13,7 +13,7 @@ from chatproof.chat.paths import KEY, Found, Path
 from chatproof.chat.validation import TOOL_ROLES, role_of
 from chatproof.chat.walker import rebuild
 from chatproof.guard.allowances import Allowances
-from chatproof.guard.text.escapes import Decoded
+from chatproof.guard.text.escapes import with_escapes_decoded
 from chatproof.model.markers import break_at
 from chatproof.support.errors import ForgedTokens
 
@@ -79,7 +79,7 @@ class FieldCheck:
 
     def _escaped_in_result(self, text: str, path: Path) -> str:
         """Some servers decode a result that is JSON."""
-        decoded = Decoded(text)
+        decoded = with_escapes_decoded(text)
         accepted = self._allowances.spans(decoded.text, path, self._original)
         hidden = [
             match
