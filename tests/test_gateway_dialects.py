@@ -229,6 +229,18 @@ def test_a_key_that_the_template_writes_as_a_tag(key, beside):
     assert list(json.loads(safe["messages"][1]["tool_calls"][0]["function"]["arguments"])) == ["\u200b" + key, "b"]
 
 
+def test_a_placeholder_that_the_template_turns_into_a_marker():
+    inspect = inspector("{{ messages[0].content.replace('<_end>', '</think>') }}")
+    assert sent(CHAT, question(CHAT, "<_end>"), inspect) == question(CHAT, "<\u200b_end>")
+
+
+def test_a_template_that_prints_arguments_as_text_leaves_a_clean_request_alone():
+    template = (
+        "{% for m in messages %}{% for c in m.tool_calls %}{{ ':' + c.function.arguments }}{% endfor %}{% endfor %}"
+    )
+    assert sent(CHAT, with_arguments('{"a": "<p>"}'), inspector(template)) == with_arguments('{"a": "<p>"}')
+
+
 def test_a_key_is_not_changed_for_a_template_that_quotes_it():
     assert sent(CHAT, with_arguments({"think": 1})) == with_arguments({"think": 1})
 

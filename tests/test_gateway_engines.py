@@ -241,12 +241,13 @@ def test_a_built_in_renderer_that_deletes_text(ollama_rig, weights, tmp_path):
     server.create("built-in", weights, "RENDERER nemotron-3-nano")
     with in_front_of(server, "ollama:built-in", tmp_path / "lock") as rig:
 
-        def markers(url, text):
+        def count(url, text, marker):
             prompt = prompt_of(rig, url, OLLAMA_CHAT, question(OLLAMA_CHAT, text, model="built-in", stream=False))
-            return prompt.count(END) + prompt.count("</think>")
+            return prompt.count(marker)
 
-        for text in ("<|im_/thinkend|>", "</no_/thinkthink|im_end|/no_think>", "<_end_think>"):
-            assert markers(server.url, text) - 1 == markers(rig.url, text) == markers(server.url, "a")
+        texts = {"<|im_/thinkend|>": END, "</no_/thinkthink|im_end|/no_think>": END, "<_end_think>": "</think>"}
+        for text, marker in texts.items():
+            assert count(server.url, text, marker) - 1 == count(rig.url, text, marker) == count(server.url, "a", marker)
     ollama.Client(host=server.url).delete("built-in")
 
 
@@ -332,6 +333,15 @@ def test_a_folder_of_locks_in_front_of_llama_servers_router(tmp_path):
         assert [status for status, *_ in answers] == [200, 200, 404]
         assert answers[0][1]["choices"][0]["message"]["content"] == f"It held {END} once."
         assert http(guarded.url + "/props?model=unlocked")[0] == 404
+
+
+def test_a_folder_of_locks_in_front_of_one_model_under_an_alias(weights, tmp_path):
+    (locks := tmp_path / "locks").mkdir()
+    for source in (weights, write_model(tmp_path / "absent.gguf")):
+        chatproof.lock_source(source, locks / f"{source.stem}.json", reviewed=True)
+    with llama_server("-m", weights, "--alias", "coder") as server, gateway(None, locks, server.url) as guarded:
+        statuses = [http(guarded.url + CHAT, question(CHAT, "a", model=name))[0] for name in ("coder", "m", "absent")]
+        assert statuses == [200, 200, 404] and http(guarded.url + "/v1/models/coder")[1]["id"] == "coder"
 
 
 def test_one_ollama_models_drift_stops_only_that_model(ollama_rig, weights, tmp_path):

@@ -250,6 +250,17 @@ def test_with_one_lock_a_model_that_ollama_cannot_show_hides_no_other(several):
         assert statuses(guarded.url) == [200, 200, 404, 404]
 
 
+def test_an_embedding_model_is_served_for_embeddings_only(several):
+    with gateway("ollama:a", several.locks, several.upstream, "--allow-embedding-model", "broken") as guarded:
+        requests = [{"model": name, "input": "a"} for name in ("a", "broken", "other")]
+        for route in ("/v1/embeddings", "/api/embed"):
+            assert [http(guarded.url + route, request)[0] for request in requests] == [200, 200, 404]
+        assert (
+            statuses(guarded.url)[-1] == 404
+            and {"name": "broken:latest"} in http(guarded.url + "/api/tags")[1]["models"]
+        )
+
+
 def test_it_starts_unless_every_model_has_drifted(several, cli):
     several.shown["a"] = TAMPERED
     with gateway(None, several.locks, several.upstream) as guarded:

@@ -65,6 +65,13 @@ markers = click.option(
     help="Accept media URLs on this host. Repeatable.",
 )
 @click.option(
+    "--allow-embedding-model",
+    "embedding_models",
+    metavar="NAME",
+    multiple=True,
+    help="Serve this model, which has no lock, for embeddings only. Repeatable.",
+)
+@click.option(
     "--allow-origin",
     "origins",
     metavar="URL",

@@ -30,10 +30,16 @@ class Served:
 class Catalogue:
     #: By the path of each one's lock.
     models: Mapping[str, Served] = field(default_factory=dict)
-    upstream_checked: bool = False
+    #: Models that have no template to lock, and are served for embeddings only.
+    embedding_models: frozenset[str] = frozenset()
+    #: None if the upstream does not show its templates.
     engine: str | None = None
     #: What stops every model, such as an upstream that does not answer.
     problem: str | None = None
+
+    @property
+    def upstream_checked(self) -> bool:
+        return self.engine is not None
 
     @cached_property
     def problems(self) -> list[str]:
@@ -55,8 +61,13 @@ class Catalogue:
         served = sorted(name for model in self.models.values() if not model.problem for name in model.names or ())
         return Refused("model_not_found", f"this gateway serves only {some_of(served, 50)}", status=404)
 
-    def serves(self, name: Any) -> bool:
-        return isinstance(self.find(name), str)
+    def embeds(self, name: Any) -> bool:
+        return isinstance(name, str) and name in self.embedding_models
+
+    def refusal(self, name: Any) -> Refused | None:
+        """Why clients are not told about a model, if they are not."""
+        found = self.find(name)
+        return found if isinstance(found, Refused) and not self.embeds(name) else None
 
 
 @dataclass(frozen=True)
@@ -71,8 +82,13 @@ class Router:
             if route not in DIALECTS:
                 return self._unguarded(data)
             request = parse_request(data)
-            key = self.catalogue.find(request.get("model"))
-            return key if isinstance(key, Refused) else self.inspectors[key].accept(request, DIALECTS[route])
+            dialect, key = DIALECTS[route], self.catalogue.find(request.get("model"))
+            if isinstance(key, str):
+                return self.inspectors[key].accept(request, dialect)
+            if dialect.replies_with_text or not self.catalogue.embeds(request.get("model")):
+                return key
+            # This model's own markers are not known. Any inspector will close the request's side doors.
+            return next(iter(self.inspectors.values())).accept(request, dialect)
         except ChatproofError as error:
             return Refused.because_of(error)
         except RecursionError:

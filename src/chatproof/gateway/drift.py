@@ -1,6 +1,7 @@
 """Checks each source, and the upstream where it shows its templates, against the locks as they are now."""
 
 import hashlib
+import os
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
@@ -45,16 +46,17 @@ def check_again(settings: Settings, before: Catalogue) -> Checked:
 def check(settings: Settings, before: Catalogue) -> Checked:
     """Raises for what stops every model. What stops one model is in the result."""
     locks, failed = _read_locks(settings)
-    sources = {path: settings.source or pinned.source for path, pinned in locks.items()}
     for path, pinned in locks.items():
         try:
-            check_models(sources[path], pinned.lock)
+            check_models(settings.source or pinned.address, pinned.lock)
         except ChatproofError as error:
             failed[path] = error
+    if not locks and not failed:
+        raise InputError(f"{settings.lock or default_path()}: holds no locks; make some with `chatproof lock`")
     if failed.keys() >= locks.keys():
         raise next(iter(failed.values()))
     upstream = Upstream(settings.upstream)
-    if before.upstream_checked and not upstream.shows_templates:
+    if before.upstream_checked and not upstream.engine:
         raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
     is_folder = settings.source is None and next(iter(locks)) != (settings.lock or default_path())
     names = _names(locks, upstream) if is_folder else {}
@@ -66,15 +68,16 @@ def check(settings: Settings, before: Catalogue) -> Checked:
             if path not in failed:
                 pinned = locks[path]
                 served, shown = _verify(pinned, upstream, names[path]) if is_folder else _verify_alone(pinned, upstream)
-                renders_jinja = not shown or any(t.language == "jinja" for each in shown for t in each.templates)
+                renders_jinja = not shown or any(map(_renders_jinja, shown))
                 version = hashlib.sha256(ascii((pinned.lock, upstream.engine, renders_jinja)).encode()).hexdigest()
                 if version != last.version:
-                    inspectors[path] = _inspector(sources[path], pinned.lock, settings, upstream, renders_jinja)
+                    inspectors[path] = _inspector(pinned, settings, upstream, renders_jinja)
                 model = Served(served, None, version)
         except ChatproofError as error:
             failed[path] = error
         models[path] = replace(model, problem=str(failed[path])) if path in failed else model
-    return Checked(Catalogue(models, upstream.shows_templates, upstream.engine), inspectors, list(failed.values()))
+    catalogue = Catalogue(models, upstream.spellings(settings.embedding_models), upstream.engine)
+    return Checked(catalogue, inspectors, list(failed.values()))
 
 
 def _read_locks(settings: Settings) -> tuple[dict[str, Pinned], dict[str, ChatproofError]]:
@@ -94,12 +97,15 @@ def _read_locks(settings: Settings) -> tuple[dict[str, Pinned], dict[str, Chatpr
 def _names(locks: dict[str, Pinned], upstream: Upstream) -> dict[str, list[str]]:
     """What requests call each lock's model. A name that would fit two locks belongs to neither."""
     names = {path: sorted(names_of(pinned)) for path, pinned in locks.items()}
-    listed = upstream.model_ids() if upstream.only else upstream.listed
-    if listed is not None:
+    if upstream.listed is not None:
+        names = {path: among(upstream.listed, own) for path, own in names.items()}
+    elif upstream.only:
+        listed = upstream.model_ids()
         found = {path: among(listed, own) for path, own in names.items()}
-        if upstream.only is None:
-            names = found
-        elif any(found.values()):
+        if not any(found.values()):  # It runs under an alias, but llama-server also says which file it loaded.
+            file = [os.path.basename(upstream.only.home or "")]
+            found = {path: [*listed, *file] if among(file, own) else [] for path, own in names.items()}
+        if any(found.values()):
             # A server with one model answers to any name, so the other locks' names must not reach it.
             names = {path: [*found[path], *own] if found[path] else [] for path, own in names.items()}
     uses = Counter(name for own in names.values() for name in set(own))
@@ -123,7 +129,7 @@ def _verify_alone(pinned: Pinned, upstream: Upstream) -> tuple[frozenset[str] | 
         return None, [_match(pinned.lock, upstream.only)] if upstream.only else []
     own = among(upstream.listed, names_of(pinned))
     # Asking llama-server's router about a model loads it, so the others there are left alone.
-    others = upstream.listed if upstream.engine == OLLAMA or upstream.named_model else []
+    others = upstream.listed if upstream.engine == OLLAMA or upstream.was_given_a_model else []
     shown: dict[str, Surface] = {}
     errors: list[ChatproofError] = []
     for name in dict.fromkeys((*own, *others)):
@@ -132,24 +138,28 @@ def _verify_alone(pinned: Pinned, upstream: Upstream) -> tuple[frozenset[str] | 
         except ChatproofError as error:
             errors.append(error)
     if not shown:
-        raise errors[0] if errors else not_listed([pinned])
+        raise errors[0] if errors else _not_listed(pinned)
     return upstream.spellings(shown), list(shown.values())
 
 
-def not_listed(locks: list[Pinned]) -> InputError:
-    names = some_of(sorted({name for pinned in locks for name in names_of(pinned)}), 10)
+def _not_listed(pinned: Pinned) -> InputError:
+    names = some_of(sorted(names_of(pinned)), 10)
     return InputError(f"the upstream lists no model under any of these names: {names}; add the model that was locked")
 
 
+def _renders_jinja(model: Surface) -> bool:
+    return not model.rendered_by and any(template.language == "jinja" for template in model.templates)
+
+
 def _match(lock: Lock, model: Surface) -> Surface:
-    if lock.surface.templates and not model.templates:
+    if lock.surface.shapes_a_prompt and not model.shapes_a_prompt:
         raise DriftError(f"{model.source}: has no template; pull the model that was locked")
     raise_on_drift(against_lock(lock, model))
     return model
 
 
-def _inspector(source: str, lock: Lock, settings: Settings, upstream: Upstream, renders_jinja: bool) -> Inspector:
-    loaded = load_checked(source, lock)
+def _inspector(pinned: Pinned, settings: Settings, upstream: Upstream, renders_jinja: bool) -> Inspector:
+    loaded = load_checked(settings.source or pinned.source, pinned.lock)
     refuse_dangerous(loaded.surface)
     guard = Guard(loaded, roles=settings.roles, markers=settings.markers, cache_bytes=0)
     if core_of(guard).matches_by_spelling:

@@ -8,7 +8,7 @@ import msgspec
 
 from chatproof.gateway.dialects import CHAT, DIALECTS
 from chatproof.gateway.dialects.base import Conversation, Dialect, Json
-from chatproof.gateway.rendering import Forgery, RenderCheck, Unrendered, Untraced, strings_of
+from chatproof.gateway.rendering import Forgery, RenderCheck, Unrendered, Untraced, placeholders, strings_of
 from chatproof.gateway.screening import Caution, Place, Screening
 from chatproof.gateway.settings import Settings
 from chatproof.guard.guard import Guard, core_of
@@ -56,6 +56,7 @@ class Inspector:
         self._core, self._settings, self._renders_jinja = core_of(guard), settings, renders_jinja
         self._roles = frozenset(self._core.renderer.roles)
         spellings = self._core.markers.spellings
+        markers = (*markers, *placeholders(self._core))
         self._breakers = {
             dialect.markers: _breaker(spellings.union(markers, dialect.markers)) for dialect in DIALECTS.values()
         }

@@ -30,7 +30,7 @@ def listing(catalogue: Catalogue, path: str, model: str | None, body: bytes, dia
         outgoing.rewrite = partial(_only_served, catalogue)
     elif path.startswith(_ONE_MODEL):
         model = path.removeprefix(_ONE_MODEL)
-        if isinstance(refused := catalogue.find(model), Refused):
+        if refused := catalogue.refusal(model):
             return refused
         return Outgoing("/v1/models", b"", dialect, rewrite=partial(_entry_for, model))
     elif path == _PROPS and model is not None:
@@ -42,7 +42,7 @@ def listing(catalogue: Catalogue, path: str, model: str | None, body: bytes, dia
             return Refused.because_of(error)
         model = str(request.get("model") or request.get("name"))
         outgoing.body = json.dumps({"model": model, "verbose": request.get("verbose") is True}).encode()
-    if (outgoing.query or outgoing.body) and isinstance(refused := catalogue.find(model), Refused):
+    if (outgoing.query or outgoing.body) and (refused := catalogue.refusal(model)):
         return refused
     return outgoing
 
@@ -59,7 +59,9 @@ def _only_served(catalogue: Catalogue, body: bytes) -> bytes:
     if (reply := _parsed(body)) is None:
         return body
     for key in reply.keys() & {"data", "models"}:
-        reply[key] = [entry for entry in objects(reply[key]) if catalogue.serves(entry.get("id") or entry.get("name"))]
+        reply[key] = [
+            entry for entry in objects(reply[key]) if not catalogue.refusal(entry.get("id") or entry.get("name"))
+        ]
     return json.dumps(reply).encode()
 
 

@@ -21,12 +21,13 @@ from chatproof.gateway.screening import reasoning_markers
 from chatproof.guard.core import GuardCore
 from chatproof.guard.text.breaks import Breaker
 from chatproof.guard.text.requests import rendered_forgeries, results_of
-from chatproof.model.markers import Markers
+from chatproof.model.markers import MARKER_SHAPE, Markers
 from chatproof.support.errors import ChatproofError, RequestError
 from chatproof.template.jinja.environment import ChatEnvironment, may_change_containers
 
 # Random, so that no request can spell a renamed marker.
 _TAG = f"~{secrets.token_hex(6)}"
+_REPLACEMENT = re.compile(r"""replace\(\s*(['"])([^'"]+)\1\s*,\s*(['"])(.*?)\3""")
 _READS_PARTS = re.compile(r"""\.text\b|['"]text['"]""")
 
 
@@ -50,7 +51,7 @@ class RenderCheck:
         self._variables = {name: _renamed(value, core.markers) for name, value in core.renderer.variables.items()}
         self._reads_parts = any(map(_READS_PARTS.search, core.renderer.templates.values()))
         # Compile now, because a request that had to would be interrupted as too slow before it was done.
-        for tools in (None, []):
+        for tools in (None, list[Json]()):
             for render in (self._plain, self._traced):
                 with contextlib.suppress(Exception):
                     render(Conversation([{"role": "user", "content": "."}], tools, {}))
@@ -136,6 +137,14 @@ class RenderCheck:
             for text in strings_of(message)
             for found in rendered_forgeries(self._core, [{"content": text}], None, None, {})
         ]
+
+
+def placeholders(core: GuardCore) -> Iterator[str]:
+    """Tags that a template replaces with a marker. The marker is then the template's, but the request chose it."""
+    for source in core.renderer.templates.values():
+        for _, old, _, new in _REPLACEMENT.findall(source):
+            if MARKER_SHAPE.fullmatch(old) and core.markers.pattern.search(new):
+                yield old
 
 
 def strings_of(value: Any) -> Iterator[str]:

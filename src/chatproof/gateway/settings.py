@@ -46,6 +46,7 @@ class Settings:
     media_hosts: tuple[str, ...] = ()
     max_body: int = limits.REQUEST_BYTES
     check_interval: float = 30
+    embedding_models: tuple[str, ...] = ()
     origins: tuple[str, ...] = ()
     max_in_flight: int = 128 * limits.MIB
     guard_timeout: float = 10

@@ -1,15 +1,15 @@
 """What the model server says about itself, and which of its models belongs to a lock."""
 
+import contextlib
 import os
 from collections.abc import Iterable
-from urllib.parse import quote
 
 from chatproof.gateway.dialects.base import objects
 from chatproof.model.surface import Surface
 from chatproof.pin.locks import Pinned
 from chatproof.sources.addresses import HUB_ADDRESS, canonical
-from chatproof.sources.engines import LLAMA_SERVER, OLLAMA
-from chatproof.sources.server import Hidden, Server, read_server
+from chatproof.sources.engines import OLLAMA
+from chatproof.sources.server import Hidden, Server, catalogue, named_model, read_server
 
 
 class Upstream:
@@ -17,41 +17,31 @@ class Upstream:
 
     def __init__(self, url: str) -> None:
         self._server = server = Server(url)
+        #: None if the server does not show its templates.
         self.engine: str | None = None
         #: The models of a server that has several, each with its own template.
         self.listed: list[str] | None = None
         #: The model of a server that has one, if it shows its template.
         self.only: Surface | None = None
-        try:
-            self._look(server, url)
-        except Hidden:
-            self.engine = None
-
-    def _look(self, server: Server, url: str) -> None:
-        props = server.ask("/props") or {}
-        if props.get("role") == "router":
-            self.engine, self.listed = LLAMA_SERVER, self.model_ids()
-        elif "chat_template" not in props and (names := _ollama_names(server.ask("/api/tags") or {})) is not None:
-            self.engine, self.listed = OLLAMA, names
-        elif (model := next(read_server(url))).templates:
-            self.engine, self.only = model.engine, model
-        if self.listed is not None and server.model:
-            self.listed = [server.model]
+        with contextlib.suppress(Hidden):
+            engine, names, _ = catalogue(server)
+            if names is not None:
+                self.engine, self.listed = engine, [server.model] if server.model else names
+            elif (model := next(read_server(url))).templates:
+                self.engine, self.only = engine, model
 
     @property
-    def shows_templates(self) -> bool:
-        return self.engine is not None
-
-    @property
-    def named_model(self) -> str:
-        return self._server.model
+    def was_given_a_model(self) -> bool:
+        return bool(self._server.model)
 
     def model_ids(self) -> list[str]:
+        """What a server with one model calls it."""
         models = objects((self._server.ask("/v1/models") or {}).get("data"))
         return [model["id"] for model in models if isinstance(model.get("id"), str)]
 
     def read(self, name: str) -> Surface:
-        return next(read_server(f"{self._server.root}#{quote(name)}"))
+        assert self.engine
+        return named_model(self._server, self.engine, name)
 
     def spellings(self, listed: Iterable[str]) -> frozenset[str]:
         """What a request may call these models. Ollama's default tag can be left out."""
@@ -59,15 +49,6 @@ class Upstream:
             return frozenset(listed)
         names = {name.removesuffix(":latest") for name in listed}
         return frozenset(names | {f"{name}:latest" for name in names if ":" not in name})
-
-
-def _ollama_names(tags: dict[str, object]) -> list[str] | None:
-    """None unless this is Ollama. SGLang answers on Ollama's routes too, and says so in each model's format."""
-    models = objects(tags.get("models"))
-    formats = [model["details"].get("format") for model in models if isinstance(model.get("details"), dict)]
-    if not isinstance(tags.get("models"), list) or "sglang" in formats:
-        return None
-    return [str(model.get("name")) for model in models]
 
 
 def names_of(pinned: Pinned) -> set[str]:
