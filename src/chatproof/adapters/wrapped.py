@@ -183,6 +183,13 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
         if not tokenize:
             prompts = [built.core.prompt(rendered, self._remembers) for rendered, _ in found]
             return prompts if is_batch else prompts[0]
+        is_shaped = (
+            padding or truncation or max_length or return_tensors or tokenizer_kwargs or self.split_special_tokens
+        )
+        if not (return_dict or is_shaped):
+            rows = [built.core.encoder.encode(rendered.text, rendered.vouched) for rendered, _ in found]
+            self._eventual_warn_about_too_long_sequence(max(rows, key=len), None, True)
+            return rows if is_batch else rows[0]
         texts, masks = [], []
         for rendered, spans in found:
             ids, mask = mask_of(built.core.encoder, rendered, spans) if return_assistant_tokens_mask else (None, [])

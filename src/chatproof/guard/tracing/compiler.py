@@ -12,6 +12,7 @@ from jinja2.visitor import NodeTransformer
 
 from chatproof.chat.types import request_int
 from chatproof.guard.tracing import traced as t
+from chatproof.guard.tracing.markup import Safe, escaped, safe
 from chatproof.support.errors import InputError, OriginError
 from chatproof.template.jinja.environment import ChatEnvironment, to_json
 from chatproof.template.jinja.syntax import GENERATION
@@ -43,7 +44,7 @@ def _indent(text: Any, *args: Any, **kwargs: Any) -> Any:
     result = do_indent(str.__str__(text), *args, **kwargs)
     found = t.aligned(str.__str__(result), text.splitlines())
     found = t.derived(result, text) if found is None else found
-    return t.safe(found) if isinstance(text, t.Safe) else found
+    return safe(found) if isinstance(text, Safe) else found
 
 
 def _to_int(value: Any, *args: Any, **kwargs: Any) -> int:
@@ -62,7 +63,7 @@ def _unfollowed(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(leaf, t.Safe) for leaf in t.leaves((args[skipped:], kwargs))):
+        if any(isinstance(leaf, Safe) for leaf in t.leaves((args[skipped:], kwargs))):
             raise OriginError("the template filters text that it marked `safe`, which the guard cannot follow")
         return t.derived(str.__str__(function(*args, **kwargs)), args[skipped:], kwargs)
 
@@ -83,10 +84,10 @@ class _TracingEnvironment(ChatEnvironment):
                 ),
                 "tojson": _to_json,
                 "string": t.printed,
-                "safe": t.safe,
-                "e": t.escaped,
-                "escape": t.escaped,
-                "forceescape": lambda value: t.escaped(str(t.printed(value))),
+                "safe": safe,
+                "e": escaped,
+                "escape": escaped,
+                "forceescape": lambda value: escaped(str(t.printed(value))),
                 "int": _to_int,
                 "indent": _indent,
                 "replace": _replace,
@@ -104,7 +105,7 @@ class _TracingEnvironment(ChatEnvironment):
         form = getattr(value, "__self__", None)
         if not isinstance(form, t.Traced) or value.__name__ not in ("format", "format_map"):
             return super().wrap_str_format(value)
-        if isinstance(form, t.Safe):
+        if isinstance(form, Safe):
             raise OriginError("the template formats text that it marked `safe`, which the guard cannot follow")
         sandboxed = super().wrap_str_format(getattr(str.__str__(form), value.__name__))
         assert sandboxed

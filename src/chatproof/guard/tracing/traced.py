@@ -9,11 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from markupsafe import escape
-
 from chatproof.chat.paths import Path
 from chatproof.chat.types import RequestInt
-from chatproof.support.errors import OriginError
 
 Span = tuple[int, int]
 
@@ -297,51 +294,11 @@ class Traced(str):
 def _keeping_origins(name: str) -> Callable[..., str]:
     def method(self: Traced, *args: Any) -> str:
         result = getattr(str, name)(self, *args)
-        if not args and name != "expandtabs" and len(result) == len(self):
-            return traced(result, self._runs, type(self))
-        return safe(derived(result, self, args)) if isinstance(self, Safe) else derived(result, self, args)
+        is_in_place = not args and name != "expandtabs" and len(result) == len(self)
+        return traced(result, self._runs if is_in_place else derived(result, self, args)._runs, type(self))
 
     return method
 
 
 for _name in "lower upper title capitalize casefold swapcase center ljust rjust zfill expandtabs translate".split():
     setattr(Traced, _name, _keeping_origins(_name))
-
-
-class Safe(Traced):
-    """What `| safe` gives. Like Jinja's Markup, it HTML-escapes whatever is added to it."""
-
-    __slots__ = ()
-
-    def __html__(self) -> str:
-        return self
-
-    def __str__(self) -> str:
-        return traced(_plain(self), self._runs)
-
-    def __add__(self, other: Any) -> Any:
-        return safe(concat((self, escaped(other)))) if isinstance(other, str) else NotImplemented
-
-    def __radd__(self, other: Any) -> Any:
-        return safe(concat((escaped(other), self))) if isinstance(other, str) else NotImplemented
-
-    def _unfollowed(self, *_: Any, **__: Any) -> Any:
-        raise OriginError("the template edits text that it marked `safe`, which the guard cannot follow")
-
-    replace = join = __mod__ = __repr__ = _unfollowed
-    center = ljust = rjust = zfill = expandtabs = translate = _unfollowed
-
-    def __getitem__(self, key: Any) -> str:
-        return safe(super().__getitem__(key))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(str(self))
-
-
-def safe(value: Any) -> Traced:
-    text = printed(value)
-    return traced(_plain(text), runs_of(text), Safe)
-
-
-def escaped(value: Any) -> Traced:
-    return value if isinstance(value, Safe) else recoded(printed(value), lambda piece: str(escape(piece)), Safe)
