@@ -102,13 +102,17 @@ def raw_gguf(*entries, version=3, count=None):
     return header + b"".join(gguf_entry(*entry) for entry in entries)
 
 
-def ollama_model(store, name, gguf, config=None, **layers):
+def ollama_model(store, name, gguf, config=None, files=(), **layers):
+    """`files` are the named layers of a safetensors model, which has no `gguf`."""
+
     def blob(kind, data):
         data = data if isinstance(data, bytes) else (data if isinstance(data, str) else json.dumps(data)).encode()
         digest = hashlib.sha256(data).hexdigest()
         write(store / "blobs" / f"sha256-{digest}", data)
         return {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}", "size": len(data)}
 
-    entries = [blob("model", gguf.read_bytes()), *(blob(kind, data) for kind, data in layers.items())]
+    entries = [blob("model", gguf.read_bytes())] if gguf else []
+    entries += [{**blob("json", data), "name": file} for file, data in dict(files).items()]
+    entries += [blob(kind, data) for kind, data in layers.items()]
     manifest = {"schemaVersion": 2, "config": blob("config", config or {}), "layers": entries}
-    write(store / "manifests" / "registry.ollama.ai" / "library" / name / "latest", manifest)
+    return write(store / "manifests" / "registry.ollama.ai" / "library" / name / "latest", manifest)

@@ -1,0 +1,76 @@
+"""Locks that each format's own release wrote."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import locked_models
+from builders import ORIGINAL, ROOT, TAMPERED, edit_json, gguf_file, ollama_model, write
+from chatproof.pin.lockfile import SCHEMA_VERSION
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+@pytest.fixture(autouse=True)
+def models(cli, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", "store")
+    locked_models.build()
+
+
+@pytest.mark.parametrize("version", range(1, SCHEMA_VERSION + 1))
+@pytest.mark.parametrize("name", locked_models.SOURCES)
+def test_an_unchanged_model_passes(cli, version, name):
+    lock, (source, *flags) = FIXTURES / f"locks-{version}/{name}.json", locked_models.SOURCES[name]
+    assert json.loads(lock.read_text())["schema_version"] == version
+    assert cli("check", source, "--lock", lock, *{"--cases"} & set(flags)).code == 0
+    assert cli("check", "--lock", lock).code == cli("diff", source, "--upstream", lock).code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "uncovered"),
+    [
+        ("folder", ["Modelfile", "folder/checkpoint", "generation_config.json", "architectures"]),
+        ("repository", ["params", "system", "template"]),
+        ("gguf", ["Modelfile"]),
+        ("ollama", ["model_family"]),
+        ("ollama-safetensors", ["the tokenizer's layers"]),
+    ],
+)
+def test_check_says_what_version_1_leaves_out_and_its_advice_works(cli, name, uncovered):
+    write(Path("chatproof.lock.json"), (FIXTURES / f"locks-1/{name}.json").read_bytes())
+    source = locked_models.SOURCES[name][0]
+    note = next(what for what in cli("check", source, "--json").json["not_compared"] if "version 1" in what)
+    assert all(what in note for what in uncovered)
+    assert cli(*note.split("`")[1].split()[1:]).code == 0
+    result = cli("check", source)
+    assert result.code == 0 and "version 1" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("folder", lambda: write(Path("folder/chat_template.jinja"), TAMPERED)),
+        ("folder", lambda: edit_json(Path("folder/config.json"), lambda c: c.update(model_type="gpt2"))),
+        ("repository", lambda: gguf_file(Path("repository/large/q8.gguf"), TAMPERED)),
+        ("gguf", lambda: write(p := Path("promoted.gguf"), p.read_bytes().replace(b"</s>", b"</t>"))),
+        ("ollama-renderer", lambda: with_config({"renderer": "other", "parser": "qwen3-coder"})),
+        ("ollama-renderer", lambda: with_config({"renderer": "qwen3-coder", "parser": "qwen3-coder"} | REMOTE)),
+    ],
+)
+def test_version_1_still_catches_drift(cli, name, change):
+    change()
+    assert cli("check", locked_models.SOURCES[name][0], "--lock", FIXTURES / f"locks-1/{name}.json").code == 1
+
+
+REMOTE = {"remote_host": "https://a.test", "remote_model": "m"}
+
+
+def with_config(config):
+    ollama_model(Path("store"), "renderer", gguf_file(Path("m.gguf"), ORIGINAL), config)
+
+
+def test_a_later_format_asks_for_an_upgrade(cli):
+    lock = write(Path("lock.json"), (FIXTURES / "locks-1/template.json").read_bytes())
+    edit_json(lock, lambda document: document.update(schema_version=SCHEMA_VERSION + 1))
+    assert "upgrade chatproof" in cli("check", "--lock", lock).err
