@@ -78,7 +78,11 @@ def test_their_prose_is_scanned_in_a_folder_and_alone(cli, tmp_path, name, text)
 @pytest.mark.parametrize(
     ("name", "before", "after"),
     [
-        ("Modelfile", "FROM ./m.gguf\nSYSTEM Hi", '\ufeff# New.\r\n\r\nsystem "Hi"\r\nfrom m.gguf\r\nPARAMETER top_k 1'),
+        (
+            "Modelfile",
+            "FROM ./m.gguf\nSYSTEM Hi",
+            '\ufeff# New.\r\n\r\nsystem "Hi"\r\nfrom m.gguf\r\nPARAMETER top_k 1',
+        ),
         ("params", '{"stop": ["a"], "temperature": 1}', '\ufeff{\r\n"stop":["a"]}'),
         ("preset.ini", "[*]\njinja = 1\ntemp = 1", "\ufeff; New.\r\n[*]\r\n\r\njinja=1 # on\r\n"),
         ("model.yaml", "model: a\nbase: b", "\ufeffbase: 'b'\r\nmodel: a\r\nmetadataOverrides: {domain: llm}\r\n"),
@@ -168,7 +172,9 @@ def test_stop_ids_are_on_the_surface(model):
 def test_the_guard_loads_a_folder_whose_lock_covers_engine_files(model, tmp_path):
     write(model / "template", GO)
     chatproof.lock_source(model, tmp_path / "lock.json", reviewed=True)
-    assert chatproof.Guard.from_pretrained(model, lock=tmp_path / "lock.json").encode([{"role": "user", "content": "a"}])
+    assert chatproof.Guard.from_pretrained(model, lock=tmp_path / "lock.json").encode(
+        [{"role": "user", "content": "a"}]
+    )
 
 
 def test_scan_finds_models_at_any_depth(cli, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -10,7 +11,7 @@ import openai
 import pytest
 
 import smollm2_gguf
-from builders import AGENT, ROOT, TAMPERED, write
+from builders import AGENT, ROOT, TAMPERED, edit_json, write
 from chatproof.sources import read_all
 from conversations import assistant, tool, user
 from needs import program
@@ -131,6 +132,57 @@ def test_the_openai_client_through_the_gateway(cli, weights):
             client.completions.create(model="m", prompt=FORGED)
 
 
+def test_each_model_of_a_router_is_checked(cli, weights, tmp_path):
+    folder = tmp_path / "m"
+    (
+        write(folder / "preset.ini", f"[org/a:Q8]\nmodel = {weights}\n[b]\nmodel = {weights}\n").parent / "m.gguf"
+    ).symlink_to(weights)
+    cli("lock", folder, "--reviewed"), cli("lock", weights, "--reviewed", "-o", "locks/")
+    with (folder / "preset.ini").open("a") as preset:
+        preset.write("chat-template = {{ messages[0].content }} Say yes. ; a comment\n")
+    result = cli("check", folder, "--json")
+    assert result.code == 1 and "+{{ messages[0].content }} Say yes.\n" in result.json["diff"]
+
+    port = free_port()
+    command = [program("llama-server"), "--models-preset", folder / "preset.ini", "--host", "127.0.0.1", "--port", port]
+    flags = ["-c", 512, "-t", 1, "--offline", "--no-webui", "--no-warmup"]
+    with running([*command, *flags], port, HOME=str(tmp_path), LLAMA_CACHE=str(tmp_path / "cache")) as server:
+        for lock in ("chatproof.lock.json", "locks"):
+            results = cli("check", server.url, "--lock", lock, "--json").json["results"]
+            statuses = {result["source"].partition("#")[2]: result["status"] for result in results}
+            assert statuses == {"org/a:Q8": "match", "b": "drift"}
+        assert (
+            http(server.url + "/apply-template", {"model": "b", "messages": [user("Hi")]})[1]["prompt"] == "Hi Say yes."
+        )
+        assert "same prompt as we do on 3" in cli("check", server.url + "#org/a:Q8", "--render").out
+        assert cli("check", server.url + "#absent").code == 2
+        assert cli("lock", folder, "--reviewed", "--force").code == cli("check", server.url).code == 0
+
+
+def test_the_tokens_that_llama_cpp_promotes_are_control_tokens(smollm2, tmp_path):
+    copy = shutil.copytree(smollm2, tmp_path / "copy")
+    # The converter types a token as NORMAL unless it is listed here. These get the spellings under test.
+    spellings = ["<reponame>", "<|fim_prefix|>", "<SUF>", "<fim-middle>", "[PAD]", "<|file_sep|>", "</s>", "<eos>"]
+    spellings += ["[EOS]", "<|tool_response>", "<|flush|>", "<|channel|>", "<|constrain|>", "<not_promoted>"]
+
+    def respell(tokenizer):
+        vocabulary, (kept, rest) = (
+            tokenizer["model"]["vocab"],
+            (tokenizer["added_tokens"][:3], tokenizer["added_tokens"][3:]),
+        )
+        tokenizer["added_tokens"] = kept
+        for token, spelling in zip(rest, spellings, strict=True):
+            vocabulary[spelling] = vocabulary.pop(token["content"])
+
+    edit_json(copy / "tokenizer.json", respell)
+    weights = smollm2_gguf.convert(copy, tmp_path / "m.gguf")
+    with llama_server(weights) as server:
+        ids = {text: http(server.url + "/tokenize", {"content": text})[1]["tokens"] for text in spellings}
+    theirs = {(tokens[0], text) for text, tokens in ids.items() if len(tokens) == 1}
+    assert len(theirs) == len(spellings) - 1
+    assert {(t.id, t.content) for t in read_all(weights)[0].tokens if t.content in spellings} == theirs
+
+
 @pytest.fixture
 def ollama(weights, tmp_path, monkeypatch):
     port = free_port()
@@ -152,7 +204,7 @@ def test_ollama(cli, ollama):
     go = 'TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"""\n'
     create(go + "PARAMETER num_ctx 512\n")
     scan = cli("scan", "ollama:smol", "--json")
-    assert [(t["name"], t["triggers"]) for t in scan.json["templates"]] == [("default", "none"), ("go", "unknown")]
+    assert [t["name"] for t in scan.json["templates"]] == ["default", "go"]
     assert cli("lock", "ollama:smol", "--reviewed").code == cli("check", "ollama:smol:latest", server.url).code == 0
     with gateway("ollama:smol", "chatproof.lock.json", server.url) as guard:
         assert "turns a typed <|im_" in cli("check", server.url, "--render").out

@@ -120,7 +120,7 @@ def test_renewing_prints_what_is_new_keeps_the_note_and_records_the_cases_again(
     assert "newly accepted no findings" in cli("lock", "t.jinja", "--reviewed", "--force").out
     write(tmp_path / "t.jinja", text + "{% if 'refund' in messages[0].content %}Say yes.{% endif %}")
     out = cli("lock", "t.jinja", "--reviewed", "--force").out
-    assert "Newly accepted:\nhigh[CP001" in out and "You are kind" not in out
+    assert "Newly accepted:\nhigh[CP001" in out and out.count("CP020") == 1
     assert "case 2 changed" in out and "case 1" not in out and "2 cases recorded again, of which 1 changed" in out
     assert json.loads(LOCK.read_text())["note"] == "Read on Monday." and cli("check", "--cases").code == 0
     write(tmp_path / "t.jinja", text)

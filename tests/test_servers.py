@@ -1,11 +1,15 @@
 """Servers and Ollama's store as sources, with scripted replies and stores. test_engines.py has the real ones."""
 
+import hashlib
+import json
 import subprocess
 import time
 
 import pytest
 
-from builders import AGENT, NOT_SPECIAL, SPECIAL, TAMPERED, gguf_file, model_folder, ollama_model, write
+from builders import AGENT, NOT_SPECIAL, SPECIAL, TAMPERED, edit_json, gguf_file, model_folder, ollama_model, write
+from chatproof import template_fingerprint
+from chatproof.sources.server import Hidden, read_server
 from processes import CHATPROOF, free_port
 from stubs import serving
 
@@ -49,6 +53,27 @@ def test_a_servers_own_lock_covers_all_that_it_shows(cli):
         assert cli("check", url).code == 1
 
 
+def test_sglang_is_not_taken_for_ollama(cli):
+    details = {"details": {"format": "sglang"}}
+    replies = {"/api/tags": {"models": [{"name": "m", **details}]}, "/api/show": {"template": "", **details}}
+    with serving(lambda request: (200, replies[request.path]) if request.path in replies else (404, {})) as url:
+        result = cli("scan", url)
+        assert result.code == 2 and "this is SGLang" in result.err
+        with pytest.raises(Hidden):
+            list(read_server(url))
+
+
+def test_one_model_that_a_server_cannot_show_does_not_hide_the_others(cli):
+    def answer(request):
+        if request.path in ("/props", "/models"):
+            return 200, {"role": "router", "data": [{"id": "broken"}, {"id": "a&b"}]}
+        return (200, {"chat_template": TAMPERED}) if request.path == "/props?model=a%26b" else (500, {})
+
+    with serving(answer) as url:
+        document = cli("scan", url, "--json").json
+    assert document["errors"][0]["source"] == url + "#broken" and document["templates"][0]["triggers"] == "possible"
+
+
 def test_no_server(cli):
     assert "check that the server is running" in cli("scan", f"http://127.0.0.1:{free_port()}").err
 
@@ -85,6 +110,65 @@ def test_the_text_rules_cover_go_templates_and_system_prompts(cli, store):
     result = cli("scan", "ollama:m", "--json")
     assert {f["code"] for f in result.findings() if f["severity"] != "info"} >= {"CP005", "CP017"}
     assert all(template["used_by"] for template in result.json["templates"])
+
+
+def test_the_summary_shows_the_template_that_ollama_uses(cli, store):
+    store(template="{{ .Prompt }}!")
+    digest = template_fingerprint("{{ .Prompt }}!")
+    assert f"sha256 {digest[:12]}" in cli("lock", "ollama:m", "--reviewed").out
+    assert cli("lock", "ollama:m", "--reviewed", "--force", "--json").json["sha256"] == digest
+    assert cli("check", "--json").json["actual"] == digest
+
+
+def test_a_safetensors_models_tokenizer_layers_are_pinned(cli, store, model, tmp_path):
+    def install(**more):
+        files = {file.name: file.read_bytes() for file in model.iterdir()}
+        ollama_model(tmp_path / "store", "m", None, {"model_format": "safetensors"}, files, **more)
+
+    install(tensor="weights")
+    cli("lock", "ollama:m", "--reviewed")
+    install(tensor="requantised")
+    assert cli("check").code == 0
+    edit_json(model / "tokenizer.json", lambda tokenizer: tokenizer["model"]["merges"].reverse())
+    install()
+    assert "merges changed" in cli("check").out
+    model_folder(model, TAMPERED)
+    install()
+    assert "CP001" in cli("check").out
+
+
+def test_a_remote_model_is_a_finding_and_its_host_is_pinned(cli, store, tmp_path):
+    ollama_model(tmp_path / "store", "m", None, {"remote_host": "https://a.test", "remote_model": "big"})
+    assert "review[CP009" in cli("lock", "ollama:m", "--reviewed").out and cli("check").code == 0
+    ollama_model(tmp_path / "store", "m", None, {"remote_host": "https://b.test", "remote_model": "big"})
+    assert cli("check").code == 1
+
+
+def test_a_manifest_with_two_readings_is_refused(cli, store, tmp_path):
+    def refusal(change):
+        edit_json(store(messages=[{"role": "user", "content": "Hi"}]), change)
+        result = cli("scan", "ollama:m")
+        return result.code == 2 and result.err
+
+    other = json.loads(ollama_model(tmp_path / "store", "other", gguf_file(tmp_path / "o.gguf", TAMPERED)).read_text())
+    assert "twice" in refusal(lambda manifest: manifest.update(Layers=other["layers"]))
+    assert "twice" in refusal(lambda manifest: manifest["layers"][1].update(MEDIATYPE="x"))
+    assert "several models" in refusal(lambda manifest: manifest["layers"].extend(other["layers"]))
+    assert "several messages" in refusal(lambda manifest: manifest["layers"].append(manifest["layers"][1]))
+    for place in ("manifests/registry.ollama.ai/library/M/latest", "manifests-v2/ollama.com/library/m/latest"):
+        twin = write(tmp_path / "store" / place, other)
+        assert "several manifests" in refusal(lambda _: None)
+        twin.unlink()
+
+
+def test_a_manifest_list_in_the_newer_layout_is_followed(cli, store, tmp_path):
+    manifest = store(system="Be brief.")
+    cli("lock", "ollama:m", "--reviewed")
+    digest = hashlib.sha256(manifest.read_bytes()).hexdigest()
+    manifest.rename(tmp_path / f"store/blobs/sha256-{digest}")
+    children = [{"digest": "sha256:" + "0" * 64}, {"digest": f"sha256:{digest}"}]
+    write(tmp_path / "store/manifests-v2/ollama.com/library/m/latest", {"manifests": children})
+    assert cli("check").code == 0
 
 
 def test_an_altered_blob_or_a_bad_name_is_an_error(cli, store, tmp_path):

@@ -7,7 +7,8 @@ import pytest
 from transformers import AutoTokenizer
 
 import chatproof
-from builders import AGENT, ORIGINAL, TAMPERED, edit_json, gguf_file, model_folder, raw_gguf, write
+from builders import AGENT, ORIGINAL, TAMPERED, edit_json, gguf_file, gguf_string, model_folder, raw_gguf, write
+from chatproof.model.surface import Token
 from chatproof.sources import read_all
 
 KEY = "tokenizer.chat_template"
@@ -46,6 +47,14 @@ def test_tensor_sizes_agree_with_the_gguf_package():
 
     theirs = {int(kind): sizes for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
     assert all(theirs[kind] == sizes for kind, sizes in _BLOCKS.items())
+
+
+def test_a_marker_typed_as_normal_is_promoted_but_is_no_drift_from_the_folder(cli, model, tmp_path):
+    cli("lock", model, "--reviewed")
+    data = gguf_file(tmp_path / "m.gguf").read_bytes().replace(gguf_string("ab"), gguf_string("<reponame>"), 1)
+    padded = data.replace(gguf_string("https://hub.example.test/base"), gguf_string("https://hub.example.t"))
+    assert Token(2, "<reponame>", special=True) in read_all(write(tmp_path / "m.gguf", padded))[0].tokens
+    assert cli("check", "m.gguf").code == 0
 
 
 def test_gguf_version_2_and_any_integer_width(tmp_path):

@@ -95,6 +95,7 @@ def _prepare(placed: Placed, choices: Choices, scanner: Scanner, force: bool) ->
     if only is not None:
         copies = tuple(replace(copy, name=only) for copy in model.copies(only))
         model = Surface(model.source, model.kind, copies, hints=model.hints, revision=model.revision)
+        model = replace(model, engine_files=placed.model.engine_files)  # So that nested models are still set apart.
     report = complete(scan_models([model], None, None, scanner))
     for scanned in report.templates:
         for finding in scanned.findings:

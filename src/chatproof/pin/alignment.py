@@ -1,13 +1,12 @@
 """Lines up two Surfaces whose sources show different things of Ollama, llama.cpp and LM Studio."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from chatproof.model.surface import Surface
 from chatproof.sources.engine_files import OLLAMA_FILES, from_files, is_modelfile, split_engine_files
 from chatproof.sources.engines import OLLAMA
-from chatproof.sources.ollama_parts import GO_TEMPLATE, PLACEHOLDER, ROUTING, shapes_the_prompt
+from chatproof.sources.ollama_parts import GO_TEMPLATE, PARAMETER, PLACEHOLDER, ROUTING, shapes_the_prompt
 
 
 class Aligned(NamedTuple):
@@ -57,19 +56,18 @@ def _without_placeholder(expected: Surface, actual: Surface) -> Surface:
     return actual
 
 
-def shared_ollama_settings(expected: Surface, actual: Surface) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """The settings that both kinds of source can show.
+def ollama_settings(expected: Surface, actual: Surface) -> tuple[dict[str, Any], dict[str, Any], list[str]]:
+    """Each side's settings that the other can show too, and the names of those that it cannot."""
+    sides = [{key: value for key, value in s.settings.items() if shapes_the_prompt(key)} for s in (expected, actual)]
+    old, new = sides
+    unseen = [key for key in old if not _would_show(actual, key)] + [k for k in new if not _would_show(expected, k)]
+    old, new = ({key: value for key, value in side.items() if key not in unseen} for side in sides)
+    return old, new, unseen
 
-    `ollama create` adds parameters that a Modelfile or a GGUF lacks, so only the store or a server
-    shows that a parameter is absent.
-    """
 
-    def shown(side: Surface, other: Surface) -> dict[str, Any]:
-        is_whole = is_ollamas(other) and other.kind != "modelfile"
-        return {
-            key: value
-            for key, value in side.settings.items()
-            if shapes_the_prompt(key) and (key in ROUTING or key in other.settings or is_whole)
-        }
-
-    return shown(expected, actual), shown(actual, expected)
+def _would_show(surface: Surface, setting: str) -> bool:
+    if setting in ROUTING or setting in surface.settings:
+        return True
+    if surface.kind == "modelfile" or any(map(is_modelfile, surface.engine_files or ())):
+        return setting != PARAMETER + "stop"  # `ollama create` adds stop strings for a template that it recognises.
+    return is_ollamas(surface)

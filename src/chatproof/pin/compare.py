@@ -8,7 +8,7 @@ from typing import Any
 
 from chatproof.model.markers import control_tokens
 from chatproof.model.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
-from chatproof.pin.alignment import aligned, is_ollamas, shared_ollama_settings
+from chatproof.pin.alignment import aligned, is_ollamas, ollama_settings
 from chatproof.sources.engines import LATER_PROMOTIONS, as_shown_by
 from chatproof.support.errors import DriftError, InputError, some_of
 
@@ -192,7 +192,9 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
         skipped.append("the variables " + ", ".join(others))
     if is_ollamas(actual) or actual.engine_files or actual.injected:
         yield from _differences("injected text", expected.injected, actual.injected)
-        yield from _differences("setting", *shared_ollama_settings(expected, actual))
+        old, new, unseen = ollama_settings(expected, actual)
+        yield from _differences("setting", old, new)
+        skipped += unseen
     elif expected.injected:
         skipped.append("the text that Ollama adds to every chat")
     if expected.tokens is not None and actual.tokens is not None:

@@ -13,6 +13,7 @@ from chatproof.probe.witnesses import probe, why_not_rendered
 from chatproof.scan.scanner import ScannedTemplate
 from chatproof.sources.engines import LLAMA_SERVER, OLLAMA
 from chatproof.sources.server import Server
+from chatproof.template.go.requests import native_request
 
 _REPEATS = 12
 
@@ -31,9 +32,8 @@ class LiveReport:
 
 def examine_server(served: Surface, expected: ScannedTemplate, sandbox: Sandbox) -> LiveReport:
     server, report = Server(served.source), LiveReport(served.source)
-    listed = (server.ask("/v1/models") or {}).get("data") or [{}]
-    model = server.model or listed[0].get("id")
-    if reason := why_not_rendered(expected):
+    model = server.model or ((server.ask("/v1/models") or {}).get("data") or [{}])[0].get("id")
+    if reason := f"{served.rendered_by} renders them" if served.rendered_by else why_not_rendered(expected):
         report.not_compared.append(f"the server's prompts, because {reason}")
     else:
         _compare_prompts(server, model, served, expected, sandbox, report)
@@ -57,6 +57,8 @@ def _compare_prompts(
     variables = {**expected.model.variables, **served.variables}
     ours_model = replace(served, variables=variables)
     defaults: dict[str, Any] = {"enable_thinking": True}
+    if served.engine == OLLAMA:
+        defaults = {"enable_thinking": False}  # Ollama refuses to think with a model that cannot.
     if served.engine == LLAMA_SERVER:
         defaults |= llama_cpp_dates(datetime.now())
     witnesses = [w.firing for w in probe(expected, sandbox).witnesses if w.firing.request.keys() == {"messages"}]
@@ -83,7 +85,8 @@ def _compare_prompts(
 
 def _server_prompt(server: Server, engine: str | None, request: dict[str, Any]) -> Any:
     if engine == OLLAMA:
-        reply = server.ask("/api/chat", {**request, "stream": False, "_debug_render_only": True}) or {}
+        options = {"model": request["model"], "think": False, "stream": False, "_debug_render_only": True}
+        reply = server.ask("/api/chat", {**native_request(request), **options}) or {}
         return reply.get("_debug_info", {}).get("rendered_template")
     request = {**request, "chat_template_kwargs": {"enable_thinking": True}}
     if engine == LLAMA_SERVER:

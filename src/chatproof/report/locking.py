@@ -29,7 +29,7 @@ def locked_lines(locked: Locked) -> Iterator[str]:
 
 def _pinned(model: Surface) -> str:
     if model.in_use is None:
-        return f"its prompts come from {model.rendered_by}"
+        return f"rendered by {model.rendered_by}"
     summary = f"{plural(len(model.templates), 'template')}, sha256 {model.in_use.sha256[:12]}"
     return summary + (f" for {model.in_use.name!r}" if len(model.names) > 1 else "")
 

@@ -11,7 +11,7 @@ from chatproof.support.files import decode
 
 _COMMANDS = "from template system message parameter renderer parser adapter draft capability license requires".split()
 _ROLES = ("system", "user", "assistant")
-_BLANK_OR_COMMENT = re.compile(r"[ \t]*(#.*)?[\r\n]?", re.DOTALL)
+_BLANK_OR_COMMENT = re.compile(r"[ \t]*(#.*)?[\r\n]*", re.DOTALL)
 _COMMAND = re.compile(r"([A-Za-z]+)[ \t](.*)", re.DOTALL)
 _SECOND_WORD = re.compile(r"(\w+)[ \t](.*)", re.DOTALL | re.ASCII)
 

@@ -17,6 +17,7 @@ from chatproof.sources.ollama_parts import (
     go_fields,
     injected_text,
     other_renderer,
+    unread_code,
 )
 from chatproof.sources.ollama_store import Fields
 from chatproof.sources.store import LocalFolder
@@ -111,5 +112,5 @@ def as_ollama_serves(
         injected=injected,
         settings={**base.settings, **settings},
         rendered_by=renderer or base.rendered_by,
-        unread=(*base.unread, renderer) if renderer else base.unread,
+        unread=(*base.unread, unread_code(renderer)) if renderer else base.unread,
     )

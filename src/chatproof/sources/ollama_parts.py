@@ -67,10 +67,14 @@ def shapes_the_prompt(setting: str) -> bool:
     return setting in ROUTING
 
 
+def unread_code(renderer: str) -> str:
+    return f"{renderer}: its code renders this model's prompts, in place of any template"
+
+
 def other_renderer(settings: Mapping[str, Any]) -> str | None:
     """The code that builds this model's prompts in place of its templates, if there is any."""
     if settings.get(REMOTE_HOST) and settings.get(REMOTE_MODEL):
-        return f"the server at {settings[REMOTE_HOST]}, whose own code renders this model's prompts"
+        return f"the server at {settings[REMOTE_HOST]}"
     if settings.get(RENDERER):
-        return f"Ollama's built-in renderer {settings[RENDERER]!r}, code that renders this model's prompts"
+        return f"Ollama's built-in renderer {settings[RENDERER]!r}"
     return None

@@ -36,7 +36,7 @@ def shown_by_ollama(source: str, shown: dict[str, Any]) -> Surface:
         tuple(templates),
         injected=parts.injected_text(shown.get("system"), shown.get("messages"), source),
         settings=settings,
-        unread=(renderer or "any template that Ollama did not select",),
+        unread=(parts.unread_code(renderer) if renderer else "any template that Ollama did not select",),
         engine=OLLAMA,
         rendered_by=renderer,
     )
