@@ -1,8 +1,14 @@
-"""Whole-process time and memory on a GGUF with Qwen3's vocabulary, beside `glyphhound scan`."""
+"""Whole-process time and memory on a GGUF with Qwen3's vocabulary, beside `glyphhound scan`.
+
+Then a bare `check` of a fleet, beside one run for each of its models.
+"""
 
 import json
+import os
+import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import gguf
@@ -11,6 +17,7 @@ import numpy
 from common import BIN, corpus, medians, peak_megabytes
 
 WEIGHTS = 4 << 30
+FLEET = 50
 
 
 def build(folder, path):
@@ -34,7 +41,7 @@ def build(folder, path):
         file.truncate(-(-path.stat().st_size // 32) * 32 + WEIGHTS)
 
 
-def main():
+def one_model():
     with tempfile.TemporaryDirectory() as scratch:
         model, lock = Path(scratch, "model.gguf"), Path(scratch, "lock.json")
         build(corpus() / "models/qwen3-0.6b", model)
@@ -51,5 +58,43 @@ def main():
             print(f"{name}: {seconds * 1000:.0f} ms, {ratio:.2f}x, {memory:.0f} MB")
 
 
+def folders(scratch):
+    """Fine-tunes of the corpus's published tokenizers, each with a config of its own."""
+    families = sorted((corpus() / "models").iterdir())
+    for number in range(FLEET):
+        folder = shutil.copytree(families[number % len(families)], scratch / f"m{number}", copy_function=os.symlink)
+        folder.chmod(0o755)
+        (folder / "generation_config.json").unlink(missing_ok=True)
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": number}))
+        yield folder.name
+
+
+def ggufs(scratch):
+    build(corpus() / "models/qwen3-0.6b", scratch / "m0.gguf")
+    for number in range(1, FLEET):
+        os.link(scratch / "m0.gguf", scratch / f"m{number}.gguf")
+    return [f"m{number}.gguf" for number in range(FLEET)]
+
+
+def fleet(make):
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def run(*arguments):
+            subprocess.run([BIN / "chatproof", *arguments], check=True, capture_output=True, cwd=scratch)
+
+        sources = list(make(Path(scratch)))
+        run("lock", *sources, "--reviewed")
+        start = time.perf_counter()
+        for source in sources:  # Each is given its own lock, so that it does not pay for reading the others.
+            run("check", source, "--lock", f"chatproof.locks/{source}.lock.json")
+        separate = time.perf_counter() - start
+        bare = medians(3, bare=lambda _: run("check"))["bare"]
+        print(
+            f"{FLEET} {make.__name__}: bare check {bare:.2f} s, separate runs {separate:.2f} s, {bare / separate:.2f}x"
+        )
+
+
 if __name__ == "__main__":
-    main()
+    one_model()
+    fleet(folders)
+    fleet(ggufs)

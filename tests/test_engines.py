@@ -1,5 +1,6 @@
 """Against a real llama-server and a real Ollama, with SmolLM2."""
 
+import json
 import os
 import re
 import shutil
@@ -100,10 +101,11 @@ def test_the_openai_client_through_the_gateway(cli, weights):
 
         def turns(url, content):
             """How many turns the server's own tokenizer finds in the prompt that it really ran."""
-            reply = http(url + "/v1/chat/completions", {"messages": [user(content)], "max_tokens": 1, "verbose": True})[
-                1
-            ]
-            ids = http(server.url + "/tokenize", {"content": reply["__verbose"]["prompt"]})[1]["tokens"]
+            request = {"messages": [user(content)], "max_tokens": 1, "verbose": True}
+            reply = http(url + "/v1/chat/completions", request)[1]
+            # The gateway takes its breaks out of a reply, so the prompt comes from the server's log.
+            prompt = json.loads(re.findall(r'"prompt":("<\|im_start(?:[^"\\]|\\.)*")', server.log)[-1])
+            ids = http(server.url + "/tokenize", {"content": prompt})[1]["tokens"]
             assert len(ids) == reply["usage"]["prompt_tokens"]
             return ids.count(IM_START)
 
@@ -163,16 +165,13 @@ def test_the_tokens_that_llama_cpp_promotes_are_control_tokens(smollm2, tmp_path
     copy = shutil.copytree(smollm2, tmp_path / "copy")
     # The converter types a token as NORMAL unless it is listed here. These get the spellings under test.
     spellings = ["<reponame>", "<|fim_prefix|>", "<SUF>", "<fim-middle>", "[PAD]", "<|file_sep|>", "</s>", "<eos>"]
-    spellings += ["[EOS]", "<|tool_response>", "<|flush|>", "<|channel|>", "<|constrain|>", "<not_promoted>"]
+    spellings += ["[EOS]", "<|calls|>", "<|flush|>", "<|channel|>", "<|constrain|>", "<not_promoted>"]
 
     def respell(tokenizer):
-        vocabulary, (kept, rest) = (
-            tokenizer["model"]["vocab"],
-            (tokenizer["added_tokens"][:3], tokenizer["added_tokens"][3:]),
-        )
-        tokenizer["added_tokens"] = kept
-        for token, spelling in zip(rest, spellings, strict=True):
-            vocabulary[spelling] = vocabulary.pop(token["content"])
+        vocabulary, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
+        ids = [vocabulary.pop(token["content"]) for token in added[3:]]
+        vocabulary.update(zip(spellings, ids, strict=True))
+        del added[3:]
 
     edit_json(copy / "tokenizer.json", respell)
     weights = smollm2_gguf.convert(copy, tmp_path / "m.gguf")

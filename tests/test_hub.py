@@ -77,7 +77,7 @@ def test_a_gguf_on_the_hub_is_read_by_range_requests(hub):
 def test_a_range_read_is_tried_again_after_a_429(hub):
     run, _, busy = hub
     busy.append(429)
-    assert run("scan", "hf://owner/repo/m.gguf")["status"] == "no_findings" and not busy
+    assert run("scan", "hf://owner/repo/m.gguf")["errors"] == [] and not busy
 
 
 def test_a_repository_is_searched_and_a_bare_check_follows_its_branch(tmp_path):
