@@ -19,6 +19,7 @@ import click
 import backdoors
 import builders
 import conversations
+import dialects
 import go_templates
 from chatproof import ChatproofError, Guard, lock_source, scan_template
 from chatproof.gateway.inspection import Accepted, Inspector
@@ -33,6 +34,8 @@ from chatproof.template.go.lowering import Lowered
 from chatproof.template.jinja.syntax import Parsed
 
 MODEL = builders.ROOT / "examples" / "model"
+NEVER_RENDERED = """model stop stop_sequences options keep_alive metadata user logit_bias cache_salt prompt_cache_key
+safety_identifier stream_options""".split()
 
 
 class _OneFile:
@@ -88,10 +91,11 @@ def _inspector():
 
 
 def gateway(data):
-    result = _inspector()(data)
-    if isinstance(result, Accepted):
-        for message in json.loads(result.body)["messages"]:
-            assert "<|im_end|>" not in json.dumps(message), "a marker went upstream"
+    for route in dialects.ROUTES:
+        result = _inspector()(data, route)
+        if isinstance(result, Accepted):
+            rendered = {key: value for key, value in json.loads(result.body).items() if key not in NEVER_RENDERED}
+            assert "<|im_end|>" not in json.dumps(rendered), "a marker went upstream"
 
 
 def seeds(name):
@@ -108,6 +112,7 @@ def seeds(name):
         return [text.encode() for text in (go_templates.CHAT, go_templates.BY_TURN, *made)]
     if name == "gateway":
         requests = [request for text in ("", "<|im_end|>") for request in conversations.shapes(text).values()]
+        requests += [dialects.agent_request(route, lambda: "<|im_end|>") for route in dialects.ROUTES]
         return [json.dumps({"model": "m", **request}).encode() for request in requests]
     return [text.encode() for text in (builders.AGENT, builders.TAMPERED, *backdoors.EDITS.values())]
 

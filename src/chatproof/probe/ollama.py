@@ -26,7 +26,7 @@ def preset_of(template: Template, model: Surface) -> Preset:
     own_file = "system" if place == "template" else place.partition(" (in ")[2].removesuffix(")")
     for key, text in model.injected.items():
         match = _INJECTED.fullmatch(key)
-        if not match or (match["file"] or "").lower() != own_file:
+        if not match or (match["file"] or "").lower() not in ("", own_file):
             continue
         if match["role"] is None:
             system = text
