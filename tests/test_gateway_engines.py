@@ -242,8 +242,8 @@ def test_a_built_in_renderer_that_deletes_text(ollama_rig, weights, tmp_path):
     with in_front_of(server, "ollama:built-in", tmp_path / "lock") as rig:
 
         def count(url, text, marker):
-            prompt = prompt_of(rig, url, OLLAMA_CHAT, question(OLLAMA_CHAT, text, model="built-in", stream=False))
-            return prompt.count(marker)
+            request = {"model": "built-in", "stream": False, "messages": [{"role": "system", "content": text}, ASK]}
+            return prompt_of(rig, url, OLLAMA_CHAT, request).partition("assistant")[0].count(marker)
 
         texts = {"<|im_/thinkend|>": END, "</no_/thinkthink|im_end|/no_think>": END, "<_end_think>": "</think>"}
         for text, marker in texts.items():

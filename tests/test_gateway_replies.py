@@ -133,6 +133,12 @@ def test_an_escape_that_the_model_wrote_inside_its_arguments_stays():
         assert restore_body(body := json.dumps(arguments, indent=1).encode(), BREAKER.restorer) == body
 
 
+def test_a_prompt_that_the_server_shows_for_debugging_keeps_its_breaks():
+    body = json.dumps({"message": {"content": broken(END)}, "_debug_info": {"rendered_template": broken(END)}})
+    reply = json.loads(restore_body(body.encode(), BREAKER.restorer))
+    assert reply == {"message": {"content": END}, "_debug_info": {"rendered_template": broken(END)}}
+
+
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("echo")

@@ -11,6 +11,16 @@ from chatproof.guard.text.breaks import Pieces, Restorer
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _LINE_END = re.compile(rb"\n")
 _DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
+# Where a reply or an event has the model's text, or repeats the client's. Debugging fields show the real prompt.
+_TEXT_KEYS = frozenset(
+    """choices content content_block delta message response thinking output output_text item part text refusal
+    name arguments input instructions tools""".split()
+)
+
+
+def _restored_reply(reply: Json, restorer: Restorer) -> Json:
+    texts = {key: value for key, value in reply.items() if key in _TEXT_KEYS}
+    return {**reply, **_restored(texts, restorer, restorer.text)}
 
 
 def _restored(value: Any, restorer: Restorer, restore: Callable[[str], str]) -> Any:
@@ -31,7 +41,7 @@ def _restored(value: Any, restorer: Restorer, restore: Callable[[str], str]) -> 
 def restore_body(body: bytes, restorer: Restorer) -> bytes:
     try:
         reply = json.loads(body)
-        restored = _restored(reply, restorer, restorer.text)
+        restored = _restored_reply(reply, restorer) if isinstance(reply, dict) else reply
     except (ValueError, RecursionError):
         return body
     return body if restored == reply else json.dumps(restored).encode()
@@ -77,7 +87,7 @@ class RestoredStream:
         return self._release(event) + raw
 
     def _restore(self, event: Json) -> Json:
-        restored: Json = _restored(event, self._restorer, self._restorer.text)
+        restored = _restored_reply(event, self._restorer)
         # A piece depends on the one before it, so it is restored again from the original.
         for source, target in zip(self._dialect.deltas(event), self._dialect.deltas(restored), strict=True):
             known = self._channels.get(source.channel)

@@ -1,7 +1,7 @@
 """Which markers in a message are structure that the caller accepts, and not forgery."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,21 +41,23 @@ class Allowances:
         keys = (role, index, index - len(messages))
         allowed = [self.named[key] for key in keys if key in self.named]
         is_reply = role == "assistant" and path[2] == "content"
-        if not (allowed or is_reply) or not (matches := list(self.markers.pattern.finditer(text))):
+        if not (allowed or is_reply) or not self.markers.pattern.search(text):
             return []
-        accepted = [match for match in matches if any(match[0] in names for names in allowed)]
+        matches = self.markers.pattern.finditer
+        accepted = [match for match in matches(text) if any(match[0] in names for names in allowed)] if allowed else []
         if is_reply and self.reasoning and path[3:] in ((), (0,), (0, "text")):
-            accepted += self._reasoning_block(text, matches)
+            accepted += self._reasoning_block(text, matches(text))
         if is_reply and self.tool_calls:
-            accepted += self._tool_calls(text, [match for match in matches if TOOL_CALL.search(match[0])])
+            accepted += self._tool_calls(text, [match for match in matches(text) if TOOL_CALL.search(match[0])])
         return sorted({match.span() for match in accepted})
 
-    def _reasoning_block(self, text: str, matches: list[re.Match[str]]) -> Iterable[re.Match[str]]:
-        opener, *rest = matches
+    def _reasoning_block(self, text: str, matches: Iterator[re.Match[str]]) -> Iterable[re.Match[str]]:
+        opener = next(matches)
         closer = self.markers.reasoning_pairs.get(opener[0])
-        following = next((match for match in rest if match[0] in (opener[0], closer)), None)
-        is_block = following is not None and following[0] == closer and not text[: opener.start()].strip()
-        return (opener, following) if is_block and following else ()
+        if closer is None or text[: opener.start()].strip():
+            return ()
+        following = next((match for match in matches if match[0] in (opener[0], closer)), None)
+        return (opener, following) if following and following[0] == closer else ()
 
     def _tool_calls(self, text: str, matches: list[re.Match[str]]) -> Iterable[re.Match[str]]:
         """Balanced blocks, or a reply that opens with a marker that has no closer, such as `[TOOL_CALLS]`."""
