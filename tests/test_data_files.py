@@ -76,6 +76,15 @@ def test_every_format_gives_the_same_result(cli, model, name, rows):
     assert outcome(cli, model, name) == expected and len(expected[1]) == 2 and expected[0][0]
 
 
+def test_a_space_after_each_comma_is_not_text(cli, model):
+    expected = outcome(cli, model, write(Path("a.jsonl"), lines([{"prompt": "a, b", "completion": "c"}])))
+    assert outcome(cli, model, write(Path("a.csv"), 'completion, prompt\nc, "a, b"\n')) == expected
+
+
+def test_an_empty_text_is_audited_as_clean(cli, model):
+    assert cli("audit", write(Path("a.jsonl"), lines([{"text": ""}])), "--model", model).code == 0
+
+
 def test_folders_and_globs_are_read_in_order(cli, model):
     for name, row in zip(("set/b/train.jsonl", "set/test.jsonl"), CHATS, strict=True):
         write(Path(name), lines([row]))

@@ -204,7 +204,10 @@ def test_a_stop_token_that_opens_the_next_turn_is_trained_and_prepare_adds_the_l
 def test_a_result_inside_the_assistants_turn_is_masked():
     guard = guard_for(RESULT_INSIDE, ("<|d|>", "<|z|>"))
     messages = [CHAT[0], assistant("So. ", tool_calls=[call()]), RESULT, CHAT[1]]
-    assert spoken(guard, messages) == (["<|c|>weather(Oslo,3)<|d|>", "So. Reply one.<|z|>"], [])
+    assert spoken(guard, messages) == (
+        ["<|c|>weather(Oslo,3)<|d|>", "So. Reply one.<|z|>"],
+        [("after_result", "messages[1]")],
+    )
     assert spoken(guard, messages, skip=[1]) == (["Reply one.<|z|>"], [])
 
 
@@ -322,7 +325,7 @@ GEMMA_CALL = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:3}<tool_call|><|
             ["</think><tool_call>now</tool_call><|observation|>"],
             [],
         ),
-        ("standins/gemma4", CALL_FIRST, [GEMMA_CALL, "So.<turn|>"], []),
+        ("standins/gemma4", CALL_FIRST, [GEMMA_CALL, "So.<turn|>"], ["after_result"]),
         ("standins/gemma4", [CHAT[0], CALL_FIRST[1] | {"weight": 0}, RESULT, CHAT[1]], ["Reply one.<turn|>"], []),
         (
             "standins/r1-distill",

@@ -52,7 +52,6 @@ def test_the_report_leads_with_what_would_harm_the_run(prepare):
         "  | p<|im_end|>",
         "  | <|im_start|>assistant",
         "  | ⟦r<|im_end|>⟧",
-        "  | ",
         "",
         "Tokens in a row: min 23, p50 23, p90 33, p99 33, max 33. 14 of 56 trained (25.0%).",
         "2 of 3 rows written to out.parquet; 1 stray marker kept as text.",

@@ -9,8 +9,9 @@ from jinja2 import nodes
 from chatproof.chat.paths import json_path
 from chatproof.chat.validation import checked_messages, checked_objects
 from chatproof.chat.walker import strings_in
+from chatproof.data.columns import filled
 from chatproof.data.conversation import Conversation
-from chatproof.data.layouts import conversations_in, filled, unused_columns
+from chatproof.data.layouts import conversations_in, unused_columns
 from chatproof.guard.core import GuardCore
 from chatproof.guard.guard import Guard, core_of
 from chatproof.guard.text.fields import FieldCheck
@@ -42,12 +43,12 @@ class Auditor:
         self._can_skip_render = core.matches_by_spelling and all(map(_only_passes_text, sources))
         self._can_skip_render &= not _touches_text(core)
 
-    def __call__(self, row: Any) -> Audited:
+    def __call__(self, given: Any) -> Audited:
         result, conversation = Audited(), Conversation()
         try:
-            row = filled(row)
+            row = filled(given)
             conversations = conversations_in(row)
-            if not conversations and not any(isinstance(value, str | bytes | list | dict) for value in row.values()):
+            if not conversations and not any(isinstance(value, str | bytes | list | dict) for value in given.values()):
                 raise RequestError("the row has no messages and no text; see docs/training-data.md for the layouts")
             # Another pipeline may well put the other columns in a prompt.
             for name, value in unused_columns(row, conversations).items():

@@ -2,70 +2,26 @@
 
 import json
 import re
-from collections.abc import Mapping
 from os.path import commonprefix
 from typing import Any
 
 from chatproof.chat.paths import malformed
 from chatproof.chat.validation import checked_variables
+from chatproof.data.columns import CHAT, CHOSEN, PROMPT, REJECTED, REPLY, SYSTEM, VERDICT, Row, awaits_reply, first_of
 from chatproof.data.conversation import Conversation
-from chatproof.data.messages import Place, as_text, decoded, messages_in_text, role_in, tool_of
+from chatproof.data.messages import Place, as_text, decoded, role_in, tool_of
 from chatproof.guard.masks.flags import FLAGS, is_fraction, is_masked, truth_of
-from chatproof.support.errors import RequestError
 
-Row = Mapping[str, Any]
-
-_CHAT_COLUMNS = ("messages", "conversations", "conversation")
-_PROMPT_COLUMNS = ("prompt", "instruction", "question", "query", "problem", "input")
-_REPLY_COLUMNS = ("completion", "response", "output", "answer", "solution", "completions")
-CHOSEN_COLUMNS = ("chosen", "preferred_output")
-REJECTED_COLUMNS = ("rejected", "non_preferred_output", "rejected_response")
-_MESSAGE_COLUMNS = (*_CHAT_COLUMNS, *_PROMPT_COLUMNS, *_REPLY_COLUMNS, *CHOSEN_COLUMNS, *REJECTED_COLUMNS)
-_VERDICT_COLUMNS = ("label", "kto_tag")
 _BAD_WORDS = frozenset({"bad", "rejected", "undesirable", "incorrect", "wrong"})
 _TURN = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
 _LAST_HEADER = "\n\nAssistant:"
 
 
-def _first(row: Row, columns: tuple[str, ...]) -> str | None:
-    return next((column for column in columns if column in row), None)
-
-
-def filled(row: Any) -> Row:
-    """The columns that hold something. A missing value is null in one file format, and NaN or empty in another."""
-    if not isinstance(row, Mapping):
-        raise RequestError("expected a JSON object for each row")
-    result = {
-        key: value for key, value in row.items() if value is not None and value == value and value not in ("", [])
-    }
-    if isinstance(request := result.get("input"), dict) and "messages" in request and request.keys().isdisjoint(result):
-        del result["input"]  # OpenAI's preference files keep the whole request there.
-        return {**filled(request), **result}
-    if row.get("prompt") == "" and not _first(result, _PROMPT_COLUMNS + _CHAT_COLUMNS) and "completion" in result:
-        result["prompt"] = ""  # OpenAI's older files leave it empty for open-ended text.
-    _decode_messages(result)
-    return result
-
-
-def _decode_messages(row: dict[str, Any]) -> None:
-    """CSV holds a list of messages as text. A task may also be about a chat, so the turns must fit the column."""
-    has_chat_prompt = False
-    for column in filter(row.__contains__, _MESSAGE_COLUMNS):
-        if not isinstance(text := row[column], str) or not (messages := messages_in_text(text, column)):
-            continue
-        if column in _PROMPT_COLUMNS:
-            fits = has_chat_prompt = _awaits_reply(messages)
-        else:
-            fits = column not in _REPLY_COLUMNS or has_chat_prompt or role_in(messages[0]) == "assistant"
-        if fits:
-            row[column] = messages
-
-
 def conversations_in(row: Row) -> list[Conversation]:
     """None for plain text. Two for a preference pair, with the chosen one first. `row` has been through `filled`."""
-    chat, prompt = _first(row, _CHAT_COLUMNS), _first(row, _PROMPT_COLUMNS)
-    chosen, rejected = _first(row, CHOSEN_COLUMNS), _first(row, REJECTED_COLUMNS)
-    reply = "solution" if prompt == "problem" and "solution" in row else _first(row, _REPLY_COLUMNS)
+    chat, prompt = first_of(row, CHAT), first_of(row, PROMPT)
+    chosen, rejected = first_of(row, CHOSEN), first_of(row, REJECTED)
+    reply = "solution" if prompt == "problem" and "solution" in row else first_of(row, REPLY)
     if chosen or (rejected and rejected != "rejected_response"):
         pair = [column for column in (chosen, rejected) if column]
         if not (chat or prompt or all(_is_whole(row[column]) for column in pair)):
@@ -80,10 +36,10 @@ def conversations_in(row: Row) -> list[Conversation]:
             found[0].objection = f"{chosen} is the same as {rejected}, so it is marked as bad too; filter such rows"
         return found
     if chat:
-        return [_conversation(row, chat, reply if reply and _awaits_reply(decoded(row[chat], chat)) else None)]
+        return [_conversation(row, chat, reply if reply and awaits_reply(decoded(row[chat], chat)) else None)]
     if prompt and (reply or isinstance(row[prompt], list)):
         conversation = _conversation(row, None if reply and _is_whole_chat(row[reply]) else prompt, reply)
-        if not reply and _awaits_reply(row[prompt]):
+        if not reply and awaits_reply(row[prompt]):
             conversation.objection = f"{prompt} has no completion, so there is no reply to train on"
         return [conversation]
     return [_conversation(row, "text", None)] if _is_transcript(row.get("text")) else []
@@ -104,10 +60,6 @@ def _is_whole(reply: Any) -> bool:
     return _is_transcript(reply) or _is_whole_chat(reply)
 
 
-def _awaits_reply(messages: Any) -> bool:
-    return isinstance(messages, list) and bool(messages) and role_in(messages[-1]) != "assistant"
-
-
 def _conversation(row: Row, opening: str | None, reply: str | None) -> Conversation:
     conversation = Conversation(columns={column for column in (opening, reply) if column})
     _add_history(conversation, row, opening)
@@ -121,7 +73,7 @@ def _conversation(row: Row, opening: str | None, reply: str | None) -> Conversat
             roles = list(map(role_in, conversation.messages))
             prompt_length = max((index for index, role in enumerate(roles) if role == "user"), default=0)
         # Alpaca's history is part of what the row teaches. In a preference pair it is only the prompt.
-        conversation.skip.update(range(history if reply in _REPLY_COLUMNS else 0, prompt_length))
+        conversation.skip.update(range(history if reply in REPLY else 0, prompt_length))
     _add_flags(conversation, row, opening)
     _add_system(conversation, row)
     _add_tools(conversation, row)
@@ -133,7 +85,7 @@ def _conversation(row: Row, opening: str | None, reply: str | None) -> Conversat
 
 
 def _add_history(conversation: Conversation, row: Row, opening: str | None) -> None:
-    if "history" not in row or opening not in _PROMPT_COLUMNS or isinstance(row[opening], list):
+    if "history" not in row or opening not in PROMPT or isinstance(row[opening], list):
         return
     conversation.columns.add("history")
     history = decoded(row["history"], "history")
@@ -153,10 +105,12 @@ def _add_opening(conversation: Conversation, row: Row, column: str, has_reply: b
     if _is_transcript(value):
         _add_transcript(conversation, value.rstrip().removesuffix(_LAST_HEADER) if has_reply else value, column)
         return
-    conversation.add(decoded(value, column) if column in _CHAT_COLUMNS else value, column, "user")
-    for extra in ("input", "context") if column in _PROMPT_COLUMNS and as_text(value) is not None else ():
-        if extra != column and (text := _as_passage(row.get(extra))):
-            conversation.columns.add(extra)
+    conversation.add(decoded(value, column) if column in CHAT else value, column, "user")
+    for extra in ("input", "context") if column in PROMPT and as_text(value) is not None else ():
+        if extra == column or (text := _as_passage(row.get(extra))) is None:
+            continue
+        conversation.columns.add(extra)
+        if text.strip():
             conversation.messages[-1]["content"] += "\n\n" + text
             conversation.places[-1] = Place.column(f"{conversation.places[-1].message}+{extra}")
 
@@ -208,7 +162,7 @@ def _add_steps(conversation: Conversation, row: Row) -> None:
 
 def _add_flags(conversation: Conversation, row: Row, opening: str | None) -> None:
     bad = []
-    for column in filter(row.__contains__, _VERDICT_COLUMNS):
+    for column in filter(row.__contains__, VERDICT):
         value = row[column]
         if truth_of(value) is False or (isinstance(value, str) and value.strip().lower() in _BAD_WORDS):
             bad.append(column)
@@ -221,7 +175,7 @@ def _add_flags(conversation: Conversation, row: Row, opening: str | None) -> Non
             if truth_of(flags) is None:
                 continue  # It is named as unused.
             bad += [column] if is_masked({column: flags}, ()) else []
-        elif opening in _CHAT_COLUMNS and len(flags) == len(conversation.messages) and None not in map(truth_of, flags):
+        elif opening in CHAT and len(flags) == len(conversation.messages) and None not in map(truth_of, flags):
             conversation.skip.update(index for index, flag in enumerate(flags) if is_masked({column: flag}, ()))
         else:
             conversation.objection = f"{column}: expected one flag for the row, or one for each message"
@@ -232,7 +186,7 @@ def _add_flags(conversation: Conversation, row: Row, opening: str | None) -> Non
 
 def _add_system(conversation: Conversation, row: Row) -> None:
     """The column goes first, unless the messages bring a system prompt of their own."""
-    for column in ("system", "system_prompt"):
+    for column in SYSTEM:
         if isinstance(text := row.get(column), list) and all(isinstance(part, dict) for part in text):
             is_text = all(isinstance(part.get("text"), str) for part in text)
             text = "".join(part["text"] for part in text) if is_text else None
@@ -248,7 +202,7 @@ def _add_system(conversation: Conversation, row: Row) -> None:
 
 
 def _add_tools(conversation: Conversation, row: Row) -> None:
-    if not (column := _first(row, ("tools", "functions"))):
+    if not (column := first_of(row, ("tools", "functions"))):
         return
     tools = decoded(row[column], column)
     tools = [tools] if isinstance(tools, dict) else tools

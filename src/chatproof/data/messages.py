@@ -15,7 +15,7 @@ from chatproof.support.files import parse_json
 _CALL_SPEAKERS = ("function_call", "tool_call")
 _SPEAKERS = {
     "human": "user",
-    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", *_CALL_SPEAKERS), "assistant"),
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "chatbot", "model", "ai", "bing", "bard", *_CALL_SPEAKERS), "assistant"),
     **dict.fromkeys(("observation", "function", "function_response", "tool_response"), "tool"),
 }
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -75,7 +75,7 @@ def speaker_of(message: Any) -> Any:
     if not isinstance(message, dict):
         return None
     name = message.get("role") or message.get("from")
-    word = name.lower().replace("-", "_") if isinstance(name, str) else None
+    word = name.strip().lower().replace("-", "_") if isinstance(name, str) else None
     return word if word in _ROLES or word in _SPEAKERS else name
 
 
@@ -104,7 +104,7 @@ def messages_of(given: Any, path: str) -> list[tuple[Any, Place]]:
     message |= {
         key: value
         for key, value in given.items()
-        if key not in ("role", "content", role_key, content_key) and value not in (None, "", [])
+        if key not in ("role", "content", role_key, content_key) and value not in (None, "", []) and value == value
     }
     if message["role"] != "tool" and (text := as_text(message["content"])) is not None:
         message["content"] = text
@@ -152,6 +152,10 @@ def _take_anthropic_blocks(message: dict[str, Any], place: Place) -> list[tuple[
             call = _nested({"name": block.get("name"), "arguments": block.get("input", {})})
             message["tool_calls"] = [*calls, {"id": block.get("id"), **call}]
         elif kind == "tool_result":
+            if message["role"] == "assistant":
+                raise RequestError(
+                    f"{place.content}[{index}]: a tool's result belongs in a message of its own; move it"
+                )
             result = {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": block.get("content", "")}
             path = f"{place.content}[{index}]"
             results.append((result, Place(path, f"{path}.content", path)))

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from chatproof.chat.validation import TOOL_ROLES
+from chatproof.data.columns import REJECTED, Row, filled
 from chatproof.data.conversation import Conversation
 from chatproof.data.fitting import fitted
-from chatproof.data.layouts import REJECTED_COLUMNS, Row, conversations_in, filled, unused_columns
+from chatproof.data.layouts import conversations_in, unused_columns
 from chatproof.guard.guard import Guard, core_of
 from chatproof.guard.masks.masker import Labelled, Masker
-from chatproof.support.errors import ChatproofError, RequestError
+from chatproof.support.errors import ChatproofError, RequestError, some_of
 
 IGNORED = -100
 _MESSAGE_KEY = re.compile(r"messages\[(\d+)\]\.(\w+)(.*)", re.DOTALL)
@@ -72,8 +73,8 @@ class Preparer:
         remarks = [*labelled.notes, *_remarks_on(conversation, labelled)]
         result.remarks = [Remark(kind, conversation.in_row(path), marker) for kind, path, marker in remarks]
         for column in unused_columns(row, [conversation]):
-            if column not in self._choices.keep:
-                result.remarks.append(Remark("rejected" if column in REJECTED_COLUMNS else "unused", str(column)))
+            if str(column).lower() not in map(str.lower, self._choices.keep):
+                result.remarks.append(Remark("rejected" if column in REJECTED else "unused", str(column)))
         result.input_ids = ids = array("i", labelled.tokens.ids)
         result.labels = array("i", [IGNORED]) * len(ids)
         for start, end in labelled.tokens.trained:
@@ -100,7 +101,11 @@ class Preparer:
 
 def _trainable(row: Row) -> Conversation:
     if not (conversations := conversations_in(row)):
-        raise RequestError("the row is not a conversation with a reply; see docs/training-data.md for the layouts")
+        columns = some_of([str(column)[:40] for column in row]) or "none"
+        raise RequestError(
+            f"the row is not a conversation with a reply (columns with a value: {columns}); "
+            "see docs/training-data.md for the layouts"
+        )
     if conversations[0].objection:
         raise RequestError(conversations[0].objection)
     return conversations[0]

@@ -126,7 +126,9 @@ def _csv_rows(stream: io.BufferedReader) -> Iterator[Sized]:
     lines = iter(lambda: text.readline(limits.ROW_BYTES), "")
     header = next((line for line in lines if line.strip()), "")
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
-    records = csv.reader(chain([header], lines), delimiter=max(",\t;", key=header.count), strict=True)
+    separator = max(",\t;", key=header.count)
+    is_spaced = f"{separator} " in header
+    records = csv.reader(chain([header], lines), delimiter=separator, skipinitialspace=is_spaced, strict=True)
     try:
         names = [name.strip() for name in next(records, [])]
         if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:

@@ -187,6 +187,7 @@ class PrepareReport(AuditReport):
             yield escaped(f"note: {wording(remark)} ({plural(self._counts[remark], 'row')})")
         for row in self.shown:
             yield from _marked(row)
+        yield from [""] if self.shown else []
         yield from self._totals()
 
     def _totals(self) -> Iterator[str]:
@@ -213,5 +214,4 @@ def _marked(row: Shown) -> Iterator[str]:
         pieces.append(paint(_OPEN + text + _CLOSE, "good") if is_trained else text)
     yield ""
     yield escaped(f"{row.file}:{row.row}, with the trained text in {_OPEN} {_CLOSE}:")
-    yield from (f"  | {line}" for line in "".join(pieces).split("\n"))
-    yield ""
+    yield from (f"  | {line}" for line in "".join(pieces).removesuffix("\n").split("\n"))

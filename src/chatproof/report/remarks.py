@@ -33,6 +33,7 @@ NOTES = {
     "when a turn follows",
     "history_end": "an earlier reply ({field}) ends with {marker}, since the template writes a stop token only after "
     "the last one",
+    "after_result": "the text beside a call ({field}) is trained after the call's result, where the template prints it",
     "unused": "{field} is unused: it never reached the prompt",
 }
 _ORDER = [*WARNINGS, *NOTES]

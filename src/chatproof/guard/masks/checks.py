@@ -19,7 +19,7 @@ from chatproof.model.markers import Markers
 
 Kind = Literal[
     "no_stop", "history_end", "stop_added", "emptied", "cut", "split", "inline_reasoning", "garbled", "moved",
-    "untrained", "unknown", "empty",
+    "untrained", "unknown", "empty", "after_result",
 ]  # fmt: skip
 _INDENT = re.compile(r"(?:\s*\n)?([ \t]*)")
 _THINK_BLOCK = re.compile(r"<think>.*?</think>", re.DOTALL)
@@ -51,6 +51,8 @@ def turn_notes(turns: list[Turn], spans: list[Span], shape: TurnShape, skip: Col
         field = f"messages[{turn.message}]"
         if is_first and shape.headers and not turn.has_header:
             yield Note("moved", field)
+        if turn.is_late:
+            yield Note("after_result", field)
         if turn.runs_on and _ends_with_next(turns, number, skip):
             continue
         if not turn.marker or not covers(spans, turn.end - len(turn.marker), turn.end):

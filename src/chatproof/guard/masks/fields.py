@@ -36,7 +36,8 @@ def is_reply_text(path: Path, roles: Sequence[str]) -> bool | None:
     if roles[int(path[1])] != "assistant" or _RESULT_KEY.fullmatch(str(path[2])):
         return False
     if path[2] == "content" and len(path) > 4:
-        return (path[4] in PROSE_KEYS and path[4] != "content") or None
+        is_result = path[4] in ("content", "output") or _RESULT_KEY.fullmatch(str(path[4]))
+        return False if is_result else path[4] in PROSE_KEYS or None
     return path[2] in PROSE_KEYS or path[2] in CALL_KEYS or None
 
 

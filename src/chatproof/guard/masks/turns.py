@@ -28,6 +28,8 @@ class Turn(NamedTuple):
     has_header: bool
     #: The next reply goes on from here, in the same turn of the template.
     runs_on: bool
+    #: A later message, such as a tool's result, is printed before it.
+    is_late: bool
 
 
 class TurnFinder:
@@ -38,23 +40,25 @@ class TurnFinder:
         turns: list[Turn] = []
         printed: set[object] = set()  # The indexes of the replies so far, and the paths of their fields.
         first: Field | None = None
-        position = 0
+        position = latest = 0
         for field, following in zip(fields, [*fields[1:], None], strict=False):
             if first is None and (not field.is_reply or _is_echo(field, printed)):
-                position = field.end
+                position, latest = field.end, field.message if not field.is_reply else latest
                 continue
             first = first or field
             printed.update((field.message, field.path))
             if following and self._goes_on(field, following, printed):
                 continue
             is_continuation = bool(turns) and turns[-1].runs_on
+            is_resumed = bool(turns) and turns[-1].message == field.message
             start = position if is_continuation else self._after_header(position, first.start)
             limit = following.start if following else len(self._text)
             end, marker = self._ending(field.end, limit)
             has_next = following is not None and following.is_reply and not _is_echo(following, printed)
             runs_on = has_next and not marker and self._after_header(end, limit) is None
             opened = self._without_header(position, first.start) if start is None else start
-            turns.append(Turn(field.message, opened, end, (first.start, field.end), marker, start is not None, runs_on))
+            text, is_late = (first.start, field.end), is_resumed and latest > field.message
+            turns.append(Turn(field.message, opened, end, text, marker, start is not None, runs_on, is_late))
             first, position = None, end
         return turns
 

@@ -1,0 +1,61 @@
+"""The columns that data sets use, and how a row looks whatever file format it came from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from chatproof.data.messages import messages_in_text, role_in
+from chatproof.guard.masks.flags import FLAGS
+from chatproof.support.errors import RequestError
+
+Row = Mapping[str, Any]
+
+CHAT = ("messages", "conversations", "conversation")
+PROMPT = ("prompt", "instruction", "question", "query", "problem", "input")
+REPLY = ("completion", "response", "output", "answer", "solution", "completions")
+CHOSEN = ("chosen", "preferred_output")
+REJECTED = ("rejected", "non_preferred_output", "rejected_response")
+VERDICT = ("label", "kto_tag")
+SYSTEM = ("system", "system_prompt")
+_WITH_MESSAGES = (*CHAT, *PROMPT, *REPLY, *CHOSEN, *REJECTED)
+_KNOWN = frozenset([*_WITH_MESSAGES, *VERDICT, *SYSTEM, *FLAGS, "context", "history", "labels", "tools", "functions"])
+
+
+def first_of(row: Row, columns: tuple[str, ...]) -> str | None:
+    return next(filter(row.__contains__, columns), None)
+
+
+def filled(row: Any) -> Row:
+    """The columns that hold something. A missing value is null in one file format, and NaN or empty in another."""
+    if not isinstance(row, Mapping):
+        raise RequestError("expected a JSON object for each row")
+    result: dict[str, Any] = {}
+    for key, value in row.items():
+        if value is None or value != value or value == "" or (value == [] and key not in CHAT):
+            continue
+        name = str(key).lower()  # Spreadsheets have capitals in their headers.
+        result[name if name in _KNOWN and name not in row and name not in result else key] = value
+    if isinstance(request := result.get("input"), dict) and "messages" in request and request.keys().isdisjoint(result):
+        del result["input"]  # OpenAI's preference files keep the whole request there.
+        result = {**filled(request), **result}
+    if row.get("prompt") == "" and not first_of(result, PROMPT + CHAT) and "completion" in result:
+        result["prompt"] = ""  # OpenAI's older files leave it empty for open-ended text.
+    _decode_messages(result)
+    return result
+
+
+def _decode_messages(row: dict[str, Any]) -> None:
+    """CSV holds a list of messages as text. A task may also be about a chat, so the turns must fit the column."""
+    has_chat_prompt = False
+    for column in filter(row.__contains__, _WITH_MESSAGES):
+        if not isinstance(text := row[column], str) or not (messages := messages_in_text(text, column)):
+            continue
+        if column in PROMPT:
+            fits = has_chat_prompt = awaits_reply(messages)
+        else:
+            fits = column not in REPLY or has_chat_prompt or role_in(messages[0]) == "assistant"
+        if fits:
+            row[column] = messages
+
+
+def awaits_reply(messages: Any) -> bool:
+    return isinstance(messages, list) and bool(messages) and role_in(messages[-1]) != "assistant"
