@@ -13,7 +13,7 @@ from chatproof.template.spans import Span
 COMPARISONS = {"eq": "eq", "ne": "ne", "lt": "lt", "le": "lteq", "gt": "gt", "ge": "gteq"}
 _EXACT_ARGUMENTS = {"not": 1, "len": 1, "json": 1, "toTypeScriptType": 1, "ne": 2, "lt": 2, "le": 2, "gt": 2, "ge": 2}
 _LEAST_ARGUMENTS = {"and": 1, "or": 1, "eq": 2, "index": 1, "slice": 1, "printf": 1}
-_PLAIN_VERB = re.compile(r"(%[svd%])")
+_PLAIN_VERB = re.compile(r"(%[svdq%])")
 
 
 def call(build: Builder, span: Span, name: str, arguments: list[Value]) -> Value:
@@ -122,14 +122,25 @@ def _plain_pieces(build: Builder, form: nodes.Const, arguments: list[Value]) -> 
     for part in _PLAIN_VERB.split(form.value):
         if part == "%%" or "%" not in part:
             text += part.replace("%%", "%")
-        elif waiting and (part in ("%s", "%v") or (part == "%d" and waiting[-1].is_a(INT, COUNT))):
+        elif waiting and (piece := _plain_verb(build, part, waiting.pop())):
             pieces += [build.constant(build.spans[form], text)] if text else []
-            pieces.append(as_text(build, waiting.pop(), part))
+            pieces.append(piece)
             text = ""
         else:
             return None
     pieces += [build.constant(build.spans[form], text)] if text else []
     return None if waiting else pieces
+
+
+def _plain_verb(build: Builder, verb: str, value: Value) -> nodes.Expr | None:
+    """The analysis takes the text of an integer to be its digits, which is not so for every verb."""
+    may_be_integer = not value.types.isdisjoint({INT, COUNT, BYTE})
+    if verb == "%v" or (verb == "%s" and not may_be_integer) or (verb == "%d" and value.is_a(INT, COUNT)):
+        return as_text(build, value, verb)
+    if verb == "%q" and not may_be_integer:  # Quoting keeps all of a text, as JSON does.
+        span = build.spans[value.node]
+        return build.filter(span, "tojson", value.node, build.constant(span, True))
+    return None
 
 
 def _date(build: Builder, span: Span, name: str, arguments: list[Value]) -> Value:

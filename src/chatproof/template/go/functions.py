@@ -130,6 +130,10 @@ def _string(value: Any, style: str) -> str:
     return _typescript(value) if style == "typescript" else printing.shown(value, style)
 
 
+def _serialized(value: Any, as_go_source: bool = False) -> str:
+    return printing.shown(value, "%q") if as_go_source else encoding.to_json(value)
+
+
 def _strings_only(*values: Any) -> Any:
     if not all(isinstance(each, str) for each in values):
         raise Failure("a function that takes strings was given something else")
@@ -144,7 +148,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     # The analysis reads these as it reads Jinja's filters of the same names, a subscript and a slice.
     "go string": _string,
     "go length": _length,
-    "go tojson": encoding.to_json,
+    "go tojson": _serialized,
     "go format": lambda form, *arguments: printing.sprintf(_strings_only(form), *arguments),
     "go items": _pairs,
     "go index": element,
