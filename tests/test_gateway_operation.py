@@ -192,6 +192,20 @@ def test_a_renewed_lock_is_taken_up_with_its_new_markers(tmp_path):
             assert http(rig.url + CHAT, question(CHAT, "<new>" + padding))[2]["X-Chatproof-Changed"]
 
 
+def test_locks_are_routed_by_name_where_the_upstream_hides_its_templates(tmp_path):
+    (locks := tmp_path / "locks").mkdir()
+    model_folder(tmp_path / "a")
+    model_folder(tmp_path / "b", added_tokens_decoder={"269": {"content": "<new>", "special": True}})
+    for name in "ab":
+        chatproof.lock_source(tmp_path / name, locks / f"{name}.json", reviewed=True)
+    with (
+        serving(lambda request: (200 if request.path == CHAT else 404, {})) as upstream,
+        gateway(None, locks, upstream) as guarded,
+    ):
+        replies = [http(guarded.url + CHAT, question(CHAT, "<new>", model=name)) for name in "abc"]
+    assert [(reply[0], reply[2]["X-Chatproof-Changed"]) for reply in replies] == [(200, None), (200, "1"), (404, None)]
+
+
 @pytest.fixture
 def several(tmp_path, monkeypatch):
     """A scripted Ollama with two locked models, one that is not locked, and one that it cannot show."""

@@ -55,7 +55,8 @@ def check(settings: Settings, before: Catalogue) -> Checked:
         raise InputError(f"{settings.lock or default_path()}: holds no locks; make some with `chatproof lock`")
     if failed.keys() >= locks.keys():
         raise next(iter(failed.values()))
-    upstream = Upstream(settings.upstream)
+    # An upstream that did not show its template at start is not asked again.
+    upstream = Upstream(settings.upstream, is_hidden=bool(before.models) and not before.upstream_checked)
     if before.upstream_checked and not upstream.engine:
         raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
     is_folder = settings.source is None and next(iter(locks)) != (settings.lock or default_path())

@@ -15,7 +15,7 @@ from chatproof.sources.server import Hidden, Server, catalogue, named_model, rea
 class Upstream:
     """One look at the server. Raises InputError if it does not answer."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, is_hidden: bool = False) -> None:
         self._server = server = Server(url)
         #: None if the server does not show its templates.
         self.engine: str | None = None
@@ -23,6 +23,8 @@ class Upstream:
         self.listed: list[str] | None = None
         #: The model of a server that has one, if it shows its template.
         self.only: Surface | None = None
+        if is_hidden:
+            return
         with contextlib.suppress(Hidden):
             engine, names, _ = catalogue(server)
             if names is not None:
