@@ -3,7 +3,7 @@
 import pytest
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
-from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer, chat_template_utils
 
 import chatproof
 from conversations import assistant, user
@@ -70,7 +70,8 @@ def test_sft_with_assistant_only_loss(tokenizer, watched, tmp_path, is_known_to_
     assert_kept_as_text(tokenizer, rows[0])
     labels = [label for label in trainer.train_dataset[0]["labels"] if label != -100]
     assert tokenizer.decode(labels).strip() == "No.<|im_end|>"
-    assert (trainer.chat_template is not None) == is_known_to_trl
+    has_replacement = is_known_to_trl and hasattr(chat_template_utils, "smollm2_chat_template")  # Not in older TRLs.
+    assert (trainer.chat_template is not None) == has_replacement
     trainer.save_model()
     assert AutoTokenizer.from_pretrained(tmp_path).chat_template == template == tokenizer.chat_template
 

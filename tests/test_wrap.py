@@ -182,9 +182,7 @@ TAGGED = CHATML.replace("{{ m.content }}<|im_end|>", "{% if m.role == 'assistant
 
 @pytest.mark.parametrize("template", [CHATML, TAGGED])
 @pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.parametrize(
-    "options", [{}, {"padding": True, "return_tensors": "pt"}, {"truncation": True, "max_length": 30}]
-)
+@pytest.mark.parametrize("options", [{}, {"padding": True, "return_tensors": "pt"}])
 def test_masks_are_those_of_a_template_with_generation_tags(template, side, options):
     reference = tokenizer_with(TAGGED + PROMPT, not_special=("<think>",), trim=False)
     wrapped = wrap(tokenizer_with(template + PROMPT, trim=False))
@@ -197,6 +195,9 @@ def test_masks_are_those_of_a_template_with_generation_tags(template, side, opti
             for t in (wrapped, reference)
         ]
         assert results[0] == results[1] != "fails"
+    whole = reference.apply_chat_template(chats[0], return_assistant_tokens_mask=True)
+    cut = wrapped.apply_chat_template(chats[0], return_assistant_tokens_mask=True, truncation=True, max_length=40)
+    assert dict(cut) == {name: row[-40:] if side == "left" else row[:40] for name, row in whole.items()}
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t)), wrap])

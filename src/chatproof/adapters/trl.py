@@ -16,11 +16,9 @@ def as_seen_from(caller: FrameType, templates: Any) -> Any:
     if name != "get_training_chat_template" or not caller.f_globals["__name__"].startswith("trl.") or not templates:
         return templates
     try:
-        caller.f_globals[name](SimpleNamespace(chat_template=templates), require_prefix_preservation=False)
-    except ValueError:
+        caller.f_globals[name](SimpleNamespace(chat_template=templates))
+    except Exception:  # It has no replacement, so it went on to examine a tokenizer that is not there.
         if isinstance(templates, dict):
             return {key: text + _TAG for key, text in templates.items()}
         return templates + _TAG
-    except (TypeError, AttributeError):
-        pass  # This version of TRL decides in some other way, so its decision stands.
     return templates

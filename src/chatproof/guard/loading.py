@@ -1,5 +1,6 @@
 """Reads a model for the guard, and checks it against a lock on the way."""
 
+import os
 import re
 import warnings
 from dataclasses import replace
@@ -48,8 +49,9 @@ def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
 
 def unusable(surface: Surface, problem: str) -> InputError:
     """The error for a source that gives no ids. It names the vocabulary's format, where that is the cause."""
+    names = sorted(os.listdir(surface.source) if os.path.isdir(surface.source) else surface.digests)
     for pattern, kind in _OTHER_FORMATS.items():
-        if file := next((name for name in surface.digests if re.fullmatch(pattern, name, re.IGNORECASE)), None):
+        if file := next((name for name in names if re.fullmatch(pattern, name, re.IGNORECASE)), None):
             return InputError(
                 f"{surface.source}: its vocabulary is {file}, in {kind} format, and the guard reads only "
                 "tokenizer.json. Use a copy of the model that has that file, or convert it with Transformers: "
