@@ -57,6 +57,20 @@ def test_a_marker_typed_as_normal_is_promoted_but_is_no_drift_from_the_folder(cl
     assert cli("check", "m.gguf").code == 0
 
 
+def test_a_vocabulary_that_was_read_before_is_never_taken_for_another(tmp_path):
+    def read(template, last):
+        tokens = [*map(str, range(20_000)), last]
+        data = raw_gguf((KEY, template), ("tokenizer.ggml.tokens", tokens), ("tokenizer.ggml.eos_token_id", 20_000))
+        [model] = read_all(write(tmp_path / "m.gguf", data))
+        return model.tokens[0].content, model.digests
+
+    first = read("a", "<|im_end|>")
+    assert read("moved along", "<|im_end|>") == first
+    for last in ("<|im_END|>", "<|end|>", "<|end_of_text|>"):
+        content, digests = read("a", last)
+        assert content == last and digests != first[1]
+
+
 def test_gguf_version_2_and_any_integer_width(tmp_path):
     types = (9, struct.pack("<IQ2I", 4, 2, 1, 3))
     data = raw_gguf(

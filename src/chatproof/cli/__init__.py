@@ -1,38 +1,54 @@
 """The `chatproof` command. Commands connect the parts and hold no logic of their own."""
 
+import gc
+import importlib
 import io
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
 from chatproof import __version__
-from chatproof.cli import data, guard, pin, scan, serve
 from chatproof.cli.options import NOT_EXAMINED
 from chatproof.report.console import say_json, warn
 from chatproof.support.errors import ChatproofError
 
 _INTERRUPTED = 130
+#: The module of this package that holds each command.
+_MODULES = {
+    **dict.fromkeys(("scan", "probe", "diff"), "scan"),
+    **dict.fromkeys(("lock", "check", "extract", "export", "fetch"), "pin"),
+    **dict.fromkeys(("tokens", "encode"), "guard"),
+    **dict.fromkeys(("audit", "prepare"), "data"),
+    "serve": "serve",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(Mapping[str, click.Command]):
+    """Imports a command when it is asked for, so that `check` does not wait for the others."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_MODULES)
+
+    def __len__(self) -> int:
+        return len(_MODULES)
+
+
+@click.group(commands=_Commands(), context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="chatproof")
 def cli() -> None:
     """Pin, scan and guard chat templates.
 
-    A SOURCE is a .jinja, .json or .gguf file, a model folder, hf://OWNER/REPO[@REVISION][/FILE],
-    ollama:NAME[:TAG], or a server's URL.
+    A SOURCE is a .jinja, .json or .gguf file, a Modelfile, a folder of models,
+    hf://OWNER/REPO[@REVISION][/FILE], ollama:NAME[:TAG], or a server's URL.
 
     Exit codes: 0 passed, 1 findings or drift, 2 something could not be examined.
     """
-
-
-for _command in (
-    scan.scan, scan.probe, scan.diff, pin.lock, pin.check, pin.extract, pin.export, pin.fetch,
-    guard.tokens, guard.encode, serve.serve, data.audit, data.prepare,
-):  # fmt: skip
-    cli.add_command(_command)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -65,4 +81,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # Every file is closed by now, and looking for garbage on the way out takes a tenth of a short run.
+    sys.exit(code)

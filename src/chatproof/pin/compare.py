@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chatproof.model.markers import control_tokens
 from chatproof.model.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
 from chatproof.pin.alignment import aligned, is_ollamas, ollama_settings
 from chatproof.sources.engines import LATER_PROMOTIONS, as_shown_by
@@ -213,6 +212,8 @@ def _is_added_in_conversion(spelling: str, surface: Surface) -> bool:
 
 def _control_changes(expected: Surface, actual: Surface) -> Iterator[Change]:
     """Formats flag tokens differently, so a control token on one side need only be listed on the other."""
+    from chatproof.model.markers import control_tokens  # Its patterns take time to compile, and most checks skip this.
+
     old, new = ({token.content for token in surface.tokens or ()} for surface in (expected, actual))
     for surface, others in ((expected, new), (actual, old)):
         for token in control_tokens(surface.tokens or ()):

@@ -18,7 +18,7 @@ DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
 DEFAULT_FOLDER = "chatproof.locks"
 SCHEMA_VERSION = 2
 # A line, or on a one-line template about 80 characters that end at a tag, so that a diff stays local.
-_PIECE = re.compile(r"[^\n]{0,120}\n|[^\n]{40,160}?(?:%\}|\}\})|[^\n]{1,160}")
+_PIECE = r"[^\n]{0,120}\n|[^\n]{40,160}?(?:%\}|\}\})|[^\n]{1,160}"
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ def format_lock(lock: Lock) -> bytes:
                 "language": template.language,
                 "used_by": list(template.used_by),
                 "sha256": template.sha256,
-                "text": _PIECE.findall(template.text),
+                "text": re.findall(_PIECE, template.text),
             }
             for template in surface.templates
         ],

@@ -9,7 +9,6 @@ from chatproof.commands.check import Checked
 from chatproof.pin.compare import Change, Comparison
 from chatproof.report.console import cropped, paint, plural
 from chatproof.sources.errors import Missing, Unreadable
-from chatproof.support.edits import piece_edits
 from chatproof.support.invisible import escaped
 
 _WIDTH, _MOST_LINES, _MOST_CHANGES = 110, 60, 30
@@ -33,6 +32,8 @@ def _window(piece: str, around: int) -> str:
 
 
 def text_diff(old_text: str, new_text: str) -> Iterator[str]:
+    from chatproof.support.edits import piece_edits  # A check that matches has no use for difflib.
+
     old, new = _pieces(old_text), _pieces(new_text)
     line_of = [1, *(1 + count for count in accumulate(piece.count("\n") for piece in new))]
     for i1, i2, j1, j2 in piece_edits(old, new):

@@ -1,10 +1,14 @@
-"""Turns a SOURCE into Surfaces. Nothing here loads weights, imports model code or runs a template."""
+"""Turns a SOURCE into Surfaces. Nothing here loads weights, imports model code or runs a template.
+
+Each kind of source has its reader imported when it is first needed, so that `check` starts fast.
+"""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from chatproof.model.surface import Surface
 from chatproof.sources.addresses import is_server
@@ -13,14 +17,14 @@ from chatproof.sources.engine_files import is_engine_file, read_engine_file, spl
 from chatproof.sources.errors import Missing
 from chatproof.sources.errors import NoTemplate as NoTemplate
 from chatproof.sources.errors import Unreadable as Unreadable
-from chatproof.sources.folder import TokenizerFiles, read_folder
-from chatproof.sources.folder_templates import read_template_file
-from chatproof.sources.gguf import read_gguf
-from chatproof.sources.search import TEMPLATE_SUFFIXES, models_in
+from chatproof.sources.folder_templates import TEMPLATE_SUFFIXES, read_template_file
 from chatproof.sources.store import LocalFolder, Store
 from chatproof.support import limits
 from chatproof.support.errors import InputError, some_of
 from chatproof.support.files import StrPath, parse_object
+
+if TYPE_CHECKING:
+    from chatproof.sources.folder import TokenizerFiles
 
 
 def read_models(source: StrPath) -> Iterator[Surface | Unreadable]:
@@ -41,8 +45,10 @@ def read_all(source: StrPath) -> list[Surface]:
     return models
 
 
-def read_tokenizer(source: StrPath) -> tuple[Surface, TokenizerFiles | None]:
+def read_tokenizer(source: StrPath) -> "tuple[Surface, TokenizerFiles | None]":
     """One model's Surface with its parsed tokenizer.json, where the source has one."""
+    from chatproof.sources.folder import read_folder
+
     address = os.fspath(source)
     if address.startswith("hf://") or os.path.isdir(address):
         store, file, revision = _locate(address)
@@ -86,8 +92,14 @@ def _models(address: str) -> Iterator[Surface | Unreadable]:
         yield read_ollama(address)
     else:
         store, file, revision = _locate(address)
-        for model in [_read_file(store, file)] if file else models_in(store):
+        for model in [_read_file(store, file)] if file else _search(store):
             yield replace(model, revision=revision) if isinstance(model, Surface) else model
+
+
+def _search(store: Store) -> list[Surface | Unreadable]:
+    from chatproof.sources.search import models_in
+
+    return models_in(store)
 
 
 def _locate(address: str) -> tuple[Store, str, str | None]:
@@ -129,6 +141,8 @@ def _read_file(store: Store, name: str) -> Surface:
                     f"{label}: unknown kind of file; name a .gguf, .jinja, .jinja2, .j2, .gotmpl or .json file, "
                     "a Modelfile, or a model folder"
                 )
+    from chatproof.sources.gguf import read_gguf
+
     model = read_gguf(store, name)
     return replace(model, unread=(*model.unread, *_beside(store)))
 

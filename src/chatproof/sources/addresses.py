@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 HUB_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*?))?/?")
 OLLAMA_DEFAULTS = ("registry.ollama.ai", "library")
-_HUB_CACHE = re.compile(r"(?:^|/)models--([\w.-]+?)--([\w.-]+)/snapshots/[0-9a-f]{40}(/.+)?$")
+_HUB_CACHE = r"(?:^|/)models--([\w.-]+?)--([\w.-]+)/snapshots/[0-9a-f]{40}(/.+)?$"
 
 
 def is_server(address: str) -> bool:
@@ -42,7 +42,7 @@ def other_names(address: str) -> Iterator[str]:
     if not is_local(address):
         return
     yield os.path.realpath(address)
-    if cached := _HUB_CACHE.search(os.path.abspath(address).replace(os.sep, "/")):
+    if cached := re.search(_HUB_CACHE, os.path.abspath(address).replace(os.sep, "/")):
         yield canonical(f"hf://{cached[1]}/{cached[2]}{cached[3] or ''}")
     elif not os.path.lexists(address):
         yield canonical(f"hf://{address}")  # Transformers and vLLM name a repository as OWNER/REPO.

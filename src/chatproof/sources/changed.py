@@ -7,7 +7,7 @@ from pathlib import Path
 from chatproof.model.surface import Surface
 from chatproof.sources import NoTemplate, Unreadable, read_models
 from chatproof.sources.engine_files import is_engine_file, is_modelfile
-from chatproof.sources.search import MODEL_FILE, TEMPLATE_FOLDERS, is_model_folder, models_in
+from chatproof.sources.search import MODEL_FILES, TEMPLATE_FOLDERS, is_model_folder, models_in
 from chatproof.sources.store import LocalFolder
 
 
@@ -26,6 +26,6 @@ def _model_of(file: str) -> tuple[str, bool]:
         return file, False
     if path.parent.name in TEMPLATE_FOLDERS and is_model_folder(os.listdir(path.parent.parent)):
         return str(path.parent.parent), True
-    if MODEL_FILE.fullmatch(path.name) or is_engine_file(path.name) or path.name == "special_tokens_map.json":
+    if path.name.lower() in (*MODEL_FILES, "special_tokens_map.json") or is_engine_file(path.name):
         return str(path.parent), True
     return file, False

@@ -3,7 +3,6 @@
 In a folder's Surface, whatever comes from such a file has `(in FILE)` after its name.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,12 +17,16 @@ from chatproof.support.files import decode, parse_object
 #: `ollama run hf.co/…` takes these from the repository.
 OLLAMA_FILES = ("template", "system", "params")
 PRESET, MODEL_YAML = "preset.ini", "model.yaml"
-_MODELFILE = re.compile(r"(?i)modelfile(?:[._-].*)?|.*\.modelfile")
-_ABOUT_A_MODELFILE = re.compile(r"(?i).*\.(?:mdx?|rst|html|pyc?|go|[jt]s|rs|sh|json|gguf|png|jinja2?|j2|gotmpl)")
+# Pages and programs about Modelfiles, and files of other kinds.
+_NOT_A_MODELFILE = "md mdx rst html py pyc go js ts rs sh json gguf png jinja jinja2 j2 gotmpl".split()
 
 
 def is_modelfile(name: str) -> bool:
-    return bool(_MODELFILE.fullmatch(name)) and not _ABOUT_A_MODELFILE.fullmatch(name)
+    """`Modelfile`, and the names that people give to several: `Modelfile.q4`, `Modelfile-chat`, `a.modelfile`."""
+    name = name.lower()
+    extension = name.rpartition(".")[2]
+    has_prefix = name.startswith(("modelfile.", "modelfile-", "modelfile_"))
+    return extension == "modelfile" or (has_prefix and extension not in _NOT_A_MODELFILE)
 
 
 def is_engine_file(name: str) -> bool:

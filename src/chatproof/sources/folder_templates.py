@@ -12,6 +12,7 @@ from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import decode
 
+TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".gotmpl")
 TOKENIZER_CONFIG = "tokenizer_config.json"
 PROCESSOR_CONFIGS = ("processor_config.json", "chat_template.json")
 _MAIN = "chat_template.jinja"

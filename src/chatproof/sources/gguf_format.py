@@ -9,7 +9,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from chatproof.support import limits
 from chatproof.support.errors import InputError
@@ -32,39 +32,47 @@ class Strings:
     """An array of strings, left where it lies in the header."""
 
     data: bytearray
-    #: Where each item's length starts, and then where the array ends.
+    #: Where each item's length starts, and then where the array ends, in the file where it was first met.
     bounds: "array[int]"
     big_endian: bool
+    #: How much later it lies in this file.
+    shift: int
+    sha256: str
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
     def __getitem__(self, index: int) -> bytes:
-        return bytes(self.data[self.bounds[index] + 8 : self.bounds[index + 1]])
+        return bytes(self.data[self.shift + self.bounds[index] + 8 : self.shift + self.bounds[index + 1]])
 
     def indexes_of(self, items: Collection[bytes]) -> Iterator[int]:
         anywhere = re.compile(b"|".join(map(re.escape, items)))
-        for match in anywhere.finditer(self.data, self.bounds[0], self.bounds[-1]):
-            index = bisect_right(self.bounds, match.start()) - 1
-            if self.bounds[index] + 8 == match.start() and self.bounds[index + 1] == match.end():
+        for match in anywhere.finditer(self.data, self.shift + self.bounds[0], self.shift + self.bounds[-1]):
+            index = bisect_right(self.bounds, match.start() - self.shift) - 1
+            if self[index] == match[0]:
                 yield index
 
     def digest(self) -> str:
         """The same for either byte order."""
         if not self.big_endian:
-            return hashlib.sha256(memoryview(self.data)[self.bounds[0] : self.bounds[-1]]).hexdigest()
+            return self.sha256
         digest = hashlib.sha256()
         for item in map(self.__getitem__, range(len(self))):
             digest.update(len(item).to_bytes(8, "little") + item)
         return digest.hexdigest()
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     #: Values are numbers, bytes, Strings, arrays of numbers, or lists of those.
     metadata: dict[str, Any]
     #: None when a tensor's type is unknown, so that the end of the weights is too.
     trailing_bytes: int | None
+
+
+# The models of a fleet share a few vocabularies, and finding where each string starts is most of the work of reading
+# one. So the bounds of a large array are kept, under its length and byte order, with the digest of its bytes.
+_met_before: dict[tuple[int, str], tuple["array[int]", str]] = {}
+_SMALLEST_KEPT, _MOST_KEPT = 10_000, 16
 
 
 def read_header(stream: BinaryIO, size: int, label: str) -> Header:
@@ -111,6 +119,26 @@ class _Reader:
         return count
 
     def strings(self, count: int) -> Strings:
+        start = self.position
+        bounds, sha256 = _met_before.get((count, self.order), (array("Q", [0]), ""))
+        if self.sha256(start, start + bounds[-1] - bounds[0]) != sha256:
+            bounds = self.bounds_of_strings(count)
+            sha256 = self.sha256(start, bounds[-1]) or ""
+        if count >= _SMALLEST_KEPT:
+            if len(_met_before) >= _MOST_KEPT:
+                _met_before.clear()
+            _met_before[count, self.order] = bounds, sha256
+        self.position = start + bounds[-1] - bounds[0]
+        return Strings(self.data, bounds, self.order == ">", start - bounds[0], sha256)
+
+    def sha256(self, start: int, end: int) -> str | None:
+        if end > min(self.size, limits.GGUF_METADATA_BYTES):
+            return None
+        self.load_to(end)
+        with memoryview(self.data) as view:
+            return hashlib.sha256(view[start:end]).hexdigest()
+
+    def bounds_of_strings(self, count: int) -> "array[int]":
         unpack, data, position = struct.Struct(self.order + "Q").unpack_from, self.data, self.position
         bounds = array("Q")
         append = bounds.append
@@ -126,8 +154,7 @@ class _Reader:
                 continue
         self.load_to(position)
         append(position)
-        self.position = position
-        return Strings(data, bounds, self.order == ">")
+        return bounds
 
     def value(self, kind: int, depth: int = 0) -> Any:
         if kind in _SCALARS:

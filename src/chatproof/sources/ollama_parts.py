@@ -1,7 +1,6 @@
 """What Ollama adds to a model, named alike whether it comes from the store, a Modelfile or a running server."""
 
 import json
-import string
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +25,7 @@ _NOT_PROMPT_SHAPING = frozenset(
     use_mmap use_mlock low_vram f16_kv logits_all vocab_only numa""".split()
 )
 # Go matches a JSON key in any letter case. Two letters outside ASCII, the long s and the kelvin sign, also match.
-_GO_FOLDING = str.maketrans(string.ascii_uppercase + "\u017f\u212a", string.ascii_lowercase + "sk")
+_GO_FOLDING = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ\u017f\u212a", "abcdefghijklmnopqrstuvwxyzsk")
 
 
 def go_fields(value: Any, label: str) -> dict[str, Any]:

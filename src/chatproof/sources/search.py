@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from chatproof.model.surface import Surface
 from chatproof.sources.engine_files import (
@@ -14,32 +14,30 @@ from chatproof.sources.engine_files import (
 )
 from chatproof.sources.errors import Unreadable
 from chatproof.sources.folder import folder_surface
-from chatproof.sources.gguf import read_gguf, shards_of
+from chatproof.sources.folder_templates import TEMPLATE_SUFFIXES
 from chatproof.sources.store import Listing, Store, is_python_environment
 from chatproof.support import limits
 from chatproof.support.errors import InputError, some_of
 
 Model = Surface | Unreadable
 
-TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".gotmpl")
 TEMPLATE_FOLDERS = ("additional_chat_templates", "chat_templates")
-MODEL_FILE = re.compile(
-    r"(?i)chat_template\.(?:jinja|json)|(?:tokenizer|tokenizer_config|processor_config|tekken)\.json"
-)
+MODEL_FILES = (
+    "chat_template.jinja", "chat_template.json", "tokenizer.json", "tokenizer_config.json", "processor_config.json",
+    "tekken.json",
+)  # fmt: skip
 # Files that ship beside a language model and hold no tokenizer: projectors and importance matrices.
-_COMPANION = re.compile(r"mmproj|imatrix", re.IGNORECASE)
+_COMPANIONS = ("mmproj", "imatrix")
 _WEIGHTS = (".safetensors", ".bin", ".pth", ".onnx")
 
 
-@dataclass
 class _Folder:
-    store: Store
-    listing: Listing
-    models: list[Model] = field(default_factory=list)
-    #: What each of its engine files says.
-    files: dict[str, Surface] = field(default_factory=dict)
-    #: Whether some model has taken those files on.
-    files_are_used: bool = False
+    def __init__(self, store: Store, listing: Listing) -> None:
+        self.store, self.listing = store, listing
+        self.models: list[Model] = []
+        #: What each of its engine files says, and whether some model has taken them on.
+        self.files: dict[str, Surface] = {}
+        self.files_are_used = False
 
 
 def models_in(store: Store, *, deep: bool = True) -> list[Model]:
@@ -75,13 +73,13 @@ def models_in(store: Store, *, deep: bool = True) -> list[Model]:
 def is_model_folder(names: Collection[str]) -> bool:
     """Whether a folder with these entries is one that Transformers would load."""
     has_weights = "config.json" in names and any(name.endswith(_WEIGHTS) for name in names)
-    return has_weights or TEMPLATE_FOLDERS[0] in names or any(map(MODEL_FILE.fullmatch, names))
+    return has_weights or TEMPLATE_FOLDERS[0] in names or any(name.lower() in MODEL_FILES for name in names)
 
 
 def _read_weights_and_tokenizers(folder: _Folder) -> None:
     store, listing = folder.store, folder.listing
     entries = (*listing.files, *listing.subfolders)
-    ggufs = sorted({shards_of(name)[0] for name in entries if name.lower().endswith(".gguf")})
+    ggufs = [name for name in entries if name.lower().endswith(".gguf")]
     if is_model_folder(entries) or not listing.folder:
         try:
             model = folder_surface(store)
@@ -90,13 +88,21 @@ def _read_weights_and_tokenizers(folder: _Folder) -> None:
         else:
             if model.templates or model.tokens is not None or (is_model_folder(entries) and not ggufs):
                 folder.models.append(model)
-    for name in ggufs:
+    if ggufs:
+        _read_ggufs(folder, ggufs)
+
+
+def _read_ggufs(folder: _Folder, names: list[str]) -> None:
+    from chatproof.sources.gguf import read_gguf, shards_of
+
+    store = folder.store
+    for name in sorted({shards_of(name)[0] for name in names}):
         try:
             model = read_gguf(store, name)
         except InputError as error:
             folder.models.append(Unreadable(store.label(name), str(error)))
         else:
-            if model.templates or model.tokens is not None or not _COMPANION.search(name):
+            if model.templates or model.tokens is not None or not any(word in name.lower() for word in _COMPANIONS):
                 folder.models.append(model)
 
 
