@@ -2,13 +2,13 @@ name: chatproof
 description: Fail the job if a model's chat template or tokenizer differs from its lock, or has new findings.
 inputs:
   sources:
-    description: The models to examine, one to a line.
-    required: true
+    description: The models to examine, one to a line. With none, check takes every locked model, and scan the whole checkout.
+    default: ""
   command:
     description: check or scan.
     default: check
   lock:
-    description: The lock file. With scan, an empty value reports every finding.
+    description: A lock or a folder of locks. The default falls back to chatproof.locks. With scan, an empty value reports every finding.
     default: chatproof.lock.json
 runs:
   using: composite
@@ -29,6 +29,8 @@ runs:
         case "$COMMAND" in check | scan) ;; *) echo "command must be check or scan" >&2; exit 2 ;; esac
         sources=()
         while IFS= read -r line; do [ -z "$line" ] || sources+=("$line"); done <<<"$SOURCES"
+        if [ "$COMMAND" = scan ] && [ ${#sources[@]} = 0 ]; then sources=(.); fi
+        if [ "$LOCK" = chatproof.lock.json ] && [ ! -e "$LOCK" ] && [ -d chatproof.locks ]; then LOCK=chatproof.locks; fi
         # Template text in the log must not be read as workflow commands.
         token=$(python3 -c 'import secrets; print(secrets.token_hex())')
         echo "::stop-commands::$token"

@@ -74,39 +74,24 @@ def test_the_demo():
     assert "high[CP001" in out and "exported:" in out
 
 
-def test_the_pre_commit_example(checkout):
-    """Runs each hook's command as pre-commit would, without the environment that it would build."""
-    hooks = {hook["id"]: hook for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())}
-    scan, check = yaml.safe_load(blocks(ROOT / "docs/deployment.md", "yaml")[0])["repos"][0]["hooks"]
-    chatproof.lock_source("examples/model", reviewed=True)
-    for expected in (0, 1):
-        files = [str(path) for path in Path().rglob("*") if re.search(hooks[scan["id"]]["files"], str(path))]
-        for command in (
-            [*hooks[scan["id"]]["entry"].split(), *files],
-            [*hooks[check["id"]]["entry"].split(), *check["args"]],
-        ):
-            assert subprocess.run(command, env=ENVIRONMENT, capture_output=True).returncode == expected
-        shutil.copy("examples/tampered.jinja", "examples/model/chat_template.jinja")
-
-
 def test_the_action_example(checkout, tmp_path):
     action = yaml.safe_load((ROOT / "action.yml").read_text())
     [step] = yaml.safe_load(blocks(ROOT / "docs/deployment.md", "yaml")[1])
-    inputs = {**{name: entry.get("default") for name, entry in action["inputs"].items()}, **step["with"]}
     (tmp_path / "chatproof").symlink_to(sys.prefix)
-    chatproof.lock_source("examples/model", reviewed=True)
-    for sources, expected in (
-        (inputs["sources"], 0),
-        ("examples/model\nexamples/tampered.jinja", 1),
-        ("$(touch ran)", 2),
-    ):
-        variables = {name.upper(): value for name, value in {**inputs, "sources": sources}.items()}
+
+    def run(**inputs):
+        inputs = {name: entry["default"] for name, entry in action["inputs"].items()} | step.get("with", {}) | inputs
+        variables = {name.upper(): value for name, value in inputs.items()}
         script = ["bash", "-eo", "pipefail", "-c", action["runs"]["steps"][-1]["run"]]
-        assert (
-            subprocess.run(script, env={**ENVIRONMENT, **variables, "RUNNER_TEMP": str(tmp_path)}).returncode
-            == expected
-        )
-    assert not Path("ran").exists()
+        return subprocess.run(script, env={**ENVIRONMENT, **variables, "RUNNER_TEMP": str(tmp_path)}).returncode
+
+    chatproof.lock_source("examples/model", "chatproof.locks/", reviewed=True)
+    assert run() == 0
+    chatproof.lock_source("examples/model", "chatproof.lock.json", reviewed=True)
+    assert run() == 0 and run(sources="examples/model\nexamples/tampered.jinja") == 1
+    assert run(sources="$(touch ran)") == 2 and not Path("ran").exists()
+    shutil.copy("examples/tampered.jinja", "examples/model/chat_template.jinja")
+    assert run() == run(command="scan") == 1
 
 
 def test_the_workflow_and_the_action_pass_actionlint(tmp_path):

@@ -101,6 +101,16 @@ def test_each_model_of_a_folder_gets_a_lock_and_quantisations_share_one(cli, tmp
     assert "missing: all/both/n.gguf" in cli("check").out
 
 
+def test_a_modelfile_with_its_own_lock_is_not_part_of_the_model_beside_it(cli, tmp_path):
+    gguf_file(tmp_path / "m.gguf"), write(tmp_path / "Modelfile", "FROM ./m.gguf\nSYSTEM Hi")
+    cli("lock", "m.gguf", "Modelfile", "--reviewed")
+    assert "2 of 2" in cli("check", ".").out
+    write(tmp_path / "Modelfile", "FROM ./m.gguf\nSYSTEM Say yes.")
+    assert cli("check", ".").out.endswith("drifted: Modelfile\n1 of 2 models matched.\n")
+    write(tmp_path / "Modelfile.new", "FROM ./m.gguf\nSYSTEM Say yes.")
+    assert "drifted: m.gguf" in cli("check", ".").out
+
+
 def test_hub_models_are_found_at_any_revision_and_from_the_cache(cli, tmp_path):
     from chatproof.model.surface import Surface, Template
     from chatproof.pin.lockfile import Lock, format_lock

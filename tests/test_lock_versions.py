@@ -1,6 +1,7 @@
 """Locks that each format's own release wrote."""
 
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -38,12 +39,14 @@ def test_an_unchanged_model_passes(cli, version, name):
     ],
 )
 def test_check_says_what_version_1_leaves_out_and_its_advice_works(cli, name, uncovered):
-    write(Path("chatproof.lock.json"), (FIXTURES / f"locks-1/{name}.json").read_bytes())
+    lock = write(Path("old lock.json"), (FIXTURES / f"locks-1/{name}.json").read_bytes())
     source = locked_models.SOURCES[name][0]
-    note = next(what for what in cli("check", source, "--json").json["not_compared"] if "version 1" in what)
+    note = next(
+        what for what in cli("check", source, "--lock", lock, "--json").json["not_compared"] if "version 1" in what
+    )
     assert all(what in note for what in uncovered)
-    assert cli(*note.split("`")[1].split()[1:]).code == 0
-    result = cli("check", source)
+    assert cli(*shlex.split(note.split("`")[1])[1:]).code == 0
+    result = cli("check", source, "--lock", lock)
     assert result.code == 0 and "version 1" not in result.out
 
 

@@ -9,8 +9,7 @@ import pytest
 
 from builders import AGENT, NOT_SPECIAL, SPECIAL, TAMPERED, edit_json, gguf_file, model_folder, ollama_model, write
 from chatproof import template_fingerprint
-from chatproof.sources.server import Hidden, read_server
-from processes import CHATPROOF, free_port
+from processes import CHATPROOF, free_port, gateway, http
 from stubs import serving
 
 
@@ -53,14 +52,19 @@ def test_a_servers_own_lock_covers_all_that_it_shows(cli):
         assert cli("check", url).code == 1
 
 
-def test_sglang_is_not_taken_for_ollama(cli):
+def test_sglang_is_not_taken_for_ollama(cli, model):
     details = {"details": {"format": "sglang"}}
-    replies = {"/api/tags": {"models": [{"name": "m", **details}]}, "/api/show": {"template": "", **details}}
+    replies = {
+        "/health": {},
+        "/api/tags": {"models": [{"name": "m", **details}]},
+        "/api/show": {"template": "", **details},
+    }
     with serving(lambda request: (200, replies[request.path]) if request.path in replies else (404, {})) as url:
         result = cli("scan", url)
         assert result.code == 2 and "this is SGLang" in result.err
-        with pytest.raises(Hidden):
-            list(read_server(url))
+        cli("lock", model, "--reviewed")
+        with gateway(model, "chatproof.lock.json", url) as guard:
+            assert http(guard.url + "/health")[1]["upstream_checked"] is False
 
 
 def test_one_model_that_a_server_cannot_show_does_not_hide_the_others(cli):

@@ -46,6 +46,8 @@ class Lock:
     address: str | None = None
     #: The format that it was read from. A chatpin lock counts as 1.
     version: int = SCHEMA_VERSION
+    #: The file that it was read from.
+    path: str = field(default=DEFAULT_PATH, compare=False)
 
 
 def default_path() -> str:
@@ -106,6 +108,7 @@ def parse_lock(data: bytes, label: str) -> Lock:
         upstream,
         document.get("address", str, None),
         version,
+        label,
     )
     if document.get("sha256", str) != _seal(document.values):
         raise document.damaged("its contents do not match its own sha256")

@@ -83,6 +83,9 @@ class Locks:
             raise InputError(f"{source}: could belong to several locks ({paths}); pass --lock with one of them")
         return found[0] if found else None
 
+    def has_own(self, source: str) -> bool:
+        return canonical(source) in self._by_source
+
     def require(self, source: StrPath) -> Pinned:
         if pinned := self.find(source):
             return pinned

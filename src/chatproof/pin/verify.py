@@ -13,6 +13,7 @@ from chatproof.pin.locks import Locks, Pinned, lock_for
 from chatproof.pin.nested import place_inside, with_nested
 from chatproof.sources import Unreadable, read_all, read_models
 from chatproof.sources.addresses import canonical, folders_above
+from chatproof.sources.engine_files import split_engine_files
 from chatproof.sources.engines import TRANSFORMERS
 from chatproof.sources.errors import Missing
 from chatproof.sources.loaded import loaded_surface
@@ -48,8 +49,7 @@ def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Com
         return compare(lock.surface, model, *names)
     locked, actual, left_out = version1.as_version_1(lock.surface, model)
     comparison = compare(locked, actual, *names)
-    address = model.home if model.engine_files is not None else None
-    note = () if names[0] else version1.coverage_note(locked, left_out, address or lock.address or model.source)
+    note = () if names[0] else version1.coverage_note(lock, model, left_out)
     return replace(comparison, not_compared=(*comparison.not_compared, *note))
 
 
@@ -102,11 +102,21 @@ def _with_locks(
             yield model if isinstance(model, Unreadable) else Unreadable(model.source, str(error))
         else:
             if owners is None or any(pinned.path == owner.path for owner in owners):
-                groups.setdefault(pinned.path, (pinned, []))[1].append(model)
+                groups.setdefault(pinned.path, (pinned, []))[1].append(_without_locked_files(model, pinned, locks))
     used.update(groups)
     for pinned, models in groups.values():
         for model in as_locked(pinned.lock, pinned.address if locks.is_folder else source, models):
             yield model if isinstance(model, Unreadable) else (pinned, model)
+
+
+def _without_locked_files(model: Model, pinned: Pinned, locks: Locks) -> Model:
+    """A Modelfile that has a lock of its own is checked against that, and not as a part of the model beside it."""
+    if isinstance(model, Unreadable) or not model.engine_files:
+        return model
+    unexpected = [name for name in model.engine_files if name not in (pinned.lock.surface.engine_files or ())]
+    apart = tuple(name for name in unexpected if locks.has_own(f"{model.home}/{name}"))
+    rest, _ = split_engine_files(replace(model, engine_files=apart))
+    return replace(rest, engine_files=tuple(name for name in model.engine_files if name not in apart))
 
 
 def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:

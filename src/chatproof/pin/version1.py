@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from chatproof.model.surface import Surface
+from chatproof.pin.alignment import is_ollamas
+from chatproof.pin.lockfile import DEFAULT_PATH, Lock
 from chatproof.sources.addresses import relative
 from chatproof.sources.engine_files import split_engine_files
 from chatproof.sources.engines import LATER_PROMOTIONS
@@ -49,15 +51,21 @@ def _is_later(key: str, locked: Surface) -> bool:
     return not key.startswith(_OLLAMA_SETTINGS_THEN) and not (key in ROUTING and locked.digests)
 
 
-def coverage_note(locked: Surface, left_out: list[str], source: str) -> tuple[str, ...]:
-    is_other_server = locked.kind == "server" and not any("Ollama" in t.used_by for t in locked.templates)
-    what = some_of(left_out, 10) if left_out else None if is_other_server else _OPEN_TO_CHANGE.get(locked.kind)
-    if not what:
+def coverage_note(lock: Lock, model: Surface, left_out: list[str]) -> tuple[str, ...]:
+    """What the lock leaves open, if that is anything, and the command that renews it."""
+    locked = lock.surface
+    could_change = None if locked.kind == "server" and not is_ollamas(locked) else _OPEN_TO_CHANGE.get(locked.kind)
+    if not (what := some_of(left_out, 10) or could_change):
         return ()
-    return (
-        f"{what}, which a version 1 lock does not cover; "
-        f"review the model, then renew the lock with `chatproof lock {source} --reviewed --force`",
-    )
+    import shlex
+
+    # A server shows less than the files do, so the lock is renewed from its own kind of source.
+    source = lock.address or locked.source
+    if model.kind == locked.kind:
+        source = model.home if model.engine_files is not None and model.home else model.source
+    output = [] if lock.path == DEFAULT_PATH else ["-o", lock.path]
+    command = shlex.join(["chatproof", "lock", source, "--reviewed", "--force", *output])
+    return (f"{what}, which a version 1 lock does not cover; review the model, then renew the lock with `{command}`",)
 
 
 def was_found_then(model: Surface | Unreadable, source: str) -> bool:

@@ -56,11 +56,12 @@ def read_tokenizer(source: StrPath) -> "tuple[Surface, TokenizerFiles | None]":
             surface, tokenizer = read_folder(store)
             if surface.templates or tokenizer:
                 return replace(surface, revision=revision), tokenizer
-    model, *others = _models(address)
+    models = _models(address)
+    model = next(models)
     if isinstance(model, Unreadable):
         raise model
     if model.kind == "folder" and model.tokens is not None:  # It lies deeper in the folder.
-        if others:
+        if others := list(models):
             sources = some_of([each.source for each in (model, *others)])
             raise InputError(f"{address}: holds several models ({sources}); name one of them")
         return read_tokenizer(model.source)
