@@ -90,13 +90,13 @@ class Sample:
 
 
 def check(guard, stops, seeds):
-    """Returns how many conversations were labelled, as opposed to refused with a reason."""
+    """Returns how many conversations were labelled through their stop tokens, so that reporting all cannot pass."""
     labelled, markers = 0, sorted(core_of(guard).markers.spellings)
     for seed in seeds:
         sample = Sample(seed, markers)
         row = Row(guard, {"messages": sample.messages, "tools": sample.tools, "zq_column": 1})
         if not row.error:
-            labelled += 1
+            labelled += all(kind != "no_stop" for kind, _ in row.remarks)
             lacks_stop = {field for kind, field in row.remarks if kind in ("no_stop", "history_end")}
             sample.check(row.trained, [field for _, field in row.remarks], lacks_stop, stops)
             assert ("unused", "zq_column") in row.remarks
@@ -110,7 +110,7 @@ def check(guard, stops, seeds):
 
 
 def test_the_example_template():
-    assert check(guard_for(AGENT, eos="<|im_end|>"), ("<|im_end|>",), range(150)) > 130
+    assert check(guard_for(AGENT, eos="<|im_end|>"), ("<|im_end|>",), range(150)) > 140
 
 
 @pytest.mark.parametrize(("folder", "each", "share"), [("templates", 4, 0.6), ("recent", 8, 0.7)])

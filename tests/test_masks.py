@@ -3,7 +3,7 @@ import re
 import pytest
 from transformers import AutoTokenizer
 
-from builders import AGENT, byte_tokenizer, transformers_tokenizer
+from builders import AGENT, byte_tokenizer, model_folder, transformers_tokenizer, write
 from chatproof import Guard, OriginError, RequestError
 from chatproof.guard.guard import core_of
 from chatproof.guard.masks.turns import generation_blocks
@@ -345,3 +345,10 @@ GEMMA_CALL = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:3}<tool_call|><|
 def test_published_models(corpus, model, messages, expected, remarks):
     row = Row(Guard.from_pretrained(corpus / model), chat(*messages))
     assert (row.trained, [kind for kind, _ in row.remarks]) == (expected, remarks)
+
+
+def test_a_loaded_tokenizer_has_the_stop_tokens_of_its_folder(tmp_path):
+    folder = model_folder(tmp_path / "m", eos_token="<|endoftext|>")
+    assert not Guard(AutoTokenizer.from_pretrained(folder)).encode_with_mask(CHAT).has_end_markers
+    write(folder / "generation_config.json", {"eos_token_id": 262})
+    assert Guard(AutoTokenizer.from_pretrained(folder)).encode_with_mask(CHAT).has_end_markers

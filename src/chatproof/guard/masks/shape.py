@@ -87,13 +87,15 @@ class TurnShape:
 
     @cached_property
     def headers(self) -> list[str]:
-        """What comes just before a reply: after a user's turn, when it is a call, and after a tool's result."""
+        """What comes just before a reply: after a user's turn, and after a tool's result."""
         gaps = [self._opening]
-        if (call := self._after_if_taken(0, USER, CALLER)).text:
-            gaps.append(self._opening.shared_with(call))
+        # A call, or a reply that is not the last, may have only the first part of the header.
+        for rest in ([CALLER], [REPLY, USER, REPLY]):
+            if (gap := self._after_if_taken(0, USER, *rest)).text:
+                gaps.append(self._opening.shared_with(gap))
         after_result = self._after_if_taken(2, USER, CALLER, RESULT, REPLY).before_reasoning()
         if self._opening.from_last_marker() not in after_result.text:
-            gaps.append(after_result)
+            gaps += [after_result, after_result.shared_with(self._after_if_taken(2, USER, CALLER, RESULT, CALLER))]
         return list(dict.fromkeys(header for gap in gaps if (header := gap.from_last_marker()).strip()))
 
     @cached_property
