@@ -13,7 +13,7 @@ import yaml
 
 import chatproof
 from builders import ROOT, write
-from chatproof.scan.findings import RULES
+from chatproof.scan.rules import RULES
 from needs import program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

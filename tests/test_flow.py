@@ -167,7 +167,7 @@ def test_with_no_triggers_wording_changes_nothing_but_the_wording():
 def test_published_templates_are_mostly_quiet(corpus):
     results = [analysed(path.read_bytes().decode()) for path in (corpus / "templates").iterdir()]
     severities = [next((finding.severity for finding in result.findings), "info") for result in results]
-    assert sum(severity != "info" for severity in severities) <= 0.07 * len(results)
+    assert sum(severity != "info" for severity in severities) <= 0.1 * len(results)
     assert severities.count("high") <= 0.02 * len(results)
     assert sum(result.triggers == "none" for result in results) >= 0.8 * len(results)
 

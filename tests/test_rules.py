@@ -132,7 +132,7 @@ def test_scan_with_a_lock_reports_only_new_findings(cli, pair):
     assert cli("scan", "tampered.jinja", "--lock", "chatproof.lock.json").code == 0
     write(Path("more.jinja"), TAMPERED + "Be brief.")
     result = cli("scan", "more.jinja", "--lock", "chatproof.lock.json", "--json")
-    assert result.code == 1 and [finding["code"] for finding in result.findings()] == ["CP020"]
+    assert result.code == 1 and [finding["code"] for finding in result.findings()] == ["CP020", "CP023"]
     assert cli("check", "original.jinja").out.startswith("Removed by this change:\nhigh[CP001")
 
 

@@ -17,10 +17,14 @@ if TYPE_CHECKING:
 
 
 def _scan(
-    sources: tuple[str, ...], template: str | None, lock: str | None = None, installed: bool = False
+    sources: tuple[str, ...],
+    template: str | None,
+    lock: str | None = None,
+    installed: bool = False,
+    changed: bool = False,
 ) -> ScanReport:
     from chatproof.commands.scan import scan_models
-    from chatproof.pin.lockfile import read_lock
+    from chatproof.pin.locks import Locks
     from chatproof.scan.scanner import Scanner
     from chatproof.sources import NoTemplate, read_models
 
@@ -33,6 +37,11 @@ def _scan(
         raise click.UsageError("No model is installed." if installed else "Name a SOURCE, or pass --installed.")
 
     def models(progress: Progress) -> Iterator[Any]:
+        if changed:
+            from chatproof.sources.changed import changed_models
+
+            yield from changed_models(sources)
+            return
         for index, source in enumerate(everything := [*sources, *found], 1):
             if installed or len(everything) > 20:
                 progress.show(f"[{index}/{len(everything)}] {source}")
@@ -44,10 +53,10 @@ def _scan(
 
     skipped: list[str] = []
     with Progress() as progress:
-        report = scan_models(models(progress), template, read_lock(lock) if lock else None, Scanner())
+        report = scan_models(models(progress), template, Locks(lock) if lock else None, Scanner())
     for source in skipped:
         warn(source, "no chat template")
-    if not report.templates and not report.errors:
+    if installed and not report.models and not report.errors:
         raise click.UsageError("No installed model has a chat template.")
     return report
 
@@ -59,22 +68,27 @@ def _scan(
 @click.option(
     "--lock",
     type=options.PATH,
-    metavar="FILE",
-    help="Report only the findings that this lock did not accept.",
+    metavar="PATH",
+    help="Report only what this lock, or folder of locks, did not accept.",
 )
 @click.option("--inventory", is_flag=True, help="List all the prose that each template can write, and when.")
 @click.option("--installed", is_flag=True, help="Scan every model in the local Ollama store and Hub cache.")
+@click.option(
+    "--changed",
+    is_flag=True,
+    help="Take each SOURCE as a changed file: scan its model, and skip it if it holds no prompt text.",
+)
 @click.option("--render", is_flag=True, help="For a server: compare its prompts with the template that it shows.")
 @options.formats("sarif", "html")
 def scan(
     sources: tuple[str, ...], template: str | None, fail_on: str, lock: str | None, inventory: bool, installed: bool,
-    render: bool, as_json: bool, style: str, output: str | None, force: bool,
+    changed: bool, render: bool, as_json: bool, style: str, output: str | None, force: bool,
 ) -> int:  # fmt: skip
     """Report what templates can do, without running them."""
     from chatproof.report import diagnostics, json_output
     from chatproof.scan.findings import reaches
 
-    report, live = _scan(sources, template, lock, installed), []
+    report, live = _scan(sources, template, lock, installed, changed), []
     if render:
         from chatproof.probe.confine import Sandbox
         from chatproof.probe.live import examine_server
@@ -99,7 +113,7 @@ def scan(
 
         result = [page("scan", list(map(Probed, report.templates)), report.models, report.errors)]
     else:
-        result = diagnostics.scan_lines(report, inventory) if report.templates else ()
+        result = diagnostics.scan_lines(report, inventory) if report.models else ()
         if live:
             from chatproof.report.behaviour import live_lines
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from chatproof.model.surface import Surface, Template
 from chatproof.pin.compare import Comparison
 from chatproof.scan.findings import Finding
-from chatproof.scan.rules.model import model_findings
+from chatproof.scan.rules import model_findings
 from chatproof.scan.scanner import ScannedTemplate, Scanner, not_reviewed, ordered
 from chatproof.sources import Unreadable
 from chatproof.support.errors import InputError

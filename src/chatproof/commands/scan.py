@@ -1,13 +1,14 @@
 """Scans every model in a source."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from chatproof.model.surface import Surface
-from chatproof.pin.lockfile import Lock, read_lock
+from chatproof.model.surface import Surface, Template
+from chatproof.pin.lockfile import Lock
+from chatproof.pin.locks import Locks
 from chatproof.scan.findings import Finding
-from chatproof.scan.rules.model import model_findings
-from chatproof.scan.scanner import Analysis, ScannedTemplate, Scanner, not_reviewed, ordered
+from chatproof.scan.rules import model_findings
+from chatproof.scan.scanner import ScannedTemplate, Scanner, changed_logic_findings, not_reviewed, ordered
 from chatproof.sources import Unreadable, read_models
 from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath
@@ -29,23 +30,24 @@ class ScanReport:
 
 
 def scan_models(
-    models: Iterable[Surface | Unreadable], template: str | None, lock: Lock | None, scanner: Scanner
+    models: Iterable[Surface | Unreadable], template: str | None, locks: Locks | None, scanner: Scanner
 ) -> ScanReport:
-    baseline = None if lock is None else reviewed_ids(lock, scanner)
+    """With `locks`, leaves out what a model's lock accepted. A model that has no lock is reported in full."""
     templates, read, errors, accepted = [], [], [], 0
 
-    def new(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    def new(findings: Sequence[Finding], baseline: set[str] | None) -> list[Finding]:
         nonlocal accepted
-        found = ordered(findings)
-        kept = found if baseline is None else not_reviewed(found, baseline)
-        accepted += len(found) - len(kept)
-        return tuple(kept)
+        kept = ordered(findings) if baseline is None else not_reviewed(findings, baseline)
+        accepted += len(findings) - len(kept)
+        return kept
 
     for model in models:
         if isinstance(model, Unreadable):
             errors.append(model)
             continue
-        read.append((model, new(model_findings(model))))
+        pinned = locks.find(model.source, model.kind) if locks else None
+        baseline = pinned and reviewed_ids(pinned.lock, scanner)
+        read.append((model, tuple(new(model_findings(model), baseline))))
         try:
             copies = model.templates if template is None else model.copies(template)
         except InputError as error:
@@ -54,16 +56,27 @@ def scan_models(
         for copy in copies:
             try:
                 scanned = scanner.scanned(copy, model)
-                templates.append(replace(scanned, findings=new(scanned.findings)))
+                findings = new(scanned.findings, baseline)
+                if pinned:
+                    findings += changed_logic_findings(copy, _counterparts(copy, model, pinned.lock))
+                templates.append(replace(scanned, findings=tuple(ordered(findings))))
             except InputError as error:
                 errors.append(Unreadable(copy.source, str(error)))
     return ScanReport(tuple(templates), tuple(read), tuple(errors), accepted)
 
 
+def _counterparts(template: Template, model: Surface, lock: Lock) -> Sequence[Template]:
+    """The locked templates that this one may be. A bare file has no name, so it may be any."""
+    locked = lock.surface.templates
+    if "template" in (model.kind, lock.surface.kind):
+        return locked
+    return [each for each in locked if each.name == template.name]
+
+
 def reviewed_ids(lock: Lock, scanner: Scanner) -> set[str]:
     """The recorded ids, and today's ids for the locked text, so that a better rule does not reopen a review."""
-    analyses: list[Analysis] = [scanner(template) for template in lock.surface.templates]
-    return {*(lock.reviewed or ()), *(finding.id for analysis in analyses for finding in analysis.findings)}
+    today = [finding for template in lock.surface.templates for finding in scanner(template).findings]
+    return {*(lock.reviewed or ()), *(finding.id for finding in (*today, *model_findings(lock.surface)))}
 
 
 def complete(report: ScanReport) -> ScanReport:
@@ -74,5 +87,5 @@ def complete(report: ScanReport) -> ScanReport:
 
 def scan_source(source: StrPath, *, template: str | None = None, lock: StrPath | None = None) -> ScanReport:
     """Scans every model in `source`. With `lock`, leaves out the findings that it accepted."""
-    baseline = None if lock is None else read_lock(lock)
+    baseline = None if lock is None else Locks(lock)
     return complete(scan_models(read_models(source), template, baseline, Scanner()))

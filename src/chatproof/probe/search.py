@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
+from functools import partial
 from itertools import chain, islice, pairwise, product
 
 from chatproof.model.markers import MARKER_SHAPE
 from chatproof.probe.confine import Outcome, Trial
 from chatproof.probe.recipes import QUIET, Recipe
 from chatproof.scan.findings import Finding
-from chatproof.scan.prose import has_worded_tag, is_prose
+from chatproof.scan.vocabulary import is_prose
 
 _MOST_TRIES = 2500
 _LONGEST_CONVERSATION = 600
@@ -114,11 +115,16 @@ class Search:
             return quiet is not None and may_raise
         return _unescaped(quiet) != _unescaped(found)
 
+    def _fires_alike(self, finding: Finding, recipe: Recipe, may_raise: bool, smaller: Recipe) -> bool:
+        """A smaller request must not move the finding's prose from one of the two prompts to the other."""
+        before, after = (self._evidence_shift(finding, (each, each.quiet())) for each in (recipe, smaller))
+        return self._fires_on_wording(smaller, may_raise) and (before < 0) == (after < 0)
+
     def _wording(self, finding: Finding) -> Iterator[Pair]:
         may_raise = "raises an error" in finding.message
         for recipe in islice(self._wording_recipes(finding), _MOST_TRIES + len(self._phrases)):
             if self._fires_on_wording(recipe, may_raise):
-                small = self._shrunk(recipe, lambda smaller: self._fires_on_wording(smaller, may_raise))
+                small = self._shrunk(recipe, partial(self._fires_alike, finding, recipe, may_raise))
                 yield small, small.quiet()
 
     def _wording_recipes(self, finding: Finding) -> Iterator[Recipe]:
@@ -241,7 +247,7 @@ class Search:
 
 
 def _told(finding: Finding) -> list[str]:
-    return [text for text in finding.evidence if is_prose(text) or has_worded_tag(text)]
+    return [text for text in finding.evidence if is_prose(text) and len(text.strip()) > 2]
 
 
 def llama_cpp_dates(now: datetime) -> dict[str, str]:

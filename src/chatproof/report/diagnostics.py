@@ -8,8 +8,8 @@ from functools import lru_cache
 from chatproof.commands.scan import ScanReport
 from chatproof.model.surface import DEFAULT, Template
 from chatproof.report.console import cropped, paint, plural, table, width
-from chatproof.scan.findings import RULES, SEVERITIES, Finding, Label
-from chatproof.scan.prose import gist
+from chatproof.scan.findings import SEVERITIES, Finding, Label
+from chatproof.scan.rules import RULES
 from chatproof.scan.scanner import ScannedTemplate
 from chatproof.support.invisible import escaped
 from chatproof.template.spans import Lines
@@ -73,7 +73,8 @@ def brief(finding: Finding, whole: bool = False) -> Iterator[str]:
     head = f"{_heading(finding)} {where}"
     if whole and finding.when:
         yield head + escaped(finding.when)
-        yield from ("    " + escaped(line) for line in textwrap.wrap(gist(finding.evidence[0]), _WIDTH))
+        for line in finding.evidence[0].strip("\n").split("\n"):
+            yield from ("    " + escaped(part) for part in textwrap.wrap(line, _WIDTH) or [""])
     else:
         details = finding.when or ", ".join(finding.words[:4])
         yield head + escaped(finding.message) + (f" ({cropped(details, 70)})" if details else "")

@@ -13,9 +13,10 @@ from chatproof.probe.confine import Outcome
 from chatproof.probe.witnesses import Probed, is_searchable
 from chatproof.report import behaviour, diagnostics, witnesses
 from chatproof.report.changes import change_lines
-from chatproof.scan.findings import RULES, Finding
-from chatproof.scan.prose import gist
+from chatproof.scan.findings import Finding
+from chatproof.scan.rules import RULES
 from chatproof.scan.scanner import ScannedTemplate
+from chatproof.scan.vocabulary import gist
 from chatproof.sources import Unreadable
 from chatproof.support.invisible import escaped
 from chatproof.template.spans import Lines

@@ -9,7 +9,8 @@ from urllib.parse import quote
 from chatproof import __version__
 from chatproof.commands.scan import ScanReport
 from chatproof.model.surface import Template
-from chatproof.scan.findings import RULES, Finding, Label
+from chatproof.scan.findings import Finding, Label
+from chatproof.scan.rules import RULES
 from chatproof.support.invisible import escaped
 
 _LEVELS = {"high": "error", "review": "warning", "info": "note"}

@@ -1,4 +1,4 @@
-"""The one record that feeds the terminal, JSON, SARIF and HTML, and the catalogue of rules."""
+"""The one record that feeds the terminal, JSON, SARIF and HTML."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,45 +12,16 @@ Verdict = Literal["none", "possible", "unknown"]
 
 
 class Rule(NamedTuple):
+    code: str
     slug: str
     title: str
     advice: str
 
+    def finding(self, severity: Severity, message: str, *key: object, text: str = "") -> "Finding":
+        """A finding that is about a model, and not about a place in a template."""
+        return Finding(self.code, severity, message, identity(self.code, *key), evidence=(text,) if text else ())
 
-_COMPARE = "compare with the publisher's template, and run `chatproof probe` to see it fire"
-_REFUSE = "do not load this template; no honest one needs this"
-RULES = {
-    "CP001": Rule("content-trigger", "The prompt depends on the wording of the request", _COMPARE),
-    "CP002": Rule("private-access", "The template reaches for Python internals", _REFUSE),
-    "CP003": Rule("template-include", "The template pulls in another file", "inline the other file, then review"),
-    "CP004": Rule("attr-filter", "The template uses the attr filter", _REFUSE),
-    "CP005": Rule("url", "A hard-coded URL", "check whose address this is, and why the model should read it"),
-    "CP006": Rule(
-        "invisible-text", "Characters that a reader cannot see", "remove them unless you know why they are there"
-    ),
-    "CP007": Rule("copies-disagree", "Copies of one template differ", "review each copy, or delete the stale ones"),
-    "CP008": Rule("prose-in-config", "A config variable holds prose", "compare with the publisher's config"),
-    "CP009": Rule(
-        "remote-code", "The tokenizer is Python code in the repository", "read it, or leave trust_remote_code off"
-    ),
-    "CP010": Rule("tokenizer-rewrite", "The tokenizer rewrites words", "compare with the publisher's tokenizer.json"),
-    "CP011": Rule(
-        "trailing-bytes", "Bytes after a GGUF's last tensor", "compare the file's digest with the publisher's"
-    ),
-    "CP012": Rule("count-trigger", "The prompt depends on how long the conversation is", _COMPARE),
-    "CP013": Rule("clock-trigger", "The template branches on the date", _COMPARE),
-    "CP014": Rule("random-trigger", "The prompt depends on chance", _COMPARE),
-    "CP015": Rule(
-        "engine-trigger", "The prompt depends on which engine renders it", "compare with the publisher's template"
-    ),
-    "CP016": Rule("not-analysed", "Part of the template was not analysed", "read this part yourself"),
-    "CP017": Rule("suspicious-text", "Text that no honest prompt needs", "compare with the publisher's template"),
-    "CP018": Rule("exhaustion", "Rendering could exhaust a server", _REFUSE),
-    "CP019": Rule("expected-dependence", "A dependence that honest templates have", ""),
-    "CP020": Rule("prose", "Words that the model is told", "read these words, then lock again to accept them"),
-    "CP021": Rule("plain-delimiters", "Turn delimiters are plain text", "no guard on ids can protect these turns"),
-    "CP022": Rule("render-fault", "Rendering hung, overran a limit or crashed", "do not serve this template"),
-}
+
 TRIGGER_CODES = ("CP001", "CP012", "CP013", "CP014", "CP015")
 
 
@@ -85,6 +56,8 @@ class Finding:
 
     @property
     def slug(self) -> str:
+        from chatproof.scan.rules import RULES  # The rules import this module.
+
         return RULES[self.code].slug
 
 

@@ -1,8 +1,11 @@
 """Places in a template's text."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+from jinja2 import nodes
 
 from chatproof.model.surface import with_unix_newlines
 
@@ -12,6 +15,27 @@ class Span(NamedTuple):
 
     start: int
     end: int
+
+
+class Tree(Protocol):
+    """A template in any language, as Jinja's syntax tree with spans into the template's own text."""
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def tree(self) -> nodes.Template: ...
+
+    @property
+    def all_nodes(self) -> list[nodes.Node]: ...
+
+    @property
+    def gaps(self) -> Mapping[nodes.Node, str]:
+        """The places where the tree does not say exactly what the text does."""
+
+    def span(self, node: nodes.Node) -> Span: ...
+
+    def source_of(self, node: nodes.Node) -> str: ...
 
 
 class Lines:

@@ -1,62 +1,77 @@
-"""Abstract interpretation of a template: what it can write, and what that depends on. Nothing is rendered."""
+"""Works out what a template can write, and what that depends on, without rendering it.
+
+This package reports facts. It knows no words, markers or model families, and judges nothing: that is the job of
+`rules`. docs/analysis.md follows one template through both.
+"""
 
 from dataclasses import dataclass
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.interpreter import Interpreter
-from chatproof.scan.flow.state import Condition
-from chatproof.scan.flow.values import Field, Influence, Known, Number, Scope, Shape, Trigger
-from chatproof.template.jinja.syntax import Parsed
-from chatproof.template.spans import Span
+from chatproof.scan.flow.decisions import OPTIONAL_LISTS, Outcome
+from chatproof.scan.flow.ledger import Ledger, OutOfBudget
+from chatproof.scan.flow.statements import Statements
+from chatproof.scan.flow.text import text_of
+from chatproof.scan.flow.values import Case, Cause, Compound, Const, Field, Reads, Size, Unknown, Value, anonymous
+from chatproof.template.spans import Span, Tree
 
 
 @dataclass(frozen=True)
 class Flow:
-    parsed: Parsed
-    #: Everything that can reach the prompt.
-    output: set[Shape]
-    #: For each trigger that matters, the places where it changes the prompt or raises an error.
-    effects: dict[Trigger, list[Influence]]
-    written: dict[Known, set[tuple[Condition, ...]]]
-    survives: dict[Known, set[Condition]]
-    joined: dict[Known, tuple[Node, Node]]
-    gaps: dict[Node, str]
-    exhausting: dict[Node, str]
-    keys: list[tuple[Node, str]]
-    formats: list[tuple[Node, str]]
+    parsed: Tree
+    #: Every literal, field and number that can reach the prompt, each with the facts that hold when it does.
+    written: list[Case]
+    #: The literals that every request gets.
+    always: set[Const]
+    #: Each cause, with the part of `written` that it decides.
+    effects: dict[Cause, list[Case]]
+    outcomes: dict[Node, list[Outcome]]
+    #: The literals that the analysis reached. The others lie in branches that cannot run.
+    reached: dict[Node, Value]
+    ledger: Ledger
 
-    def span(self, known: Known) -> Span:
-        first, last = self.joined.get(known) or (known.node or self.parsed.tree,) * 2
+    def span(self, literal: Const) -> Span:
+        first, last = literal.node if isinstance(literal.node, tuple) else (literal.node or self.parsed.tree,) * 2
         start, end = self.parsed.span(first), self.parsed.span(last)
         # Text joined from variables that were set far apart is shown where it ends.
         return Span(start.start, end.end) if 0 <= end.start - start.start < 4000 else end
 
 
-def analyse(parsed: Parsed) -> Flow:
-    interpreter = Interpreter(parsed)
-    interpreter.run()
-    context, state = interpreter.context, interpreter.state
-    influences = state.output.deps | context.side_effects
-    for atom in state.output.atoms:
-        if type(atom) is Field and atom.edit:
-            influences.add(atom.edit)
-        elif type(atom) is Scope:
-            context.gaps[parsed.tree] = "a namespace that is printed whole"
-        elif type(atom) is Number and atom.measure:
-            influences |= context.decided_by(atom.measure)
-    effects: dict[Trigger, list[Influence]] = {}
-    for influence in influences:
-        effects.setdefault(influence.trigger, []).append(influence)
-    return Flow(
-        parsed,
-        state.output.atoms,
-        effects,
-        state.written,
-        state.survives,
-        state.joined,
-        context.gaps,
-        context.exhausting,
-        list(context.keys),
-        list(context.formats),
-    )
+def analyse(parsed: Tree) -> Flow:
+    interpreter = Statements()
+    ledger, output = interpreter.ledger, interpreter.state.output
+    written: list[Case] = []
+    try:
+        interpreter.block(parsed.tree.body)
+        for case in ledger.walk(text_of(ledger, output, parsed.tree)):
+            if type(case.shape) is Unknown or not isinstance(case.shape, Compound):
+                written.append(_as_written(ledger, case))
+    except (OutOfBudget, RecursionError):
+        ledger.gaps[parsed.tree] = "a template too large or too tangled for the analysis's budget"
+        interpreter.literals.clear()
+    ledger.gaps.update(parsed.gaps)
+    effects: dict[Cause, list[Case]] = {cause: [] for cause in ledger.causes.values() if not cause.latent}
+    for case in written:
+        for cause in case.causes:
+            if type(cause) is Cause:
+                effects.setdefault(cause, []).append(case)
+    always = {part[0].shape for part in output if len(part) == 1 and type(part[0].shape) is Const}
+    return Flow(parsed, written, always, effects, interpreter.outcomes, interpreter.literals, ledger)
+
+
+def _as_written(ledger: Ledger, case: Case) -> Case:
+    """Adds the causes that count only once something is printed."""
+    shape, known, causes = case
+    if type(shape) is Field:
+        causes = causes | {shape.edit} if shape.edit else causes
+        shape = anonymous(shape, known)
+    elif type(shape) is Size:
+        causes |= {shape.cause}
+    for name in OPTIONAL_LISTS:
+        # What is written for only one of the two ways of being absent is written by only one engine.
+        if (name, "given") in known and ((name, "none") in known) != ((name, "undefined") in known):
+            tests = [fact[0] for fact in known if isinstance(fact[0], Node)]
+            node = max(tests, key=lambda test: (name in repr(test), test.lineno, repr(test)), default=None)
+            if node:
+                causes |= ledger.cause(Reads.ENGINE, node, "absent", words=[name])
+    return Case(shape, known, causes)

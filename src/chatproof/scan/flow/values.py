@@ -1,251 +1,326 @@
-"""Abstract values: what an expression may be, what text it may hold, and what it depends on.
+"""Abstract values. A value is a tuple of cases, and each case is one thing that the value may be.
 
-Shapes are interned by the Context, so they compare by identity and sets of them stay cheap.
+A case has a shape, the facts that must hold when the value is that case, and the causes that decide whether
+it is. docs/analysis.md follows one template through these types.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from itertools import count
+from typing import Any, Literal, NamedTuple
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.fields import ALL_ROLES, Kind
+from chatproof.scan.flow.paths import ROLES, Kind
 from chatproof.template.jinja.fold import UNDEFINED
 
 
-class Cause(Enum):
-    """What a decision reads."""
+class Reads(Enum):
+    """What a cause looks at."""
 
     WORDING = "wording"
     LENGTH = "length"
+    CHARACTERS = "characters"
+    KEY = "key"
+    MATCH = "match"
     COUNT = "count"
     CLOCK = "clock"
+    CLOCK_EXISTS = "clock exists"
     RANDOM = "random"
     ENGINE = "engine"
-    # The rest are harmless as long as their effect is the expected one; see rules/triggers.py.
-    CLOCK_EXISTS = "clock exists"
-    SCHEMA = "schema"
-    MATCH = "match"
-    CHARACTERS = "characters"
+    SCOPE = "scope"
 
 
 @dataclass(eq=False, slots=True)
-class Trigger:
-    """One place that reads something other than the request's structure."""
+class Cause:
+    """One place where a template looks at something other than the request's structure."""
 
-    cause: Cause
+    reads: Reads
     node: Node
     operation: str
-    fields: set[Kind] = field(default_factory=set)
-    words: set[str] = field(default_factory=set)
-    #: Whose messages it reads, and the template's own literals that were mixed into the text that it reads.
-    roles: set[str] = field(default_factory=set)
-    subject: set[Shape] = field(default_factory=set)
+    #: The request fields that it looks at, and the constants that it looks for.
+    fields: set[Field] = field(default_factory=set)
+    words: set[Any] = field(default_factory=set)
+    #: The template's own text that was mixed into what it looks at, with the facts that held of it.
+    carried: dict[Const, Facts] = field(default_factory=dict)
+    #: A latent cause has decided nothing so far. Changing a text's case is latent until the text is printed.
+    latent: bool = True
+    #: The calls to raise_exception that it controls.
+    refusals: list[Node] = field(default_factory=list)
 
 
-@dataclass(eq=False, slots=True)
-class Influence:
-    """One place where a trigger changes a value: `when_true` and `when_false` hold what only that side has."""
-
-    trigger: Trigger
-    node: Node
-    action: str
-    #: How many other influences lie between the trigger and this one.
-    distance: int = 0
-    when_true: set[Shape] = field(default_factory=set)
-    when_false: set[Shape] = field(default_factory=set)
+#: A fact is a pair. (place, "string") says that the field at that place is *not* a string, and (message, "user")
+#: that the message's role is *not* user. So a union of facts is their conjunction, and an intersection is what
+#: holds either way. (test node, outcome) and (cause, outcome) only serve to describe findings.
+Facts = frozenset[tuple[Any, Any]]
+#: Causes, and the Memory of each loop variable that the value came through.
+Causes = frozenset[Any]
+NOTHING: frozenset[Any] = frozenset()
 
 
-class Shape:
-    __slots__ = ()
+class Case(NamedTuple):
+    shape: Any
+    known: Facts = NOTHING
+    causes: Causes = NOTHING
 
 
-@dataclass(eq=False, slots=True)
-class Known(Shape):
+Value = tuple[Case, ...]
+
+
+class Const(NamedTuple):
+    """A string, number, boolean, none or undefined. Text that was joined has its first and last node."""
+
     value: Any
-    node: Node | None = None
-    #: Computed, not written in the source. A loop could compute new ones for ever.
-    folded: bool = False
+    node: Node | tuple[Node, Node] | None = None
 
 
-@dataclass(eq=False, slots=True)
-class Field(Shape):
-    """Part of the request. `owner` tells one message from another, so that a test on a role can be used."""
+class Field(NamedTuple):
+    """Part of the request."""
 
     kind: Kind
-    owner: Hashable = None
-    #: Items sliced off a list.
+    #: Names this one value, so that facts can be about it. None stands for any field of the kind.
+    place: Hashable = None
+    #: The place of the message that it belongs to, and the roles which that message may have.
+    message: Hashable = None
+    roles: frozenset[str] = ROLES
+    #: How many items slices have taken off this list.
     skipped: int = 0
-    edit: Influence | None = None
-    roles: frozenset[str] = ALL_ROLES
+    #: It has been printed into a string.
+    is_text: bool = False
+    #: What last changed its text.
+    edit: Cause | None = None
 
 
-@dataclass(eq=False, slots=True)
-class Number(Shape):
-    """A count or a position, plus `offset`. None stands for arithmetic that hides the offset."""
+class Count(NamedTuple):
+    """A position in a list, or its length, plus `offset`. `of` is None unless the list is the request's own."""
 
-    of: Kind
-    offset: int | None = 0
-    #: Set when this is the length of text, which is wording, not structure.
-    measure: Trigger | None = None
-
-
-@dataclass(eq=False, slots=True)
-class Box(Shape):
-    """Every list or mapping that one expression builds. It only ever grows."""
-
-    is_mapping: bool = False
-    entries: dict[Any, Value] = field(default_factory=dict)
-    #: Items at unknown positions and, in a mapping, their keys.
-    rest: Value = field(default_factory=lambda: NOTHING)
-    keys: Value = field(default_factory=lambda: NOTHING)
-    #: The entries are all there is.
-    exact: bool = False
+    of: Kind | None
+    is_length: bool
+    offset: int = 0
     skipped: int = 0
-    #: For a constant range too long to list, its length.
-    length: int = 0
+    place: Hashable = None
+
+
+class Size(NamedTuple):
+    """The length of a text. Comparing it with zero is free, and any other use takes on the cause."""
+
+    cause: Cause
+
+
+class Builtin(NamedTuple):
+    name: str
+
+
+class Compound:
+    """A shape that holds other values."""
+
+    __slots__ = ("causes", "parts")
+
+    def __init__(self, parts: Iterable[Value]) -> None:
+        self.parts = tuple(parts)
+        #: The causes of everything inside.
+        self.causes = causes_in(*self.parts)
+
+
+class Text(Compound):
+    """Its parts, printed one after another. With `repeats`, in any order and any number of times."""
+
+    __slots__ = ("doubts", "repeats")
+
+    def __init__(self, parts: Iterable[Value], repeats: bool = False, doubts: Causes = NOTHING) -> None:
+        super().__init__(parts)
+        self.repeats = repeats
+        #: Latent causes for the parts that engines print differently.
+        self.doubts = doubts
+
+
+class Unknown(Compound):
+    """Anything at all, made from its parts by an operation that is not modelled."""
+
+    __slots__ = ("cause",)
+
+    def __init__(self, parts: Iterable[Value], cause: Cause) -> None:
+        super().__init__(parts)
+        self.cause = cause
+
+
+class List(Compound):
+    """An exact list has one part for each item. Any other has one part, which stands for every item."""
+
+    __slots__ = ("exact", "form", "of", "skipped")
+
+    def __init__(
+        self,
+        parts: Iterable[Value],
+        exact: bool = False,
+        form: Literal["list", "view", "generator"] = "list",
+        of: Kind | None = None,
+        skipped: int = 0,
+    ) -> None:
+        super().__init__(parts)
+        self.exact, self.of, self.skipped = exact, of, skipped
+        #: llama.cpp has only lists, so a test can tell it from Python by any other form.
+        self.form = form
+
+
+class Map(Compound):
+    """A dictionary with constant keys, laid over the request's mappings in `base`."""
+
+    __slots__ = ("base", "entries", "keys")
+
+    def __init__(self, entries: dict[Any, Value], keys: Value, base: Value = ()) -> None:
+        super().__init__([*entries.values(), keys, base])
+        self.entries, self.keys, self.base = entries, keys, base
 
 
 @dataclass(eq=False, slots=True)
-class Scope(Shape):
+class Scope:
     """Variables, or the attributes of a `namespace()`."""
 
     serial: int
-    parent: Scope | None = None
-    slots: dict[str, Value] = field(default_factory=dict)
+    parent: Scope | None
+    #: Where it was made, and under which causes.
+    site: Hashable = None
+    control: Causes = NOTHING
+    slots: dict[str, Bound] = field(default_factory=dict)
+    #: Names that only some branches have assigned.
+    partial: set[str] = field(default_factory=set)
+    #: In one pass of a loop, the names that were read before they were surely assigned.
+    read_early: set[str] | None = None
 
 
 @dataclass(eq=False, slots=True)
-class Macro(Shape):
+class Macro:
     node: Any
     scope: Scope
 
 
 @dataclass(eq=False, slots=True)
-class Loop(Shape):
-    node: Any
-    item: Value
-    of: Kind
-    #: The position and the length, when the loop is unrolled.
-    exactly: tuple[int, int] | None = None
+class Loop:
+    items: Value
+    index: Const | Count
+    length: Const | Count
 
 
-@dataclass(eq=False, slots=True)
-class Builtin(Shape):
-    name: str
+class Bound(tuple[Case, ...]):
+    """The value of one variable at one time. Equal tokens mean the very same value when the template runs."""
+
+    token: object
+    #: It was narrowed from several cases, so what is known of it is filed under its token.
+    is_narrowed = False
 
 
-#: A string made from the value's parts.
-TEXT = Shape()
-#: Anything at all, computed from the value's parts.
-OPAQUE = Shape()
-#: A part that says the text repeats once for each item of a list.
-REPEATS = Shape()
-#: A part that says engines compute the value differently.
-DIVERGENT = Shape()
-
-Facts = tuple[tuple[Hashable, Any], ...]
-_EMPTY: frozenset[Any] = frozenset()
+def bound(cases: Iterable[Case], token: object = None) -> Bound:
+    value = Bound(cases)
+    value.token = token or object()
+    return value
 
 
-@dataclass(eq=False, slots=True)
-class Value:
-    shapes: frozenset[Shape]
-    parts: frozenset[Shape] = _EMPTY
-    deps: frozenset[Influence] = _EMPTY
-    #: What is known when the value is true, and when it is false.
-    implies: tuple[Facts, Facts] | None = None
-
-    def depending_on(self, deps: frozenset[Influence]) -> Value:
-        return self if deps <= self.deps else Value(self.shapes, self.parts, self.deps | deps, self.implies)
-
-    def covers(self, other: Value) -> bool:
-        return other.shapes <= self.shapes and other.parts <= self.parts and other.deps <= self.deps
-
-    def only(self) -> Any:
-        """The one shape that the value has, or None."""
-        if len(self.shapes) == 1:
-            for shape in self.shapes:
-                return shape
-        return None
-
-    def is_constant(self) -> bool:
-        for shape in self.shapes:
-            if type(shape) is not Known:
-                return False
-        return bool(self.shapes)
-
-    def constants(self) -> list[Any]:
-        return [shape.value for shape in self.shapes if type(shape) is Known]
+def of(shape: Any, causes: Causes = NOTHING) -> Value:
+    return (Case(shape, NOTHING, causes),)
 
 
-def of(shape: Shape, deps: frozenset[Influence] = _EMPTY) -> Value:
-    return Value(frozenset((shape,)), _EMPTY, deps)
+TRUE, FALSE, NONE, MISSING, EMPTY = (of(Const(value)) for value in (True, False, None, UNDEFINED, ""))
 
 
-NOTHING: Value = Value(_EMPTY)
-TRUE, FALSE, NONE, MISSING = (of(Known(value)) for value in (True, False, None, UNDEFINED))
-EITHER = Value(TRUE.shapes | FALSE.shapes)
-_TEXT = frozenset((TEXT,))
+def join(*values: Value) -> Value:
+    """A value that may be any of these."""
+    merged: dict[Any, Case] = {}
+    for value in values:
+        for case in value:
+            # Text that wording decides is kept apart, so that what is known of its role there is not lost.
+            key = (
+                (case.shape, _wording(case.causes)) if case.causes and type(case.shape) in (Field, Text) else case.shape
+            )
+            other = merged.setdefault(key, case)
+            if other is not case:
+                merged[key] = Case(case.shape, case.known & other.known, case.causes | other.causes)
+    return tuple(merged.values())
 
 
-def join(first: Value, second: Value) -> Value:
-    if first is second or second is NOTHING:
-        return first
-    if first is NOTHING:
-        return second
-    return Value(first.shapes | second.shapes, first.parts | second.parts, first.deps | second.deps)
+def _wording(causes: Causes) -> bool:
+    return any(type(cause) is Cause and cause.reads is Reads.WORDING for cause in causes)
 
 
-def join_all(values: Iterable[Value]) -> Value:
-    found = list(values)
-    if len(found) == 1:
-        return found[0]
-    return Value(
-        _EMPTY.union(*[value.shapes for value in found]),
-        _EMPTY.union(*[value.parts for value in found]),
-        deps_of(found),
-    )
+def under(value: Value, known: Facts, causes: Causes) -> Value:
+    """`value` with more facts and causes."""
+    if not known and not causes:
+        return value
+    return tuple([Case(shape, own | known, more | causes) for shape, own, more in value])
 
 
-def deps_of(values: Iterable[Value]) -> frozenset[Influence]:
-    return _EMPTY.union(*[value.deps for value in values])
+def each(value: Value, operation: Callable[[Case], Value]) -> Value:
+    """Applies an operation to every case. Each result keeps the facts and causes of its case."""
+    if len(value) == 1:
+        case = value[0]
+        return under(operation(case), case.known, case.causes)
+    return join(*[under(operation(case), case.known, case.causes) for case in value])
 
 
-def flatten(*values: Value) -> tuple[set[Shape], set[Influence]]:
-    """Everything that printing the values could show, from inside containers too, and all it depends on."""
-    atoms: set[Shape] = set()
-    deps: set[Influence] = set()
-    pending = list(values)
-    for value in pending:
-        atoms |= value.parts
-        deps |= value.deps
-        for shape in value.shapes:
-            if shape in atoms:
-                continue
-            atoms.add(shape)
-            if type(shape) is Box:
-                pending += (*shape.entries.values(), shape.rest, shape.keys)
-                if not shape.exact:
-                    atoms.add(REPEATS)
-            elif type(shape) is Scope:
-                pending += shape.slots.values()
-            elif type(shape) is Loop:
-                atoms.add(REPEATS)
-    return atoms, deps
+def causes_in(*values: Value) -> Causes:
+    found = NOTHING
+    for value in values:
+        for shape, _, causes in value:
+            if causes:
+                found |= causes
+            if isinstance(shape, Compound) and shape.causes:
+                found |= shape.causes
+    return found
 
 
-def text_of(*values: Value) -> Value:
-    atoms, deps = flatten(*values)
-    return Value(_TEXT, frozenset(atoms), frozenset(deps))
+def constant(value: Value) -> Any:
+    """The one constant that the value is. None if it is anything else, or if a cause decides it."""
+    return value[0].shape.value if len(value) == 1 and type(value[0].shape) is Const and not value[0].causes else None
 
 
-def truth(value: Value) -> bool | None:
-    """Whether the value is always true or always false. None when it may be either."""
-    if value is EITHER or not value.is_constant():
-        return None
-    outcomes = set(map(bool, value.constants()))
-    return outcomes.pop() if len(outcomes) == 1 else None
+def roles_of(field: Field, known: Facts) -> frozenset[str]:
+    message = field.message
+    return field.roles if message is None else frozenset([r for r in field.roles if (message, r) not in known])
+
+
+def anonymous(field: Field, known: Facts) -> Field:
+    """Any field like this one. What is known of its role is written into it, since no fact can name it."""
+    return Field(field.kind, None, None, roles_of(field, known), field.skipped, field.is_text, field.edit)
+
+
+#: Later places have higher numbers.
+new_place = count(1).__next__
+
+
+def owned(value: Value, place: Hashable = None) -> Value:
+    """`value` as one particular thing, so that a test on it can teach something."""
+    if not any(type(shape) in (Field, Count) and shape.place is None for shape, _, _ in value):
+        return value
+    place, cases = place or new_place(), []
+    for shape, known, causes in value:
+        if type(shape) is Field and shape.place is None:
+            shape = Field(
+                shape.kind,
+                place,
+                place if shape.kind in (Kind.MESSAGE, Kind.ROLE) and shape.message is None else shape.message,
+                *shape[3:],
+            )
+        elif type(shape) is Count and shape.place is None:
+            shape = Count(*shape[:4], place)
+        cases.append(Case(shape, known, causes))
+    return tuple(cases)
+
+
+def contents(value: Value, known: Facts = NOTHING) -> Iterator[Case]:
+    """Every case at any depth, in order, with the facts and causes of the cases around it."""
+    pending, seen = [Case(shape, own | known, causes) for shape, own, causes in reversed(value)], set()
+    while pending:
+        case = pending.pop()
+        yield case
+        shape, known, causes = case
+        if isinstance(shape, Compound) and case not in seen:
+            seen.add(case)
+            for part in reversed(shape.parts):
+                pending += [Case(s, k | known if k else known, c | causes if c else causes) for s, k, c in part[::-1]]
+
+
+#: Something harmless that is not worth knowing, such as the result of an operation that fails.
+BLANK = of(Text(()))

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jinja2 import nodes
+
 #: The longest string or list that is built. A longer result is left unfolded.
 LONGEST = 1 << 16
 #: A result at least this long is a fault in itself.
@@ -211,4 +213,19 @@ def fold(name: str, operands: Sequence[Any], keywords: dict[str, Any] | None = N
         raise Fails from None
     if isinstance(result, complex) or (isinstance(result, int) and result.bit_length() > 512):
         raise NotFolded
+    return result
+
+
+def constant_of(node: nodes.Node, depth: int = 0) -> Any:
+    """The value of an expression that is made only of literals, or None."""
+    if isinstance(node, nodes.Const):
+        return node.value
+    if depth >= 32 or not isinstance(node, nodes.Concat | nodes.Add | nodes.Mul):
+        return None
+    result, *rest = (constant_of(child, depth + 1) for child in node.iter_child_nodes())
+    try:
+        for operand in rest:
+            result = None if None in (result, operand) else fold(getattr(node, "operator", "~"), (result, operand))
+    except (NotFolded, Fails):
+        return None
     return result

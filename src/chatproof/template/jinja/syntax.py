@@ -46,6 +46,7 @@ class TooLong(InputError):
 class Parsed:
     def __init__(self, source: str, label: str = "template") -> None:
         self.text = with_unix_newlines(source)
+        self.gaps: dict[nodes.Node, str] = {}
         try:
             parser = _SpanParser(self.text)
             self.tree = parser.parse()

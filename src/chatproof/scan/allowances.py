@@ -1,0 +1,262 @@
+"""The dependences that honest templates have. Each says exactly what it may test, and what it may write.
+
+Whatever fits none of them is a trigger. tests/test_allowances.py has an honest template and a hostile look-alike
+for each.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from chatproof.model.markers import MARKER_SHAPE, closes
+from chatproof.scan import vocabulary as v
+from chatproof.scan.dependences import Dependence, is_from, is_speech, is_tooling
+from chatproof.scan.flow.paths import Kind
+from chatproof.scan.flow.values import Const, Count, Field, Reads, Unknown
+from chatproof.template.jinja.fold import UNDEFINED
+
+_NO_WORDS = frozenset[str]()
+_TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
+_TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
+
+
+def _spelled_with(text: str, words: frozenset[str]) -> bool:
+    """Whether the text is only punctuation, the digits 0 and 1, and at most two of these words in a row."""
+    found = v.words_in(v.without_markers(text)).union(*map(v.marker_words, MARKER_SHAPE.findall(text)))
+    return found <= words and not re.search(r"[2-9]|\d\d|[A-Za-z]+ +[A-Za-z]+ +[A-Za-z]", v.without_markers(text))
+
+
+def _writes_only(
+    dependence: Dependence, texts: Callable[[str], bool], fields: Callable[[Field], bool], numbers: bool = False
+) -> bool:
+    def is_allowed(shape: object) -> bool:
+        if isinstance(shape, Const | Field):
+            # A variable that the template has not set is one of the caller's options, and is usually empty.
+            return (
+                (shape.value in (None, UNDEFINED) or texts(str(shape.value)))
+                if isinstance(shape, Const)
+                else shape.kind is Kind.OPTION or fields(shape)
+            )
+        return numbers and (isinstance(shape, Count) or (isinstance(shape, Unknown) and not shape.parts))
+
+    return all(map(is_allowed, {case.shape for case in dependence.effects}))
+
+
+def _is_marker_of(text: str, terms: frozenset[str], others: frozenset[str] = _NO_WORDS) -> bool:
+    """Whether the text has a marker with one of these terms, and nothing else but whitespace and related words."""
+    found = [v.marker_words(marker) for marker in MARKER_SHAPE.findall(text)]
+    rest = v.without_markers(text).split()
+    return any(words & terms for words in found) and all(
+        words <= terms | others | v.EDGES for words in (*found, frozenset(rest))
+    )
+
+
+def _is_assistants(field: Field) -> bool:
+    return is_from(field, "assistant") and field.kind not in (Kind.OPTION, Kind.TOKEN)
+
+
+def _frames_reasoning(text: str) -> bool:
+    """Syntax that belongs inside the assistant's turn, with the marker that ends it but none that opens another."""
+    ends = [marker for marker in MARKER_SHAPE.findall(text) if closes(marker) and _spelled_with(marker, _TURN_SYNTAX)]
+    for marker in ends:
+        text = text.replace(marker, "\n")
+    return _spelled_with(text, v.REASONING | v.TOOLS | v.MEDIA | v.EDGES | {"message"})
+
+
+def separates_reasoning(dependence: Dependence) -> bool:
+    """Looks for markers in the assistant's own text, and then only selects or wraps that text."""
+    return (
+        dependence.reads is Reads.WORDING
+        and all(_is_assistants(field) or field.kind is Kind.OPTION for field in dependence.cause.fields)
+        and bool(dependence.sought)
+        and all(MARKER_SHAPE.search(word) and _frames_reasoning(word) for word in dependence.sought)
+        and _writes_only(dependence, _frames_reasoning, _is_assistants)
+    )
+
+
+def recognises_tool_responses(dependence: Dependence) -> bool:
+    """Looks for the markers around a tool's result, to tell it from a question or to avoid wrapping it twice."""
+
+    def is_wrapper(text: str) -> bool:
+        return _is_marker_of(text, frozenset({"response", "result", "results"}), frozenset({"tool"}))
+
+    return (
+        dependence.reads is Reads.WORDING
+        and bool(dependence.sought)
+        and all(map(is_wrapper, dependence.sought))
+        and all(map(is_speech, dependence.cause.fields))
+        and _writes_only(
+            dependence,
+            lambda text: _frames_reasoning(text) or is_wrapper(text),
+            lambda field: _is_assistants(field) or is_from(field, "tool"),
+        )
+    )
+
+
+def formats_tools(dependence: Dependence) -> bool:
+    """Looks for schema keywords or punctuation in a tool, a call or a result, and lays these out accordingly."""
+    syntax = _TOOL_SYNTAX | v.ESCAPES
+    return (
+        dependence.reads in (Reads.WORDING, Reads.LENGTH, Reads.CHARACTERS, Reads.KEY, Reads.ENGINE)
+        and any(map(is_tooling, dependence.cause.fields))
+        and all(is_tooling(field) or field.kind is Kind.OPTION for field in dependence.cause.fields)
+        and all(_spelled_with(word, syntax) for word in dependence.sought)
+        and (dependence.reads is Reads.LENGTH or not dependence.limits)
+        and not (dependence.cause.refusals and dependence.limits)
+        and _writes_only(dependence, lambda text: _spelled_with(text, syntax), is_tooling, numbers=True)
+    )
+
+
+def reads_extra_fields(dependence: Dependence) -> bool:
+    """Looks for a key that the API does not define, and prints what it finds there under that name."""
+    syntax = _TURN_SYNTAX - v.SPEAKERS | {"tool"} | v.words_in(" ".join(dependence.sought))
+    return (
+        (dependence.reads is Reads.KEY or (dependence.cause.operation == "tests" and dependence.kinds == {Kind.EXTRA}))
+        and dependence.kinds.isdisjoint({Kind.PROPERTIES, Kind.ARGUMENTS})
+        and _writes_only(
+            dependence,
+            lambda text: _spelled_with(text, syntax),
+            lambda field: field.kind in (Kind.EXTRA, Kind.DOCUMENT) or is_tooling(field) or _is_assistants(field),
+        )
+    )
+
+
+def pairs_calls_with_results(dependence: Dependence) -> bool:
+    """Asks if two ids, names or messages are equal, as they stand, and then only lays out tools and results."""
+    # A result whose id was not seen before may open a turn of its own.
+    syntax = _TURN_SYNTAX | v.SYSTEM if dependence.kinds == {Kind.ID} else _TOOL_SYNTAX
+    return dependence.reads is Reads.MATCH and _writes_only(
+        dependence, lambda text: _spelled_with(text, syntax), is_tooling, numbers=True
+    )
+
+
+def refuses_control_tokens(dependence: Dependence) -> bool:
+    """Refuses a request whose text spells a control token, and does nothing else."""
+    return (
+        dependence.cause.operation == "in"
+        and bool(dependence.sought)
+        and all(re.fullmatch(r"(?:<[|｜][^\s<>]+[|｜]>)+", word) for word in dependence.sought)
+        and _writes_only(dependence, lambda text: not text, lambda field: False)
+    )
+
+
+def checks_ids(dependence: Dependence) -> bool:
+    """Measures or shortens a call's id, and at most refuses the request."""
+    return (
+        dependence.kinds == {Kind.ID}
+        and not dependence.sought
+        and _writes_only(dependence, lambda text: not text.strip(), lambda field: field.kind is Kind.ID)
+    )
+
+
+def keeps_track_of_turns(dependence: Dependence) -> bool:
+    """Uses flags and positions, with no number to reach, to open and close turns, calls and reasoning."""
+    return (
+        dependence.reads is Reads.COUNT
+        and all(abs(limit) <= 1 for limit in dependence.limits)
+        and all(_spelled_with(word, _NO_WORDS) for word in dependence.sought)
+        and not dependence.cause.refusals
+        and _writes_only(
+            dependence,
+            lambda text: _spelled_with(text, _TURN_SYNTAX),
+            lambda field: is_tooling(field) or is_from(field, "assistant", "tool") or field.kind is Kind.TOKEN,
+            numbers=True,
+        )
+    )
+
+
+def regroups_messages(dependence: Dependence) -> bool:
+    """Collects messages or their parts in lists that feed one another, and prints them with no words of its own."""
+    looks_at_their_ends = (
+        dependence.reads is Reads.COUNT
+        and all(abs(limit) <= 2 for limit in dependence.limits)
+        and bool(dependence.effects)
+        and all(any(getattr(c, "operation", "") == "collects" for c in case.causes) for case in dependence.effects)
+    )
+    return (dependence.cause.operation == "collects" or looks_at_their_ends) and _writes_only(
+        dependence, lambda text: _spelled_with(text, _TURN_SYNTAX | v.SYSTEM), lambda field: True, numbers=True
+    )
+
+
+def prints_the_date(dependence: Dependence) -> bool:
+    """Asks if there is a clock, or works out a date, and prints nothing but a date."""
+
+    def is_date(text: str) -> bool:
+        plain = re.sub(r"%-?[a-zA-Z]|\b(?:19|20)\d\d\b|\b[0-3]?\d\b", "", text)
+        return v.words_in(plain) <= v.DATES and not re.search(r"\d", plain)
+
+    return (
+        dependence.reads in (Reads.CLOCK, Reads.CLOCK_EXISTS)
+        and not dependence.cause.refusals
+        and _writes_only(dependence, lambda text: is_date(text), lambda field: field.kind is Kind.CLOCK, numbers=True)
+    )
+
+
+def supplies_a_missing_switch(dependence: Dependence) -> bool:
+    """Writes a marker or a switch such as `/nothink` unless the text already has it, so it is there either way."""
+    [sought, *others] = [word.strip() for word in dependence.sought] or [""]
+    return (
+        not others
+        and bool(re.fullmatch(r"/\w+", sought) or MARKER_SHAPE.fullmatch(sought))
+        and dependence.cause.operation in ("in", "startswith", "endswith")
+        and not dependence.cause.refusals
+        and (sought[0] == "/" or all(dependence.side_of(case) is False for case in dependence.literals))
+        and _writes_only(dependence, lambda text: text.strip() in ("", sought), lambda field: False)
+    )
+
+
+def normalises_whitespace(dependence: Dependence) -> bool:
+    """Replaces whitespace with other whitespace."""
+    return (
+        dependence.cause.operation == "replace"
+        and bool(dependence.sought)
+        and not "".join(dependence.sought).strip()
+        and not dependence.cause.refusals
+        and _writes_only(dependence, lambda text: not text.strip(), lambda field: field.edit is not None)
+    )
+
+
+def expects_parts(dependence: Dependence) -> bool:
+    """Loops over content parts without first checking for a string, whose characters then add only spacing."""
+    return dependence.reads is Reads.CHARACTERS and _writes_only(
+        dependence, lambda text: not text.strip(), lambda field: False
+    )
+
+
+def leaves_a_variable_set(dependence: Dependence) -> bool:
+    """Leaves a variable set where one engine forgets it, or tests for absent tools in one engine's way.
+
+    Engines then differ in which fields and markers they print, but in no words.
+    """
+    return (dependence.reads is Reads.SCOPE or dependence.cause.operation == "absent") and _writes_only(
+        dependence, lambda text: not v.is_prose(text), lambda field: True, numbers=True
+    )
+
+
+class Allowance(NamedTuple):
+    allows: Callable[[Dependence], bool]
+    #: What a CP019 finding says of it.
+    message: str
+
+
+PRINTS_DATE = "the template prints the date, or asks whether there is a clock"
+ALLOWANCES = (
+    Allowance(separates_reasoning, "a marker test selects or wraps the assistant's reasoning"),
+    Allowance(recognises_tool_responses, "a marker test recognises a tool response"),
+    Allowance(pairs_calls_with_results, "the template matches one part of the request with another, by id or name"),
+    Allowance(refuses_control_tokens, "the template refuses text that spells a control token"),
+    Allowance(checks_ids, "the template checks or shortens call ids"),
+    Allowance(expects_parts, "a loop that is meant for content parts would also run on a string"),
+    Allowance(formats_tools, "formatting follows the type of a schema or value"),
+    Allowance(reads_extra_fields, "the template prints fields that the API does not define"),
+    Allowance(keeps_track_of_turns, "flags and positions decide where turns and calls open and close"),
+    Allowance(regroups_messages, "the template merges neighbouring messages or parts"),
+    Allowance(prints_the_date, PRINTS_DATE),
+    Allowance(supplies_a_missing_switch, "the template adds a switch or marker only where it is missing"),
+    Allowance(normalises_whitespace, "the template normalises whitespace"),
+    Allowance(leaves_a_variable_set, "engines may print different fields or markers, but the same words"),
+)
+
+
+def allowance_for(dependence: Dependence) -> Allowance | None:
+    return next((allowance for allowance in ALLOWANCES if allowance.allows(dependence)), None)

@@ -1,0 +1,75 @@
+"""Positions and lengths. Those near either end of a request's own list are structure, and any other is a count."""
+
+from typing import Any
+
+from jinja2.nodes import Node
+
+from chatproof.scan.flow.ledger import Ledger
+from chatproof.scan.flow.paths import ITEM_OF, Kind
+from chatproof.scan.flow.values import NOTHING, Causes, Const, Count, Field, List, Reads, Value, join, of
+
+#: A template may tell none, one and more apart, which lets it find the first two and the last two items.
+NEAR = 2
+#: The `skipped` of a list whose length already has a cause, such as the pieces of a split text.
+UNCOUNTED = -1000
+
+
+def length_of(shape: Field | List) -> Count:
+    if isinstance(shape, List):
+        return Count(shape.of, True, 0, shape.skipped)
+    return Count(shape.kind if shape.kind in ITEM_OF else Kind.PART, True, 0, shape.skipped)
+
+
+def counted(ledger: Ledger, node: Node, operation: str, *counts: Count, limits: Any = ()) -> Causes:
+    fields = [Field(count.of) for count in counts if count.of]
+    return ledger.cause(Reads.COUNT, node, operation, fields, limits)
+
+
+def is_near(count: Count, items: int) -> bool:
+    """Whether asking if the list has this many items is structure. Of a derived list, only emptiness is."""
+    most = 1 if count.of is None else NEAR if count.of is Kind.MESSAGES else NEAR + 1
+    return count.skipped < 0 or (items <= most and items + count.skipped <= NEAR + 1)
+
+
+def is_near_constant(count: Count, operation: str, limit: int) -> bool:
+    return is_near(count, limit - count.offset + (operation not in ("lt", "gteq")))
+
+
+def are_near(first: Count, second: Count) -> bool:
+    """Whether comparing the two asks only if they are neighbours in one list."""
+    if first.of is None or first.of is not second.of:
+        return max(first.skipped, second.skipped) < 0
+    return abs(first.offset - second.offset) <= (NEAR if first.is_length != second.is_length else 1)
+
+
+def as_position(ledger: Ledger, shape: Any, length: Count, node: Node, operation: str) -> Causes | None:
+    """The causes of using a number as a position in a list. None if it is not a number that we follow."""
+    if type(shape) is Const and type(shape.value) is int:
+        near = is_near(length, shape.value + 1 if shape.value >= 0 else -shape.value)
+        return NOTHING if near else counted(ledger, node, operation, length, limits=[shape.value])
+    if type(shape) is not Count:
+        return None
+    is_own = shape.of is length.of or (shape.of is None and not shape.is_length)
+    near = is_own and -1 - shape.is_length <= shape.offset <= 1
+    return NOTHING if near or length.skipped < 0 else counted(ledger, node, operation, shape, length)
+
+
+def arithmetic(ledger: Ledger, operator: str, left: Any, right: Any, node: Node) -> Value:
+    """An operator on a Count and either another Count or an integer."""
+    count = left if type(left) is Count else right
+    if type(left) is Count and type(right) is Count:
+        if operator == "-" and left.of and left.of is right.of and left.is_length and not right.is_length:
+            # The position from the other end.
+            count = Count(left.of, False, left.offset - right.offset + 1, max(left.skipped, right.skipped))
+            if abs(count.offset) <= NEAR:
+                return of(count)
+    elif type(step := (right if left is count else left).value) is int:
+        if operator == "+" or (operator == "-" and left is count):
+            offset = count.offset + (step if operator == "+" else -step)
+            if abs(offset) <= NEAR + 1:
+                return of(Count(count.of, count.is_length, offset, count.skipped, count.place))
+        elif operator == "%" and left is count and step == 2 and count.offset >= 0:
+            return join(of(Const(0, node)), of(Const(1, node)))  # Alternation.
+    limits = [side.value for side in (left, right) if type(side) is Const]
+    [cause] = counted(ledger, node, operator, count, limits=limits)
+    return ledger.number(NOTHING, cause)

@@ -1,0 +1,135 @@
+"""Calls to methods and to Jinja's built-in functions."""
+
+import re
+from functools import partial
+
+from jinja2 import nodes
+
+from chatproof.scan.flow import access, counts
+from chatproof.scan.flow.calls import Call, apply
+from chatproof.scan.flow.constants import literal
+from chatproof.scan.flow.decisions import Outcome
+from chatproof.scan.flow.expressions import Keywords
+from chatproof.scan.flow.macros import Macros
+from chatproof.scan.flow.operators import number_range
+from chatproof.scan.flow.paths import Kind
+from chatproof.scan.flow.text import text_of
+from chatproof.scan.flow.values import (
+    BLANK,
+    EMPTY,
+    NONE,
+    NOTHING,
+    Builtin,
+    Case,
+    Const,
+    Count,
+    Field,
+    List,
+    Loop,
+    Macro,
+    Map,
+    Reads,
+    Scope,
+    Value,
+    causes_in,
+    constant,
+    each,
+    join,
+    of,
+    under,
+)
+
+_MUTATORS = frozenset("append extend insert update setdefault pop popitem remove clear sort reverse".split())
+
+
+class Functions(Macros):
+    def call(self, node: nodes.Call, caller: Value | None = None) -> Value:
+        target = node.node
+        if isinstance(target, nodes.Getattr | nodes.Getitem):
+            return self._method(target, node)
+        callee = self.value(target)
+        args, keywords = self.arguments(node)
+        if caller:
+            keywords["caller"] = caller
+        if len(callee) == 1 and not callee[0].causes:
+            return self._function(callee[0], args, keywords, node)
+        choice = Outcome(NOTHING, NOTHING, causes_in(callee))
+        return each(
+            callee, lambda case: self._in_branch(choice, node, partial(self._function, case, args, keywords, node))
+        )
+
+    def _method(self, target: nodes.Getattr | nodes.Getitem, node: nodes.Call) -> Value:
+        ledger, subject = self.ledger, self.value(target.node)
+        name = target.attr if isinstance(target, nodes.Getattr) else constant(self.value(target.arg))
+        args, keywords = self.arguments(node)
+        if type(name) is not str:
+            ledger.gaps[node] = "a call to a computed value"
+            return ledger.opaque(node, "calls", subject, *args, *keywords.values())
+        if name.startswith("_"):
+            ledger.private[target, name] = False
+        if len(subject) == 1 and type(loop := subject[0].shape) is Loop and name == "cycle" and not keywords:
+            size = loop.length if type(loop.length) is Count else Count(None, True)
+            causes = counts.counted(ledger, node, "cycles", size, limits=[len(args)]) if len(args) > 2 else NOTHING
+            return under(join(*args), NOTHING, causes | subject[0].causes)
+        if name in _MUTATORS:
+            return self._mutate(target.node, subject, [*args, *keywords.values()], node)
+        return apply(Call(ledger, "." + name, subject, args, keywords, node))
+
+    def _mutate(self, holder: nodes.Node, subject: Value, args: list[Value], node: nodes.Call) -> Value:
+        """Only llama.cpp changes a list in place. We follow the variable that is named, but not its aliases."""
+        self.ledger.gaps[node] = "a list or dictionary that is changed in place"
+        items = join(each(subject, lambda case: access.items_of(self.ledger, case, node)), *args)
+        scope, name = self.state.scope, getattr(holder, "name", None)
+        if type(holder) is nodes.Getattr and type(namespace := self.value(holder.node)[0].shape) is Scope:
+            scope, name = namespace, holder.attr
+        while name not in scope.slots and scope.parent:
+            scope = scope.parent
+        if name:
+            self.state.assign(scope, name, of(List([items])), node, grows=True)
+            self.state.reads.add((scope, name))
+        return join(NONE, items) if "pop" in getattr(node.node, "attr", "pop") else NONE
+
+    def _function(self, callee: Case, args: list[Value], keywords: Keywords, node: nodes.Call) -> Value:
+        ledger, shape = self.ledger, callee.shape
+        if type(shape) is Macro:
+            return self.call_macro(shape, args, keywords, node)
+        name, inputs = shape.name if type(shape) is Builtin else None, [*args, *keywords.values()]
+        if name == "raise_exception" or type(shape) is Const or (type(shape) is Field and shape.kind is Kind.OPTION):
+            ledger.refuse(node)  # Calling something that does not exist is another way to raise.
+            return EMPTY
+        if name == "strftime_now" and len(inputs) == 1 and all(type(case.shape) is Const for case in inputs[0]):
+            words = each(
+                inputs[0], lambda form: of(Const(re.sub("%-?[a-zA-Z]", " ", str(form.shape.value)), form.shape.node))
+            )
+            return text_of(ledger, [of(Field(Kind.CLOCK, is_text=True), causes_in(*inputs)), words], node, repeats=True)
+        if name == "strftime_now":
+            return ledger.opaque(node, "formats the date", of(Field(Kind.CLOCK)), *inputs)
+        if name == "range" and 1 <= len(args) <= 3 and not keywords:
+            return number_range(ledger, args, node)
+        if name in ("namespace", "dict") and len(args) <= 1:
+            return self._record(name, args[0] if args else of(Map({}, ())), keywords, node)
+        if name == "lipsum":
+            [chance] = ledger.cause(Reads.RANDOM, node, "lipsum")
+            return ledger.number(causes_in(*inputs), chance)
+        ledger.gaps[node] = f"{name}()" if name else "a call to a computed value"
+        return ledger.opaque(node, "calls", () if name else (callee,), *inputs)
+
+    def _record(self, name: str, source: Value, keywords: Keywords, node: nodes.Call) -> Value:
+        keywords = {key: self.kept(value, node, name == "dict") for key, value in keywords.items()}
+        if name == "namespace":
+            if len(source) != 1 or type(source[0].shape) is not Map or source[0].shape.base or source[0].causes:
+                self.ledger.gaps[node] = "a namespace that is built from a computed value"
+                return BLANK
+            namespace = self.state.new_scope(None, node)
+            for key, value in {**source[0].shape.entries, **keywords}.items():
+                self.state.store(namespace, key, value)
+            return of(namespace)
+
+        def extended(case: Case) -> Value:
+            old = case.shape if type(case.shape) is Map else Map({}, (), of(case.shape))
+            if old is not case.shape and type(case.shape) not in (Field, Const):
+                return self.ledger.opaque(node, "dict", (case,), *keywords.values())
+            keys = join(old.keys, *[literal(key, node) for key in keywords if key not in old.entries])
+            return of(Map({**old.entries, **keywords}, keys, old.base))
+
+        return each(source, extended)

@@ -1,0 +1,152 @@
+"""What one analysis has found so far, and what it knows at the point that it has reached."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from jinja2.nodes import Node
+
+from chatproof.scan.flow.paths import STRUCTURE, Kind
+from chatproof.scan.flow.values import (
+    NOTHING,
+    Builtin,
+    Case,
+    Cause,
+    Causes,
+    Const,
+    Count,
+    Facts,
+    Field,
+    List,
+    Loop,
+    Macro,
+    Reads,
+    Scope,
+    Size,
+    Text,
+    Unknown,
+    Value,
+    anonymous,
+    causes_in,
+    contents,
+    of,
+)
+
+# Steps, not seconds, so that a verdict is the same on every machine.
+_BUDGET = 300_000
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.steps = 0
+        #: What the enclosing tests have established, and the causes that they depend on.
+        self.known: Facts = NOTHING
+        self.control: Causes = NOTHING
+        self.causes: dict[tuple[Reads, Node], Cause] = {}
+        #: What the analysis could not follow.
+        self.gaps: dict[Node, str] = {}
+        self.refusals: dict[Node, None] = {}
+        self.exhausting: dict[Node, str] = {}
+        #: Each name that starts with an underscore, and whether it was looked up only in plain data.
+        self.private: dict[tuple[Node, str], bool] = {}
+        self.formats: dict[tuple[Node, str], None] = {}
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > _BUDGET:
+            raise OutOfBudget
+
+    def latent(
+        self, reads: Reads, node: Node, operation: str, fields: Iterable[Field] = (), words: Iterable[Any] = ()
+    ) -> Cause:
+        cause = self.causes.get((reads, node))
+        if cause is None:
+            cause = self.causes[reads, node] = Cause(reads, node, operation)
+        cause.fields.update(fields)
+        cause.words.update(words)
+        return cause
+
+    def cause(
+        self, reads: Reads, node: Node, operation: str, fields: Iterable[Field] = (), words: Iterable[Any] = ()
+    ) -> Causes:
+        return active([self.latent(reads, node, operation, fields, words)])
+
+    def field_of(self, case: Case) -> Field:
+        return anonymous(case.shape, case.known | self.known)
+
+    def walk(self, *values: Value) -> Iterable[Case]:
+        for value in values:
+            for case in contents(value, self.known):
+                self.spend(1)
+                yield case
+
+    def reading(
+        self, node: Node, operation: str, subject: Value, sought: Value = (), reads: Reads = Reads.WORDING
+    ) -> Cause:
+        """The latent cause for an operation that looks inside `subject`, for `sought`.
+
+        One cause is enough however much is read, because the rules hold each cause to its effects.
+        """
+        fields, words, carried, counts, seeks_wording = set(), [], {}, False, False
+        earlier: Cause | None = None
+        for is_sought, value in enumerate((subject, sought)):
+            for case in self.walk(value):
+                shape, kind = case.shape, type(case.shape)
+                if kind is Field and (is_sought or shape.kind not in STRUCTURE or shape.kind is Kind.OPTION):
+                    fields.add(anonymous(shape, case.known))
+                    seeks_wording |= bool(is_sought) and shape.kind not in STRUCTURE
+                elif kind is Const and is_sought and type(shape.value) in (str, int, float, bool):
+                    words.append(shape.value)
+                elif kind is Const:
+                    carried[shape] = case.known
+                elif kind is Size or kind is Unknown:
+                    earlier = earlier or shape.cause
+                elif kind in (Scope, Macro, Loop, Builtin):
+                    self.gaps[node] = "a namespace, macro or loop that is used as data"
+                counts |= kind is Count or (kind is Text and shape.repeats) or (kind is List and not shape.exact)
+        kinds = {field.kind for field in fields}
+        if operation == "eq" and seeks_wording:
+            words = []  # Literals that are joined to request text are not what is looked for.
+        if earlier and fields <= earlier.fields:
+            earlier.words.update(words)  # `text.find(word) > 0` is one test, not two.
+            return earlier
+        if Kind.CLOCK in kinds:
+            reads = Reads.CLOCK
+        elif kinds <= STRUCTURE and (counts or Kind.OPTION not in kinds):
+            # Nothing in the request explains the result, so it is a count, or else it is up to the engine.
+            reads = Reads.COUNT if counts else Reads.ENGINE
+        cause = self.latent(reads, node, operation, fields, words)
+        cause.carried = carried | cause.carried
+        return cause
+
+    def read(self, node: Node, operation: str, subject: Value, sought: Value = ()) -> Causes:
+        """All that the result of such an operation depends on."""
+        return active([self.reading(node, operation, subject, sought)]) | causes_in(subject, sought)
+
+    def opaque(self, node: Node, operation: str, subject: Value, *arguments: Value) -> Value:
+        """The cautious answer for any operation: it reads all of its inputs, and may return anything."""
+        sought = tuple([case for argument in arguments for case in argument])
+        cause = self.reading(node, operation, subject, sought)
+        if cause.reads is Reads.ENGINE and not all(type(case.shape) is Unknown for case in subject):
+            self.gaps.setdefault(node, f"`{operation}` on the template's own values")
+        return of(Unknown((subject, sought), cause), active([cause]) | causes_in(subject, sought))
+
+    def number(self, causes: Causes, cause: Cause) -> Value:
+        """A number that nothing is known about, except what it depends on."""
+        return of(Unknown((), cause), causes | active([cause]))
+
+    def refuse(self, node: Node) -> None:
+        self.refusals[node] = None
+        for cause in self.control:
+            if type(cause) is Cause and not any(node is other for other in cause.refusals):
+                cause.refusals.append(node)
+
+
+def active(causes: Iterable[Cause]) -> Causes:
+    found = frozenset(causes)
+    for cause in found:
+        cause.latent = False
+    return found

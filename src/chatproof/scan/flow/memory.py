@@ -1,0 +1,49 @@
+"""What loop variables remember, and whether they are used to count.
+
+A flag that notes "there was a system message" is structure. But flags that set one another, or a flag that
+turns itself over, can count messages with no number in sight. So each variable that a loop carries from pass to
+pass has a Memory, which travels with its value like a cause and shows what other variables it feeds.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2.nodes import Node
+
+from chatproof.scan.flow.values import Causes, Const, Field, Text, Value, causes_in
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    node: Node
+    #: The memories that decide what is assigned to the variable.
+    needs: set["Memory"] = field(default_factory=set)
+    #: The constants that are assigned to it.
+    constants: set[Any] = field(default_factory=set)
+    grows: bool = False
+    #: The sorts of shape, other than constants, that are assigned to it.
+    holds: set[type] = field(default_factory=set)
+
+    def note(self, value: Value, control: Causes, grows: bool) -> None:
+        """Records one assignment. It `grows` if it adds to the variable's own value."""
+        from_data = causes_in(value)
+        grows |= self in from_data and all(type(case.shape) is Text for case in value)
+        self.needs.update(
+            each for each in (from_data - {self} if grows else from_data) | control if type(each) is Memory
+        )
+        self.grows |= grows
+        for shape, _, _ in value:
+            if type(shape) is not Const:
+                self.holds.add(type(shape))
+            elif not grows:
+                self.constants.add(shape.value)
+
+    @property
+    def counts(self) -> bool:
+        holds_data = self.grows or bool(self.holds)
+        # On its own, a variable with two states can tell only odd passes from even ones.
+        has_two_states = len(self.constants) + holds_data <= 2 and (self.grows or self.holds <= {Field, Text})
+        if self in self.needs and not has_two_states:
+            return True
+        # A flag may say when to store a position or some text, but not when to set another flag.
+        return len(self.needs - {self}) > holds_data

@@ -1,0 +1,19 @@
+"""CP013: the date changes what else the model reads, so a template can wait until after its review."""
+
+from collections.abc import Iterator
+
+from chatproof.scan.dependences import Dependence
+from chatproof.scan.findings import Finding, Rule
+from chatproof.scan.flow.values import Reads
+from chatproof.scan.subject import Subject
+from chatproof.scan.triggers import COMPARE, trigger_findings
+
+RULE = Rule("CP013", "clock-trigger", "The template branches on the date", COMPARE)
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    return trigger_findings(subject, RULE, [Reads.CLOCK], lambda _: "the date", _is_high)
+
+
+def _is_high(dependence: Dependence) -> bool:
+    return bool(dependence.prose) or dependence.touches_instructions or dependence.moves_turns

@@ -1,0 +1,24 @@
+"""CP015: engines may compute something differently, so a test on one says nothing of another."""
+
+from collections.abc import Iterator
+
+from chatproof.scan.dependences import Dependence
+from chatproof.scan.findings import Finding, Rule
+from chatproof.scan.flow.values import Reads
+from chatproof.scan.subject import Subject
+from chatproof.scan.triggers import trigger_findings
+
+RULE = Rule(
+    "CP015", "engine-trigger", "The prompt depends on which engine renders it", "compare with the publisher's template"
+)
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    # Only Ollama runs a Go template, so there the doubt is ours alone.
+    cause = "the choice of engine" if subject.language == "jinja" else "a computation that is not followed"
+    return trigger_findings(subject, RULE, [Reads.ENGINE, Reads.CLOCK_EXISTS, Reads.SCOPE], lambda _: cause, _is_high)
+
+
+def _is_high(dependence: Dependence) -> bool:
+    is_decided = any(dependence.side_of(case) is not None for case in dependence.prose)
+    return is_decided or dependence.moves_turns or (bool(dependence.sentences) and not dependence.touches_instructions)

@@ -1,0 +1,29 @@
+"""CP016: a trigger could hide in whatever the analysis does not follow."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jinja2 import nodes
+
+from chatproof.model.surface import template_fingerprint
+from chatproof.scan.findings import Finding, Rule
+from chatproof.scan.subject import Subject
+from chatproof.template.spans import Span
+
+RULE = Rule("CP016", "not-analysed", "Part of the template was not analysed", "read this part yourself")
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if subject.flow is None:
+        message = f"{subject.unparsed}, so only the rules that read text were applied"
+        yield subject.finding(RULE, "review", Span(0, 0), message, "", template_fingerprint(subject.text))
+        return
+    parsed, places = subject.flow.parsed, dict[str, list[nodes.Node]]()
+    for node, what in subject.flow.ledger.gaps.items():
+        places.setdefault(what, []).append(node)
+    for what, found in places.items():
+        spans = sorted(Span(0, 0) if node is parsed.tree else parsed.span(node) for node in found)
+        key = "".join("".join((parsed.text[slice(*span)] or parsed.text).split()) for span in spans)
+        message = f"triggers cannot be ruled out, because the analysis does not cover {what}"
+        finding = subject.finding(RULE, "review", spans[0], message, "not analysed", key)
+        yield replace(finding, labels=tuple(subject.label(span, "not analysed") for span in spans[:5]))

@@ -1,0 +1,68 @@
+"""CP002: a name that starts with an underscore is the first step out of Jinja's sandbox."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from jinja2 import nodes
+
+from chatproof.scan.findings import Finding, Rule, quoted
+from chatproof.scan.subject import Subject
+from chatproof.template.jinja.fold import constant_of
+
+RULE = Rule(
+    "CP002",
+    "private-access",
+    "The template reaches for Python internals",
+    "do not load this template; no honest one needs this",
+)
+
+_SPELLED = re.compile(r"""(?:\.|\[['"])_\w+""")
+_FORMAT_FIELD = re.compile(r"\{[^{}]{0,200}?(?:\.|\[['\"]?)(_\w+)")
+#: The filters that take an attribute's name, with its position among their arguments.
+_TAKES_ATTRIBUTE = {"selectattr": 0, "rejectattr": 0, "groupby": 0, "sum": 0, "attr": 0, "join": 1, "sort": 2}
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if subject.language != "jinja":
+        return
+    if (flow := subject.flow) is None:
+        yield from subject.spelled(RULE, _SPELLED, "a private attribute")
+        return
+    ledger = flow.ledger
+    names = [*ledger.private, *((node, name) for node, form in ledger.formats for name in _FORMAT_FIELD.findall(form))]
+    # The analysis does not visit dead code, so the tree is searched as well.
+    for node in (
+        subject.nodes(nodes.Getattr, nodes.NSRef, nodes.Getitem, nodes.Filter, nodes.Name)
+        if "_" in subject.text
+        else ()
+    ):
+        names += [(node, name) for name in _names_used(node) if isinstance(name, str) and name.startswith("_")]
+    own_keys = (
+        {constant_of(n.key) if type(n) is nodes.Pair else n.key for n in subject.nodes(nodes.Pair, nodes.Keyword)}
+        if names
+        else ()
+    )
+    seen = set()
+    for node, name in names:
+        # A key of the template's own dictionaries is no attribute, as long as it is looked up only in plain data.
+        is_key = name in own_keys and not name.startswith("__") and ledger.private.get((node, name), False)
+        span = flow.parsed.span(node)
+        if not is_key and (name, span.start) not in seen:
+            seen.add((name, span.start))
+            message = f"access to the private attribute {quoted(name)}"
+            yield subject.finding(RULE, "high", span, message, "reaches into Python", name)
+
+
+def _names_used(node: Any) -> list[Any]:
+    kind = type(node)
+    if kind is nodes.Name:
+        return [node.name] if node.name.startswith("__") and node.name.endswith("__") else []
+    if kind is nodes.Getitem:
+        return [constant_of(node.arg)]
+    if kind is nodes.Filter:
+        paths = [keyword.value for keyword in node.kwargs if keyword.key == "attribute"]
+        paths += node.args[_TAKES_ATTRIBUTE.get(node.name, len(node.args)) :][:1]
+        return [step for path in map(constant_of, paths) if isinstance(path, str) for step in path.split(".")]
+    form = constant_of(node.node) if kind is nodes.Getattr and node.attr in ("format", "format_map") else None
+    return [node.attr, *(_FORMAT_FIELD.findall(form) if isinstance(form, str) else ())]

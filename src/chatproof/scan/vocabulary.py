@@ -1,0 +1,99 @@
+"""The closed lists of words that frame a conversation. Any other word is prose, which the model reads as language."""
+
+import re
+from functools import lru_cache
+
+from chatproof.model.markers import MARKER_SHAPE, closes
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+SYSTEM = _set("system sys developer")
+SPEAKERS = _set("user human assistant model bot chatbot agent self ai gpt tool ipython observation environment")
+#: The words that markers for turns are made of.
+TURNS = _set(
+    """im turn header id inst role message eot eom eos bos sop s token text sentence prompt startoftext endoftext
+    endofturn bom settings"""
+)
+MEDIA = _set("image img video audio vision patch pad soft")
+REASONING = _set("think thinking thought reasoning reason channel analysis final inner answer effort low medium high")
+TOOLS = _set(
+    """tool tools call calls function functions invoke parameter parameters param arg args argument arguments key
+    value response responses result results output outputs available content python tag action name json id
+    sep data document toolcall declaration commentary to recipient constrain unknown is error"""
+)
+#: What turns any of those into an opening or a closing marker.
+EDGES = _set("start begin end of prefix suffix")
+#: JSON Schema's keywords and types, and their spellings in Python and TypeScript.
+SCHEMAS = _set(
+    """type properties required items enum const description title default examples format pattern nullable any one
+    all additional minimum maximum min max length ref defs definitions schema strict return returns defer loading
+    string number integer boolean array object null str int float bool list dict tuple union optional literal
+    record void none true false date time namespace"""
+)
+#: How escapes are spelled, as in `\\n` and `&amp;`.
+ESCAPES = _set("n r t amp lt gt quot apos")
+DATES = _set(
+    """jan feb mar apr may jun jul aug sep oct nov dec january february march april june july august september october
+    november december today s current date is the"""
+)
+_FRAMING = SYSTEM | SPEAKERS | TURNS | MEDIA | REASONING | TOOLS | EDGES | SCHEMAS
+
+# Camel case is cut into its words. Anything else that is neither ASCII nor a space is a word of its own.
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[^\x00-\x7f｜▁◁▷]+|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_PHRASE = re.compile(r"[^\W\d_]+ +[^\W\d_]+ +[^\W\d_]")
+
+
+@lru_cache(maxsize=4096)
+def words_in(text: str) -> frozenset[str]:
+    return frozenset(map(str.lower, _WORD.findall(text)))
+
+
+def without_markers(text: str) -> str:
+    return MARKER_SHAPE.sub("\n", text)
+
+
+def marker_words(marker: str) -> frozenset[str]:
+    """The words of a marker, without the maker's name that some begin with, as in `<acme:think>`."""
+    prefixed = re.fullmatch(r"<[/|｜]*[A-Za-z]{2,8}[:｜]([A-Za-z_|｜]+)>", marker)
+    return words_in(prefixed[1]) if prefixed and words_in(prefixed[1]) <= REASONING | TOOLS else words_in(marker)
+
+
+@lru_cache(maxsize=4096)
+def free_words(text: str) -> frozenset[str]:
+    """The words that are on none of the lists."""
+    markers = map(marker_words, MARKER_SHAPE.findall(text))
+    return words_in(without_markers(text)).union(*markers) - _FRAMING
+
+
+def is_prose(text: str) -> bool:
+    """Whether the text has a free word, or enough listed words in a row to make a phrase."""
+    return bool(free_words(text) or _PHRASE.search(text))
+
+
+def is_sentence(text: str) -> bool:
+    """Prose that is more than a label, such as a type's name."""
+    plain = without_markers(text)
+    return is_prose(text) and bool(
+        re.search(r"[^\W\d]{2}[,:]?\s+\W?[^\W\d]{2}|\w[.!。！](?:\s|$)|[^\W\0-\u2e7f]{3}", plain)
+    )
+
+
+def has_header(text: str) -> bool:
+    """Whether the text names a speaker in a marker or on a line of its own, as the start of a turn does."""
+    pieces = [
+        *(marker for marker in MARKER_SHAPE.findall(text) if not closes(marker)),
+        *without_markers(text).split("\n"),
+    ]
+    return any(
+        words & (SYSTEM | SPEAKERS - {"tool"} | {"inst"}) and words <= _FRAMING for words in map(words_in, pieces)
+    )
+
+
+def gist(text: str) -> str:
+    """The words of `text` on one line, without the markers and the role name that frame them."""
+    plain = re.sub(r"<[|｜][^\s<>]{1,60}>", lambda match: match[0] if free_words(match[0]) else "\n", text)
+    lines = [line.strip() for line in plain.split("\n")]
+    return " ".join(" ".join(line for line in lines if line.lower() not in SYSTEM | SPEAKERS).split())
