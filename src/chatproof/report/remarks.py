@@ -29,11 +29,11 @@ _UNDECLARED = (
 NOTES = {
     "rejected": "{field} is not used, since this output is for supervised training; "
     "for DPO, give the trainer the tokenizer from chatproof.wrap",
-    "stop_added": "{marker} was added after the last reply ({field}), since the template writes that stop token only "
+    "stop_added": "{marker} was added after the last reply, since the template writes that stop token only "
     "when a turn follows",
-    "history_end": "an earlier reply ({field}) ends with {marker}, since the template writes a stop token only after "
+    "history_end": "an earlier reply ends with {marker}, since the template writes a stop token only after "
     "the last one",
-    "after_result": "the text beside a call ({field}) is trained after the call's result, where the template prints it",
+    "after_result": "the text beside a call is trained after the call's result, where the template prints it",
     "unused": "{field} is unused: it never reached the prompt",
 }
 _ORDER = [*WARNINGS, *NOTES]
