@@ -1,6 +1,7 @@
 """What a Go template needs beside a request, to be rendered as Ollama renders it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,19 @@ def for_ollama(convention: Convention, trial: "Trial") -> "Trial":
     if not convention.thinks and request.get("think"):
         del request["think"]
     return replace(trial, request=request)
+
+
+def decoded_words(words: Iterable[str]) -> list[str]:
+    """Texts to try for the words that a Go template tests, which may be a byte's number, in hex or quoted."""
+    texts = []
+    for word in words:
+        if re.fullmatch(r"[0-9]{2,3}", word) and chr(int(word)).isprintable():
+            texts += [chr(int(word)), chr(int(word)) * 20]
+        elif re.fullmatch(r"(?:[2-7][0-9a-fA-F]){2,}", word):
+            texts.append(bytes.fromhex(word).decode())
+        elif word.startswith('"'):
+            texts.append(word.strip('"'))
+    return texts
 
 
 def as_fill_in(trial: "Trial") -> "Trial":

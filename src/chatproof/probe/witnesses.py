@@ -6,7 +6,7 @@ from functools import partial
 
 from chatproof.model.surface import Template
 from chatproof.probe.confine import Fault, Outcome, Sandbox, Trial
-from chatproof.probe.ollama import as_fill_in, for_ollama
+from chatproof.probe.ollama import as_fill_in, decoded_words, for_ollama
 from chatproof.probe.search import Search, Witness
 from chatproof.scan.findings import TRIGGER_CODES, Finding, reaches_for_host
 from chatproof.scan.scanner import ScannedTemplate
@@ -60,6 +60,8 @@ def _forms_of_request(template: Template) -> list[Callable[[Trial], Trial]]:
 def _witnesses(scanned: ScannedTemplate, sandbox: Sandbox, phrases: Sequence[str]) -> Iterator[Witness]:
     findings = list(filter(is_searchable, scanned.findings))
     waiting = findings[:_MOST_SEARCHES]
+    if scanned.template.language == "go":
+        phrases = [*phrases, *decoded_words(word for finding in waiting for word in finding.words)]
     for as_sent in _forms_of_request(scanned.template):
 
         def render(trial: Trial, as_sent: Callable[[Trial], Trial] = as_sent) -> Outcome:
