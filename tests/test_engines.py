@@ -203,7 +203,7 @@ def test_ollama(cli, ollama):
     go = 'TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"""\n'
     create(go + "PARAMETER num_ctx 512\n")
     scan = cli("scan", "ollama:smol", "--json")
-    assert [t["name"] for t in scan.json["templates"]] == ["default", "go"]
+    assert [(t["name"], t["triggers"]) for t in scan.json["templates"]] == [("default", "none"), ("go", "none")]
     assert cli("lock", "ollama:smol", "--reviewed").code == cli("check", "ollama:smol:latest", server.url).code == 0
     with gateway("ollama:smol", "chatproof.lock.json", server.url) as guard:
         assert "turns a typed <|im_" in cli("check", server.url, "--render").out
