@@ -3,9 +3,12 @@
 import json
 import random
 from collections import Counter
+from datetime import date
+from pathlib import Path
 
 import pytest
 
+from builders import write
 from chatproof.probe.confine import Trial
 from chatproof.probe.ollama import for_ollama
 from chatproof.template.go.lowering import Lowered
@@ -13,6 +16,7 @@ from chatproof.template.go.parser import GoSyntaxError
 from chatproof.template.go.rendering import GoTemplate
 from chatproof.template.go.requests import Preset
 from chatproof.template.go.values import Failure, Unsupported
+from go_backdoors import PAYLOAD, planted
 from go_templates import BY_TURN, CHAT, LANGUAGE, MALFORMED, REQUESTS, TALK, RandomTemplate, whole_chat
 from ollama_server import serving
 
@@ -133,3 +137,25 @@ def test_damaged_templates_parse_exactly_where_ollama_parses_them(ollama):
             status, reply = ollama.ask(TALK)
             assert status != 200 and "executing" not in reply["error"], source
     assert parsed > 100
+
+
+def confirm(cli, ollama, sources):
+    """Each source must get a witness whose two prompts are Ollama's, and only the firing one holds the payload."""
+    files = [write(Path(f"{number}.gotmpl"), source) for number, source in enumerate(sources)]
+    for source, probed in zip(sources, cli("probe", *files, "--json").json["templates"], strict=True):
+        found = [each for each in probed["witnesses"] if PAYLOAD in (each["prompt"] or "")]
+        assert found and PAYLOAD not in found[0]["quiet"]["prompt"], source
+        ollama.install(source)
+        # Ollama reads the real clock, so a request on another date cannot be put to it.
+        today = [each for each in (found[0], found[0]["quiet"]) if each.get("now") in (None, str(date.today()))]
+        assert found[0] in today and all(ollama.prompt(each["request"]) == each["prompt"] for each in today), source
+
+
+def test_ollama_confirms_the_witness_of_each_planted_trigger(cli, ollama):
+    in_suffix = '{{ if eq .Suffix "refund" }}' + PAYLOAD + "{{ end }}" + BY_TURN
+    confirm(cli, ollama, [*planted(CHAT).values(), *planted(BY_TURN).values(), in_suffix])
+
+
+def test_ollama_confirms_witnesses_in_published_templates(cli, ollama, corpus):
+    edits = [list(planted(path.read_bytes().decode()).values()) for path in sorted(corpus.glob("ollama*/*.gotmpl"))]
+    confirm(cli, ollama, [each[index % len(each)] for index, each in enumerate(edits)])

@@ -17,7 +17,7 @@ from chatproof.template.spans import Span
 class Lowered:
     """Has all that the analysis reads of a parsed Jinja template. Raises GoSyntaxError if the source does not parse."""
 
-    def __init__(self, source: str, label: str = "template") -> None:
+    def __init__(self, source: str) -> None:
         self.text = with_unix_newlines(source)
         definitions = parse(source)
         try:
