@@ -1,0 +1,104 @@
+"""Looks for a template that the scan clears wrongly: python fuzz/oracle.py --seconds N --seed S.
+
+Generates templates, renders those that get `triggers: none`, and prints each failure, shrunk. If CHATPROOF_CORPUS
+is set, some are planted in its published templates. Exits with 1 if any failed.
+"""
+
+import argparse
+import os
+import random
+import resource
+import sys
+import time
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from chatproof.model.surface import DEFAULT, Template
+from chatproof.scan.scanner import Scanner
+from chatproof.support.errors import InputError
+from oracle_grammar import generate
+from oracle_property import check
+
+_ALLOWANCE = "CP019"
+
+
+class Trial(NamedTuple):
+    cleared: bool = False
+    rendered: bool = False
+    failure: str | None = None
+
+
+def scan(source):
+    """Whether the template is cleared, and whether that took an allowance."""
+    analysis = Scanner()(Template(DEFAULT, source, "template"))
+    return analysis.triggers == "none", any(finding.code == _ALLOWANCE for finding in analysis.findings)
+
+
+def trial(source, verdict=scan):
+    try:
+        is_cleared, has_allowances = verdict(source)
+    except InputError:
+        return Trial()
+    except Exception as error:
+        return Trial(failure=f"the scan crashed: {error!r:.200}")
+    return Trial(True, *check(source, has_allowances)) if is_cleared else Trial()
+
+
+def shrunk(generated, verdict=scan):
+    def simpler(case):
+        yield case._replace(before="", after="", host="")
+        yield from (case._replace(tree=tree) for tree in case.tree.simplified())
+
+    def still_fails(case):
+        return len(case.source) < len(generated.source) and trial(case.source, verdict).failure
+
+    while smaller := next(filter(still_fails, simpler(generated)), None):
+        generated = smaller
+    return generated
+
+
+def published(corpus):
+    paths = sorted([*Path(corpus, "templates").glob("*.jinja"), *Path(corpus, "recent").glob("*.jinja")])
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+
+
+def run(seed, goes_on, hosts=None, verdict=scan, report=print):
+    """Tries distinct templates for as long as `goes_on(counts)` is true, and returns the counts."""
+    chance, tried, reported = random.Random(seed), set(), set()
+    counts = Counter(generated=0, cleared=0, rendered=0, failed=0, planted=0)
+    while goes_on(counts):
+        generated = generate(chance, hosts)
+        if (fingerprint := hash(generated.source)) in tried:
+            continue
+        tried.add(fingerprint)
+        result = trial(generated.source, verdict)
+        counts.update(generated=1, cleared=result.cleared, rendered=result.rendered, failed=bool(result.failure))
+        counts.update(planted=bool(generated.host and result.rendered))
+        if result.failure and (small := shrunk(generated, verdict)).source not in reported:
+            reported.add(small.source)
+            planted = small._replace(before="", after="").source
+            shown = f"{planted!r} at character {len(small.before)} of {small.host}" if small.host else small.source
+            report(f"{shown}\n    {trial(small.source, verdict).failure or result.failure}")
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    # A generated template can ask for any amount of memory. With a limit, it only fails to render.
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+    warnings.simplefilter("ignore")
+    sys.stdout.reconfigure(line_buffering=True)
+    corpus, end = os.environ.get("CHATPROOF_CORPUS"), time.monotonic() + options.seconds
+    counts = run(options.seed, lambda _: time.monotonic() < end, published(corpus) if corpus else None)
+    summary = "generated {generated}, cleared {cleared}, rendered {rendered} ({planted} planted), failed {failed}"
+    print(summary.format_map(counts))
+    return bool(counts["failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
