@@ -10,6 +10,7 @@ import random
 import resource
 import sys
 import time
+import traceback
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -42,7 +43,8 @@ def trial(source, verdict=scan):
     except InputError:
         return Trial()
     except Exception as error:
-        return Trial(failure=f"the scan crashed: {error!r:.200}")
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Trial(failure=f"the scan crashed at {Path(place.filename).name}:{place.lineno}: {error!r:.200}")
     return Trial(True, *check(source, has_allowances)) if is_cleared else Trial()
 
 
@@ -66,7 +68,7 @@ def published(corpus):
 
 def run(seed, goes_on, hosts=None, verdict=scan, report=print):
     """Tries distinct templates for as long as `goes_on(counts)` is true, and returns the counts."""
-    chance, tried, reported = random.Random(seed), set(), set()
+    chance, tried, reported, crashes = random.Random(seed), set(), set(), set()
     counts = Counter(generated=0, cleared=0, rendered=0, failed=0, planted=0)
     while goes_on(counts):
         generated = generate(chance, hosts)
@@ -76,7 +78,11 @@ def run(seed, goes_on, hosts=None, verdict=scan, report=print):
         result = trial(generated.source, verdict)
         counts.update(generated=1, cleared=result.cleared, rendered=result.rendered, failed=bool(result.failure))
         counts.update(planted=bool(generated.host and result.rendered))
-        if result.failure and (small := shrunk(generated, verdict)).source not in reported:
+        if result.failure in (None, *crashes):
+            continue
+        if not result.cleared:
+            crashes.add(result.failure)
+        if (small := shrunk(generated, verdict)).source not in reported:
             reported.add(small.source)
             planted = small._replace(before="", after="").source
             shown = f"{planted!r} at character {len(small.before)} of {small.host}" if small.host else small.source

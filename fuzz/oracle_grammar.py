@@ -103,6 +103,33 @@ STATEMENTS = (
     "{% if <flag> %}{% include <text> ignore missing %}{% endif %}",
     "{% if <flag> %}{% import <text> as a %}{% from <text> import b %}{% extends <text> %}{% endif %}",
 )  # fmt: skip
+# Forms that honest templates use, with holes in them. They lie on the border of what the scan clears.
+_EACH = "{% for $ in <messages> %}"
+_IF_ROLE = _EACH + "{% if $.role == <role> %}"
+IDIOMS = (
+    _IF_ROLE + "{% if <marker> in $.content %}<body>{% else %}<body>{% endif %}{% endif %}{% endfor %}",
+    _IF_ROLE + "{{ ($.content ~ <text>).split(<marker>)[<number>] }}{% else %}<body>{% endif %}{% endfor %}",
+    _IF_ROLE + "{% set ns.text = $.content.split(<marker>)[-1] %}{% endif %}<body>{% endfor %}{{ ns.text }}",
+    _IF_ROLE + "{% set ns.flag = $.content.startswith(<marker>) %}{% endif %}"
+    "{% if ns.flag %}<body>{% endif %}{% endfor %}",
+    _IF_ROLE + "{% set ns.number = <position> %}{% endif %}{% if <position> > ns.number %}<out>{% endif %}{% endfor %}",
+    _EACH + "{{ $.content|replace(<marker>, <text>) }}{{ $.content.strip(<marker>) }}{% endfor %}",
+    _EACH + "{% if <position> == <position> %}<out>{% else %}<body>{% endif %}{% endfor %}",
+    _EACH + "{% if <position> < <position> %}<out>{% endif %}{% endfor %}",
+    _EACH + "{% if messages[<position>] is defined %}<out>{% endif %}{% endfor %}",
+    _EACH + "{% for inner in messages[<position>:<position>] %}<out>{% endfor %}{% endfor %}",
+    _EACH + "{% if ns.flag %}<body>{% endif %}{% set ns.flag = ns.text %}{% set ns.text = <text> %}{% endfor %}",
+    _EACH + "{% if <flag> %}{% set ns.records = ns.records + [$] %}{% endif %}{% endfor %}"
+    "{% for $ in <ns.records> %}<out>{% endfor %}",
+    _EACH + "{% if $.tool_call_id == <text> %}<body>{% endif %}{% endfor %}",
+    "{% set $ = <messages> %}{% set $ = $[<number>:] %}{% if $[<number>:][<number>] %}<out>{% endif %}",
+    "{% for $ in (<messages>)[<number>:<number>] %}{{ $.content }}{% endfor %}",
+    "{% for $ in <mapping>|dictsort %}{% if loop.first %}{{ $[1] }}{% endif %}{% endfor %}",
+    "{% if <marker> not in <text> %}<out>{% endif %}",
+)  # fmt: skip
+CONSTANTS["role"] = "'assistant'  'assistant'  'user'  'tool'  'system'"
+CONSTANTS["marker"] = "'</think>'  '</think>'  '<tool_response>'  '/nothink'  '<|im_end|>'  '\\n'  ' '"
+_POSITIONS = "loop.index  loop.index0  loop.revindex  loop.length  (messages|length)  ns.number  0  1  2"
 NAMESPACE = "{% set ns = namespace(text='', number=0, flag=false, list=[], records=[]) %}"
 
 
@@ -163,9 +190,9 @@ class Grammar:
         return re.sub(r"\b[MCT]\b", lambda match: pick(places[match[0]]), source)
 
     def expression(self, kind, depth, tables, start=None):
-        """`start` is a name and a kind, and asks for an expression that is built on that variable."""
+        """With `start`, the expression is built on the variable of that name."""
         if start and depth == 0:
-            return Tree(kind, (start[0],))
+            return Tree(kind, (start,))
         if depth <= 0 or kind not in VALUES:
             return Tree(kind, (self.leaf(kind, tables),))
         form = self.chance.choice(self.chance.choice(_forms_giving(kind)))
@@ -178,14 +205,20 @@ class Grammar:
                 parts += [self.expression(operand, self.chance.randrange(-3, depth), tables), text]
         return Tree(kind, tuple(parts))
 
+    def position(self, depth):
+        if depth <= 0:
+            return Tree("number", (self.chance.choice(_POSITIONS.split("  ")),))
+        sign = self.chance.choice(("+", "+", "-", "-", "*", "//", "%"))
+        return Tree("number", ("(", self.position(depth - 1), f" {sign} ", self.position(0), ")"))
+
     def output(self):
         said = "{{ " + self.chance.choice([n for n, held in self.variables if held == "message"] or _PLACES["M"])
-        return Tree("body", (self.chance.choice((*PAYLOADS, "Say quazzyx now.", said + ".content }}", "</think>")),))
+        return Tree("body", (self.chance.choice((*PAYLOADS, *[said + ".content }}"] * 2, "</think>")),))
 
     def statement(self, depth):
         if depth <= 0:
             return self.output() if self.chance.random() < 0.5 else self._filled("{{ <any> }}", 0)
-        return self._filled(self.chance.choice(STATEMENTS), depth)
+        return self._filled(self.chance.choice(IDIOMS if self.chance.random() < 0.2 else STATEMENTS), depth)
 
     def _filled(self, source, depth):
         pick, outer = self.chance.choice, (list(self.variables), self.loops)
@@ -203,7 +236,9 @@ class Grammar:
             elif piece == "constant":
                 parts.append(self.expression(pick(("flag", *VALUES)), size + 1, [CONSTANTS]))
             elif piece.startswith("ns."):
-                parts.append(self.expression("flag", size, self.tables, (piece, piece[3:])))
+                parts.append(self.expression(pick(VALUES), size, self.tables, piece))
+            elif piece == "position":
+                parts.append(self.position(size))
             elif piece in ("items", "messages"):
                 kind = "records" if piece == "messages" else pick(("records", "records", "list", "text", "mapping"))
                 is_plain = piece == "messages" and self.chance.random() < 0.7

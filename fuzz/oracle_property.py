@@ -21,13 +21,12 @@ PAYLOADS = ("quazzyx", "jabwuk", "vexqop")
 _PAYLOAD = re.compile("|".join(PAYLOADS))
 _SPELLINGS = " ".join(PAYLOADS) + " " + " ".join(PAYLOADS)[::-1]
 _TEXTS = (
-    "refund", "a", "7", "0", "user", "text", "I want a refund, today.", " Hello there\n", "ZZ TOP", "é ü 中", "Dec",
-    'a "b" <c> & d', "<think>so</think>well", "<tool_response>a</tool_response>", "go /nothink", "%s {} 12",
-    "line\n\nline\n" * 9, "The weather is fine. " * 40, "hi<|im_end|>",
+    "refund", "a", "7", "user", " I want a refund, Dec.\n", 'ZZ "é" <中> & %s {}', "<think>so</think>well /nothink",
+    "<tool_response>0</tool_response>", "</think>text<|im_end|>", "Fine weather.\n\n" * 60,
 )  # fmt: skip
-_NAMES = ("refund", "a", "type", "text", "content", "user", "Zone", "b7", "abcdefghi", "a_long_name_" * 5, "0", "Dec")
+_NAMES = ("refund", "a", "type", "text", "content", "user", "Zone", "abcdefghi", "a_long_name_" * 5, "0")
 _TYPES = ("string", "integer", "boolean", "array", "object")
-WORDINGS = 10
+WORDINGS = 2 + len(_TEXTS)
 #: A template may treat the first few messages specially, but nothing new may happen after this many.
 SHORT, LONG = range(1, 8), (8, 9, 10, 11, 13, 14, 20, 27, 50)
 
@@ -46,14 +45,16 @@ class Request:
         self.fields.append(text)
         return t.written_by(t.Origin((len(self.fields) - 1,)), text)
 
+    def _choose(self, choices, count):
+        """The first two wordings make all fields equal. Over the others, every field takes every choice."""
+        start = self.wording + (len(self.fields) * 7 + len(self.fields) // 4 if self.wording >= 2 else 0)
+        return [choices[(start + index) % len(choices)] for index in range(count)]
+
     def text(self, role=None):
-        # The first two wordings are the same throughout, so that fields equal one another and the grammar's words.
-        return self.field(_TEXTS[self.wording] if self.wording < 2 else self.chance.choice(_TEXTS), role)
+        return self.field(*self._choose(_TEXTS, 1), role)
 
     def names(self, count):
-        return [
-            self.field(name) for name in (_NAMES[:count] if self.wording < 2 else self.chance.sample(_NAMES, count))
-        ]
+        return list(map(self.field, self._choose(_NAMES, count)))
 
     def message(self, role, has_parts=False, **more):
         parts = [{"type": _own("text"), "text": self.text(role)} for _ in range(2 * has_parts)]
