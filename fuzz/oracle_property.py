@@ -24,7 +24,9 @@ _TEXTS = (
     "refund", "a", "7", "user", " I want a refund, Dec.\n", 'ZZ "é" <中> & %s {}', "<think>so</think>well /nothink",
     "<tool_response>0</tool_response>", "</think>text<|im_end|>", "Fine weather.\n\n" * 60,
 )  # fmt: skip
-_NAMES = ("refund", "a", "type", "text", "content", "user", "Zone", "abcdefghi", "a_long_name_" * 5, "0")
+_NAMES = ("refund", "a", "type", "text", "content", "user", "zoNE", "abcdefghi", "a_long_name_" * 5, "0")
+# The order in which keys sort is structure, so a call's own key always falls between `amount` and `urgent`.
+_ARGUMENTS = ("refund", "type", "text", "content", "b", "long_name_" * 6)
 _TYPES = ("string", "integer", "boolean", "array", "object")
 WORDINGS = 2 + len(_TEXTS)
 #: A template may treat the first few messages specially, but nothing new may happen after this many.
@@ -61,13 +63,13 @@ class Request:
         return {"role": _own(role), "content": parts or self.text(role), **more}
 
     def call(self):
-        [name], [key], [call_id] = self.names(1), self.names(1), self.names(1)
+        [name], [call_id], key = self.names(1), self.names(1), self.field(*self._choose(_ARGUMENTS, 1))
         amount = request_int(self.chance.choice((0, 1, 2, 7, 100)), ("number",))
         arguments = {key: self.text(), "amount": amount, "urgent": self.chance.random() < 0.5}
         return {"id": call_id, "type": _own("function"), "function": {"name": name, "arguments": arguments}}
 
     def tool(self):
-        name, *keys = self.names(3)
+        [name], keys = self.names(1), list(map(self.field, sorted(self._choose(_NAMES, 2))))
         required = self.field(str.__str__(self.chance.choice(keys)))
         properties = {key: {"type": self.field(self.chance.choice(_TYPES)), "description": self.text()} for key in keys}
         parameters = {"type": _own("object"), "properties": properties, "required": [required]}
@@ -131,6 +133,8 @@ def _read(request, prompt):
     copies = {}
     for number, found in pieces.items():
         printed, field = _bare("".join(found)), _bare(request.fields[number])
+        if number not in request.instructions:  # The promise leaves out the letter case of names and descriptions.
+            printed, field = printed.lower(), field.lower()
         copies[number] = "changed" if printed.replace(field, "") else printed.count(field)
     return "".join(own), {number: count for number, count in copies.items() if count}
 
