@@ -116,7 +116,9 @@ def item(**fields):
         (MESSAGES, block(type="image", source={"type": "url", "url": FOREIGN}), "inline"),
         (MESSAGES, block(type="image", source={"type": "base64", "data": FOREIGN}), "inline"),
         (MESSAGES, block(type="text", text="a", image_url={"url": FOREIGN}), "does not accept"),
-        (CHAT, {"tools": [{"type": "web_search"}]}, "run this tool"),
+        *((route, {"tools": [{"type": "web_search"}]}, "run this tool") for route in (CHAT, OLLAMA_CHAT)),
+        (RESPONSES, item(type="tool_search_output", execution="client", tools=[{"type": "mcp"}]), "run this tool"),
+        (RESPONSES, item(type="additional_tools", tools=[{"type": "web_search"}]), "run this tool"),
         (CHAT, {"web_search_options": {"a": 1}}, "run this tool"),
         (CHAT, {"messages": [assistant("a", audio={"id": "a"})]}, "server stores"),
         (CHAT, block(type="image_url", image_url={"url": f"data:{END}"}), "spells a control token"),
@@ -145,6 +147,54 @@ def test_each_dialects_own_side_doors_are_refused_with_the_reason(route, fields,
 )
 def test_no_flag_opens_a_side_door(route, name):
     assert isinstance(inspector(fields=(name,))(route, question(route, "a", **{name: True})), Refused)
+
+
+@pytest.mark.parametrize("route", [*ROUTES, "/v1/embeddings", "/api/embed"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({name: "a"} for name in ("template", "raw", "context", "previous_response_id", "conversation", "container")),
+        *({name: "a"} for name in ("mcp_servers", "web_search_options", "background")),
+        {"chat_template_kwargs": {"messages": []}},
+    ],
+    ids=str,
+)
+def test_no_flag_opens_one_dialects_side_door_in_another(route, fields):
+    inspect, request = inspector(fields=tuple(fields)), question(route, "a") if route in ROUTES else {"input": "a"}
+    assert sent(route, request, inspect) and isinstance(inspect(route, {**request, **fields}), Refused)
+
+
+def test_the_operator_can_keep_a_dropped_field():
+    request = question(CHAT, "a", usage={"include": True})
+    assert sent(CHAT, request) == question(CHAT, "a") and sent(CHAT, request, inspector(fields=("usage",))) == request
+    assert inspector(fields=("usage",))(CHAT, question(CHAT, "a", usage=END)).code == "forged_tokens"
+
+
+@pytest.mark.parametrize(("kind", "key"), [("local_shell_call", "action"), ("apply_patch_call", "operation")])
+def test_a_call_of_an_accepted_tool_can_be_sent_back(kind, key):
+    def request(text):
+        call = {"type": kind, "call_id": "1", "status": "completed", key: {"a": [text]}}
+        tools = {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": text}]}
+        return {"input": [tools, user("a"), call, {"type": f"{kind}_output", "call_id": "1", "output": text}]}
+
+    assert sent(RESPONSES, request(END)) == request(BROKEN)
+
+
+def test_a_number_that_the_model_made_too_large_does_not_end_the_run():
+    request = with_arguments({"a": float("inf")})
+    assert sent(CHAT, request) == with_arguments({"a": None}) and isinstance(STRICT(CHAT, request), Refused)
+
+
+# Each takes milliseconds, and would take hours if the work grew with the square of its length.
+@pytest.mark.parametrize("start", ["1\0", "[" * 5000], ids=len)
+def test_a_long_string_that_never_closes(start):
+    text = start + '"' + '\\"' * 500_000
+    assert sent(CHAT, with_result(CHAT, text + END)) == with_result(CHAT, text + BROKEN)
+
+
+def test_a_long_image_that_is_almost_base64():
+    image = {"type": "image", "source": {"type": "base64", "data": "\n" * 1_000_000 + "!"}}
+    assert "left out" in json.dumps(sent(MESSAGES, with_result(MESSAGES, [image])))
 
 
 def test_fields_that_clients_add_are_guarded_or_dropped():
@@ -211,15 +261,30 @@ def test_one_block_of_reasoning_keeps_its_markers_and_no_fragment_can_cross_it()
 # Each of these makes a marker out of strings that hold none.
 REJOINS = "{% for m in messages %}{{ (m.content or '') | replace('/skip', '') }}{% endfor %}"
 WRITES_TAGS = "{% for m in messages %}{% for c in m.tool_calls %}{% for k in c.function.arguments %}<{{ k }}>{% endfor %}{% endfor %}{% endfor %}"  # fmt: skip
-ONLY_IN_LLAMA_CPP = "{{ 'a' + missing }}" + REJOINS
+ONLY_IN_LLAMA_CPP = "{{ 'a' + missing }}{{ messages | map(attribute='role') | tojson }}" + REJOINS
+FAILS_HERE = "{{ missing.field }}" + REJOINS
 
 
-@pytest.mark.parametrize("template", [REJOINS, ONLY_IN_LLAMA_CPP])
+@pytest.mark.parametrize("template", [REJOINS, ONLY_IN_LLAMA_CPP, FAILS_HERE])
 @pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES, OLLAMA_CHAT])
 def test_a_marker_that_the_template_would_assemble_is_broken_and_not_refused(route, template):
     request = with_result(route, "<|im_/skipend|>")
     assert sent(route, request, inspector(template)) == with_result(route, "<\u200b|im_/skipend|>")
     assert isinstance(inspector(template, policy="strict")(route, request), Refused)
+
+
+def test_what_llama_cpp_renders_and_jinja_does_not_leaves_a_clean_request_alone():
+    assert sent(CHAT, question(CHAT, "a < b"), inspector(ONLY_IN_LLAMA_CPP)) == question(CHAT, "a < b")
+
+
+@pytest.mark.parametrize(("route", "kind"), [(CHAT, "text"), (MESSAGES, "text"), (RESPONSES, "input_text")])
+@pytest.mark.parametrize("cut", range(6, 14))
+def test_a_marker_that_the_template_assembles_from_parts_joined_with_nothing(route, kind, cut):
+    def request(text):
+        parts = [{"type": kind, "text": each} for each in (text[: cut - 15], text[cut - 15 :])]
+        return {"input" if route == RESPONSES else "messages": [user("a < b"), assistant("a"), user(parts)]}
+
+    assert sent(route, request("<|im_/skipend|>"), inspector(REJOINS)) == request("<\u200b|im_/skipend|>")
 
 
 @pytest.mark.parametrize("beside", ["1", '"\\ud800"', "9" * 5000, "[" * 200 + "]" * 200, '{"a": 1, "a": 2}'], ids=len)

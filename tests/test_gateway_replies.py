@@ -86,6 +86,15 @@ def test_no_way_of_joining_trimming_or_decoding_gives_a_marker(texts, separator,
     assert not any(marker in joined for marker in MARKERS)
 
 
+@pytest.mark.parametrize(
+    "text", ["<|im_/no_thinkend|>", "<|im_/no_/thinkthinkend|>", "</no_think/thi/thinknk|im_end|>"]
+)
+def test_a_switch_that_is_cut_across_texts_gives_no_marker_once_it_is_deleted(text):
+    for cut in range(len(text)):
+        joined = broken(text[:cut] + " ").strip() + broken(text[cut:])
+        assert END not in re.sub("/(no_)?think", "", re.sub("/(no_)?think", "", joined)), cut
+
+
 @given(RAW, st.booleans())
 def test_json_stays_json_with_the_same_value_apart_from_breaks(text, every_opener):
     value = json.loads(broken(json.dumps([text, [1]]), every_opener=every_opener))

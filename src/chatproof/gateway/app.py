@@ -33,7 +33,8 @@ _FOREIGN = Refused(
 )
 _NO_ROUTE = Refused(
     "route_not_allowed",
-    f"this gateway serves POST {', '.join(DIALECTS)}, and the lists of models; its operator has --allow-route",
+    f"this gateway serves POST {', '.join(DIALECTS)}, and the lists of models; "
+    "check the client's base URL, or ask the gateway's operator for --allow-route",
     status=404,
 )
 _STOPPING = Refused("shutting_down", "the gateway is stopping; try again", status=503)

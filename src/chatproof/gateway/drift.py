@@ -1,8 +1,6 @@
 """Checks each source, and the upstream where it shows its templates, against the locks as they are now."""
 
 import hashlib
-import os
-from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +8,7 @@ from chatproof.gateway.catalogue import Catalogue, Served
 from chatproof.gateway.dialects.ollama import IMAGE_MARKERS
 from chatproof.gateway.inspection import Inspector
 from chatproof.gateway.settings import Settings
-from chatproof.gateway.upstream import Upstream, among, names_of
+from chatproof.gateway.upstream import Upstream, among, names_by_lock, names_of
 from chatproof.guard.guard import Guard, core_of
 from chatproof.guard.loading import Loaded, load_checked
 from chatproof.guard.reviewed import refuse_dangerous
@@ -59,8 +57,8 @@ def check(settings: Settings, before: Catalogue) -> Checked:
     upstream = Upstream(settings.upstream, is_hidden=bool(before.models) and not before.upstream_checked)
     if before.upstream_checked and not upstream.engine:
         raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
-    is_folder = settings.source is None and next(iter(locks)) != (settings.lock or default_path())
-    names = _names(locks, upstream) if is_folder else {}
+    is_folder = settings.source is None and (settings.lock or default_path()) not in locks
+    names = names_by_lock(locks, upstream) if is_folder else {}
     models, inspectors = {}, {}
     for path in {**locks, **failed}:
         last = before.models.get(path, Served(frozenset()))
@@ -93,24 +91,6 @@ def _read_locks(settings: Settings) -> tuple[dict[str, Pinned], dict[str, Chatpr
         except ChatproofError as error:
             failed[path] = error
     return locks, failed
-
-
-def _names(locks: dict[str, Pinned], upstream: Upstream) -> dict[str, list[str]]:
-    """What requests call each lock's model. A name that would fit two locks belongs to neither."""
-    names = {path: sorted(names_of(pinned)) for path, pinned in locks.items()}
-    if upstream.listed is not None:
-        names = {path: among(upstream.listed, own) for path, own in names.items()}
-    elif upstream.only:
-        listed = upstream.model_ids()
-        found = {path: among(listed, own) for path, own in names.items()}
-        if not any(found.values()):  # It runs under an alias, but llama-server also says which file it loaded.
-            file = [os.path.basename(upstream.only.home or "")]
-            found = {path: [*listed, *file] if among(file, own) else [] for path, own in names.items()}
-        if any(found.values()):
-            # A server with one model answers to any name, so the other locks' names must not reach it.
-            names = {path: [*found[path], *own] if found[path] else [] for path, own in names.items()}
-    uses = Counter(name for own in names.values() for name in set(own))
-    return {path: [name for name in own if uses[name] == 1] for path, own in names.items()}
 
 
 def _verify(pinned: Pinned, upstream: Upstream, names: list[str]) -> tuple[frozenset[str], list[Surface]]:

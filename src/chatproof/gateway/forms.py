@@ -32,11 +32,16 @@ def _with_decoded_arguments(call: Json) -> Any:
     return {**call, "function": {**function, "arguments": leniently_decoded(text) if text.strip() else {}}}
 
 
+def texts_of(parts: list[Json]) -> list[str]:
+    return [part["text"] for part in parts if "text" in part]
+
+
 def as_text(message: Json) -> Json:
+    """Servers join parts with a newline, a space or nothing. The last is the worst case, so it is what is checked."""
     message = as_parts(message)
     if type(message["content"]) is not list:
         return message
-    return {**message, "content": "\n".join(part["text"] for part in message["content"] if "text" in part)}
+    return {**message, "content": "".join(texts_of(message["content"]))}
 
 
 def with_text_arguments(message: Json) -> Json:

@@ -72,7 +72,10 @@ class Inspector:
             return Refused.because_of(error)
 
     def accept(self, request: Json, dialect: Dialect) -> Accepted:
-        """Screens the strings, and renders them. Strings that still gave a marker are screened with more caution."""
+        """Screens the strings, and renders them. Strings that still gave a marker are screened with more caution.
+
+        `cautions` has the level of each string that was at fault, and `least` is the level of all the others.
+        """
         cautions: dict[str, Caution] = {}
         least, restorer = Caution.USUAL, self._breakers[dialect.markers].restorer
         for attempt in range(2 * len(Caution)):
@@ -108,7 +111,8 @@ class Inspector:
         self, request: Json, dialect: Dialect, cautions: dict[str, Caution], least: Caution
     ) -> tuple[Json, Screening]:
         breaker = self._breakers[dialect.markers]
-        # The client's own U+200B needs a second one only if the reply will be restored, which the first pass tells.
+        # Restoring a reply would also take out the client's own U+200B, so each of those needs a second one beside
+        # it. A reply is restored only if the request was changed, and that is not known until the first pass is over.
         for repeats in (False, True):
             screening = Screening(breaker, self._core.allowances, self._settings, self._roles, cautions, least, repeats)
             safe = dialect.request(request, (), screening, Place.CONTENT)

@@ -7,26 +7,23 @@ was forged. Only otherwise is it traced.
 
 import contextlib
 import re
-import secrets
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import TemplateError
 
 from chatproof.chat.paths import KEY, Found, Path
 from chatproof.gateway.dialects.base import Conversation, Json
-from chatproof.gateway.forms import as_parts, as_text, simplified, with_text_arguments
+from chatproof.gateway.forms import as_parts, as_text, simplified, texts_of, with_text_arguments
+from chatproof.gateway.plain_template import plain_template, renamed, renamed_at
 from chatproof.gateway.screening import reasoning_markers
 from chatproof.guard.core import GuardCore
 from chatproof.guard.text.breaks import Breaker
 from chatproof.guard.text.requests import rendered_forgeries, results_of
-from chatproof.model.markers import MARKER_SHAPE, Markers
+from chatproof.model.markers import MARKER_SHAPE
 from chatproof.support.errors import ChatproofError, RequestError
-from chatproof.template.jinja.environment import ChatEnvironment, may_change_containers
+from chatproof.template.jinja.environment import may_change_containers
 
-# Random, so that no request can spell a renamed marker.
-_TAG = f"~{secrets.token_hex(6)}"
 _REPLACEMENT = re.compile(r"""replace\(\s*(['"])([^'"]+)\1\s*,\s*(['"])(.*?)\3""")
 _READS_PARTS = re.compile(r"""\.text\b|['"]text['"]""")
 
@@ -48,7 +45,7 @@ class Untraced(RequestError):
 class RenderCheck:
     def __init__(self, core: GuardCore, breaker: Breaker, trusted_tools: tuple[str, ...]) -> None:
         self._core, self._breaker, self._trusted_tools = core, breaker, trusted_tools
-        self._variables = {name: _renamed(value, core.markers) for name, value in core.renderer.variables.items()}
+        self._variables = {name: renamed(value, core.markers) for name, value in core.renderer.variables.items()}
         self._reads_parts = any(map(_READS_PARTS.search, core.renderer.templates.values()))
         # Compile now, because a request that had to would be interrupted as too slow before it was done.
         for tools in (None, list[Json]()):
@@ -60,6 +57,18 @@ class RenderCheck:
         """Raises Unrendered or Untraced if the template cannot say."""
         if not self._core.renderer.templates:
             return self._without_template(conversation)
+        if not (found := self._in_any_form(conversation, has_reasoning)):
+            return []
+        # The template saw a message's parts as one string, but it is the parts that can be screened again.
+        contents = [message.get("content") for message in conversation.messages]
+        parts = {"".join(texts): texts for texts in (texts_of(each) for each in contents if type(each) is list)}
+        return [
+            Forgery(marker, [*sources, *(text for source in sources for text in parts.get(source, ()) if text)])
+            for marker, sources in found
+        ]
+
+    def _in_any_form(self, conversation: Conversation, has_reasoning: bool) -> list[Forgery]:
+        """Tries the usual forms of the messages first, and the others only if the template fails on those."""
         messages = conversation.messages
         has_parts = self._reads_parts and any(type(message.get("content")) is list for message in messages)
         token = may_change_containers.set(True)
@@ -90,7 +99,7 @@ class RenderCheck:
 
     def _plain(self, conversation: Conversation) -> str:
         messages, tools, variables = conversation
-        template = _compile_renamed(self._core.renderer.source(None, tools), self._core.markers)
+        template = plain_template(self._core.renderer.source(None, tools), self._core.markers)
         defaults = {"documents": None, "add_generation_prompt": True}
         return template.render({**self._variables, **defaults, **variables, "messages": messages, "tools": tools})
 
@@ -111,8 +120,7 @@ class RenderCheck:
     def _with_reasoning_renamed(self, message: Json) -> Json:
         text = message["content"]
         if message["role"] == "assistant" and type(text) is str:
-            for start, _ in reversed(reasoning_markers(text, self._core.allowances)):
-                text = text[: start + 1] + _TAG + text[start + 1 :]
+            text = renamed_at(text, [start for start, _ in reasoning_markers(text, self._core.allowances)])
         return {**message, "content": text}
 
     def _traced(self, conversation: Conversation) -> list[Forgery]:
@@ -160,23 +168,3 @@ def _string_at(request: Any, path: Path) -> str:
     for step in path:
         request = request[step]
     return str(request)
-
-
-def _renamed(text: str, markers: Markers) -> str:
-    for match in reversed(list(markers.overlapping(text))):
-        text = text[: match.start() + 1] + _TAG + text[match.start() + 1 :]
-    return text
-
-
-@lru_cache(maxsize=64)
-def _compile_renamed(source: str, markers: Markers) -> Template:
-    environment = ChatEnvironment()
-    tree = environment.parse(source)
-    for constant in tree.find_all(nodes.Const):
-        if isinstance(constant.value, str):
-            constant.value = _renamed(constant.value, markers)
-    for data in tree.find_all(nodes.TemplateData):
-        data.data = _renamed(data.data, markers)
-    template = environment.from_string(tree)
-    template.globals = dict(template.globals)  # A ChainMap, which is slow to copy on every render.
-    return template

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Iterable
 
 from chatproof.gateway.dialects.base import objects
@@ -65,6 +66,29 @@ def names_of(pinned: Pinned) -> set[str]:
             return names
     file = os.path.basename(os.path.normpath(source))
     return names | {source, file, file.removesuffix(".gguf")}
+
+
+def names_by_lock(locks: dict[str, Pinned], upstream: Upstream) -> dict[str, list[str]]:
+    """What requests call each lock's model. A name that would fit two locks belongs to neither."""
+    names = {path: sorted(names_of(pinned)) for path, pinned in locks.items()}
+    if upstream.listed is not None:
+        names = {path: among(upstream.listed, own) for path, own in names.items()}
+    elif upstream.only:
+        names = _on_a_server_with_one_model(names, upstream.model_ids(), upstream.only)
+    uses = Counter(name for own in names.values() for name in set(own))
+    return {path: [name for name in own if uses[name] == 1] for path, own in names.items()}
+
+
+def _on_a_server_with_one_model(names: dict[str, list[str]], listed: list[str], model: Surface) -> dict[str, list[str]]:
+    """Such a server answers to any name. So once its model's lock is found, the other locks lose their names."""
+    found = {path: among(listed, own) for path, own in names.items()}
+    if not any(found.values()):
+        # The model runs under an alias, but llama-server also says which file it loaded.
+        file = [os.path.basename(model.home or "")]
+        found = {path: [*listed, *file] if among(file, own) else [] for path, own in names.items()}
+    if not any(found.values()):
+        return names
+    return {path: [*found[path], *own] if found[path] else [] for path, own in names.items()}
 
 
 def among(listed: Iterable[str], names: Iterable[str]) -> list[str]:

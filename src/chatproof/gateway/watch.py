@@ -20,18 +20,16 @@ _RETRY_SECONDS_WHILE_DOWN, _RETRY_SECONDS_WITH_A_PROBLEM = 1, 5
 
 
 class Watch:
-    """Raises, at once, unless at least one model can be served."""
+    """Makes the first check as it is built, and raises if no model can be served."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         catalogue, inspectors, errors = drift.check(settings, Catalogue())
+        if catalogue.is_down and errors:
+            raise errors[0]
         if catalogue.is_down:
-            raise (
-                errors[0]
-                if errors
-                else InputError(
-                    f"{settings.upstream}: lists no model under the name of a lock or of its source; add one of them"
-                )
+            raise InputError(
+                f"{settings.upstream}: lists no model under the name of a lock or of its source; add one of them"
             )
         if not catalogue.upstream_checked:
             log.warning("%s does not show its template, so only the source is checked for drift", settings.upstream)

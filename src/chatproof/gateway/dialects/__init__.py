@@ -12,6 +12,9 @@ CHAT = "/v1/chat/completions"
 DIALECTS: dict[str, Dialect] = {
     CHAT: Chat(),
     "/v1/responses": Responses(),
+    # llama-server also answers a client whose base URL leaves out /v1.
+    "/chat/completions": Chat(),
+    "/responses": Responses(),
     "/v1/responses/input_tokens": Responses(),
     "/v1/messages": Messages(),
     "/v1/messages/count_tokens": Messages(),

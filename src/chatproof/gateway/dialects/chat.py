@@ -9,15 +9,7 @@ from chatproof.chat.paths import Path, malformed
 from chatproof.chat.validation import TOOL_ROLES
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Conversation, Delta, Dialect, Json, objects, text_keys, text_part
-from chatproof.gateway.dialects.common import (
-    CLIENT_NOTES,
-    OPENAI,
-    SERVER_TOOL,
-    media_data,
-    media_url,
-    server_tool,
-    stored,
-)
+from chatproof.gateway.dialects.common import CLIENT_NOTES, OPENAI, chat_tool, media_data, media_url, stored
 from chatproof.gateway.screening import Place, Screening
 
 _MEDIA_FIELDS = r.record(
@@ -84,26 +76,21 @@ def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     return message
 
 
-def _tool(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    if type(value) is not dict:
-        raise malformed(path, "expected an object")
-    if any(key.casefold() == "type" and kind not in ("function", "custom", None) for key, kind in value.items()):
-        raise malformed(path, SERVER_TOOL)
-    return r.tool_data({key: item for key, item in value.items() if key not in CLIENT_NOTES}, path, screening, place)
-
-
 _REQUEST = r.record(
     {
         **OPENAI,
         "messages": r.list_of(_message, at_least_one=True),
-        "tools": r.list_of(_tool),
-        "tool_choice": r.tool_data,
+        "tools": r.list_of(chat_tool),
+        **r.fields("tool_choice functions function_call", r.tool_data),
         **r.fields("n max_tokens max_completion_tokens logprobs include_reasoning", r.scalar),
         **r.fields("stop logit_bias", r.unrendered),
         **r.fields("response_format modalities", r.setting),
-        **r.fields("reasoning_effort verbosity", r.switch),
+        **r.fields("reasoning_effort verbosity enable_thinking thinking_budget", r.switch),
         **r.fields("reasoning thinking", r.switches),
-        "web_search_options": server_tool,
+        # llama-server's own options.
+        **r.fields("cache_prompt timings_per_token return_progress", r.scalar),
+        "reasoning_format": r.switch,
+        "prediction": r.dropped,
     },
     "messages",
 )

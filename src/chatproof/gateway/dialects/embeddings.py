@@ -5,7 +5,7 @@ from typing import Any
 from chatproof.chat.paths import Path, malformed
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Dialect
-from chatproof.gateway.dialects.common import bypass
+from chatproof.gateway.dialects.common import SIDE_DOORS, bypass
 from chatproof.gateway.dialects.ollama import Ollama, options
 from chatproof.gateway.screening import Place, Screening
 
@@ -17,10 +17,11 @@ def _texts(value: Any, path: Path, screening: Screening, place: Place) -> Any:
 
 
 _SHARED = {
+    **SIDE_DOORS,
     **r.fields("model user", r.unrendered),
     "input": _texts,
     "dimensions": r.scalar,
-    **r.fields("messages content chat_template", bypass),
+    "content": bypass,
 }
 
 

@@ -24,7 +24,6 @@ from chatproof.gateway.dialects.common import (
     media_data,
     media_url,
     server_tool,
-    stored,
 )
 from chatproof.gateway.screening import Place, Screening
 
@@ -114,8 +113,7 @@ _REQUEST = r.record(
         "output_config": r.record({"effort": r.switch, "format": r.setting, "task_budget": r.dropped}),
         "output_format": r.setting,
         **r.fields("context_management betas anthropic_beta anthropic_version speed inference_geo", r.dropped),
-        "mcp_servers": server_tool,
-        **r.fields("container thread resumption", stored),
+        **r.fields("diagnostics user_profile_id workspace_id", r.dropped),
     },
     "messages",
 )

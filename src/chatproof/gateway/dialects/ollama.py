@@ -7,7 +7,7 @@ from typing import Any
 from chatproof.chat.paths import Path, malformed
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Conversation, Delta, Dialect, Json, function_call, text_keys, text_part
-from chatproof.gateway.dialects.common import CLIENT_NOTES, SHARED, bypass, media_data
+from chatproof.gateway.dialects.common import CLIENT_NOTES, SIDE_DOORS, chat_tool, media_data
 from chatproof.gateway.screening import Place, Screening
 
 #: Ollama puts an image where a message says `[img]` or `[img-N]`.
@@ -55,21 +55,13 @@ def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     return message
 
 
-def _tool(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    if type(value) is not dict:
-        raise malformed(path, "expected an object")
-    return r.tool_data(value, path, screening, place)
-
-
 _SHARED = {
+    **SIDE_DOORS,
     **r.fields("model keep_alive", r.unrendered),
     **r.fields("stream truncate shift logprobs top_logprobs", r.scalar),
     "options": options,
     "format": r.setting,
     "think": r.switch,
-    # A `context` is a list of token ids.
-    **r.fields("template raw context", bypass),
-    **{name: rule for name, rule in SHARED.items() if rule is bypass},
 }
 
 
@@ -90,7 +82,7 @@ class Ollama(Dialect):
 
 
 class OllamaChat(Ollama):
-    request = staticmethod(r.record({**_SHARED, "messages": r.list_of(_message), "tools": r.list_of(_tool)}))
+    request = staticmethod(r.record({**_SHARED, "messages": r.list_of(_message), "tools": r.list_of(chat_tool)}))
 
     def conversation(self, request: Json) -> Conversation | None:
         # A request without messages only loads or unloads the model.

@@ -48,10 +48,17 @@ _ITEM = {
     "id": r.tool_text,
     **r.fields("status phase", r.keyword),
     **r.fields("caller async async_ parsed_arguments", r.dropped),
+    **r.fields("metadata internal_chat_message_metadata_passthrough", r.dropped),
     **CLIENT_NOTES,
 }
 _MESSAGE = r.record({**_ITEM, "role": r.role, "content": _PARTS}, "role content")
-_CALL = r.record({**_ITEM, **r.fields("call_id name namespace input", r.tool_text), "arguments": r.arguments})
+_CALL = r.record(
+    {
+        **_ITEM,
+        **r.fields("call_id name namespace input", r.tool_text),
+        **r.fields("arguments action operation", r.arguments),
+    }
+)
 _RESULT = r.record({**_ITEM, **r.fields("call_id name namespace", r.tool_text), "output": _PARTS})
 
 
@@ -72,7 +79,7 @@ def _result(value: Any, path: Path, screening: Screening, place: Place) -> Any:
 
 
 def _tool(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    if len(path) > 2 and type(value) is dict and "tools" in value:
+    if path.count("tools") > 1 and type(value) is dict and "tools" in value:
         raise malformed(path, "a namespace cannot hold another")
     return _TOOL(value, path, screening, place)
 
@@ -98,12 +105,14 @@ _ITEMS = r.list_of(
     r.by_type(
         {
             **dict.fromkeys((None, "message"), _message),
-            **dict.fromkeys(("function_call", "custom_tool_call"), _call),
+            **dict.fromkeys(("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call"), _call),
             **dict.fromkeys(("function_call_output", "custom_tool_call_output"), _result),
+            **dict.fromkeys(("local_shell_call_output", "apply_patch_call_output"), _result),
             # Ollama keeps the reasoning in `encrypted_content` as plain text, and renders it.
             "reasoning": {**_ITEM, **r.fields("summary content", _THOUGHTS), "encrypted_content": r.text},
             "tool_search_call": {**_SEARCH, "arguments": r.tool_data},
-            "tool_search_output": {**_SEARCH, "tools": r.tool_data},
+            "tool_search_output": {**_SEARCH, "tools": r.list_of(_tool)},
+            "additional_tools": {**_ITEM, "role": r.role, "tools": r.list_of(_tool)},
             **dict.fromkeys(("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call"), server_tool),
             **dict.fromkeys(("item_reference", "compaction"), stored),
         }
@@ -128,8 +137,7 @@ _REQUEST = r.record(
         "text": r.record({"format": r.setting, "verbosity": r.switch}),
         "include": r.list_of(r.keyword),
         "context_management": r.dropped,
-        **r.fields("previous_response_id previous_input_messages conversation prompt", stored),
-        "background": r.refused("the reply would be stored and fetched around the gateway; leave this out"),
+        "prompt": stored,
         "messages": r.refused("this API takes the conversation as `input`"),
     },
     "input",
@@ -142,11 +150,13 @@ class Responses(Dialect):
     def conversation(self, request: Json) -> Conversation:
         messages = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
         items = request["input"]
-        for item in [{"role": "user", "content": items}] if type(items) is str else items:
+        items = [{"role": "user", "content": items}] if type(items) is str else items
+        for item in items:
             _add_item(item, messages)
         functions = [
             function_tool(member.get("name"), member.get("description"), member.get("parameters"))
-            for tool in request.get("tools") or ()
+            for holder in (request, *items)
+            for tool in holder.get("tools") or ()
             for member in tool.get("tools") or (tool,)
         ]
         effort = request["reasoning"].get("effort") if type(request.get("reasoning")) is dict else None
@@ -186,6 +196,8 @@ def _parts(content: Any) -> Any:
 def _add_item(item: Json, messages: list[Json]) -> None:
     """Reasoning, text and calls that follow one another make one message of the assistant's."""
     kind = item.get("type") or "message"
+    if kind == "additional_tools":
+        return
     if kind.endswith("_output"):
         content = _parts(item.get("output"))
         messages.append({"role": "tool", "tool_call_id": item.get("call_id") or "", "content": content})
@@ -204,6 +216,7 @@ def _add_item(item: Json, messages: list[Json]) -> None:
         thoughts.append(item.get("encrypted_content"))
         messages[-1]["reasoning_content"] = "\n".join(dict.fromkeys(filter(None, thoughts)))
     else:
-        arguments = {"input": item["input"]} if item.get("input") else item.get("arguments") or {}
+        given = item.get("arguments") or item.get("action") or item.get("operation") or {}
+        arguments = {"input": item["input"]} if item.get("input") else given
         call = function_call(item.get("call_id"), item.get("name"), arguments)
         messages[-1].setdefault("tool_calls", []).append(call)

@@ -41,10 +41,16 @@ def refused(reason: str) -> Rule:
     return rule
 
 
-def text(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    if type(value) is not str:
-        raise malformed(path, "expected a string")
-    return screening.text(value, path, place)
+def _text(fixed: Place | None) -> Rule:
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        if type(value) is not str:
+            raise malformed(path, "expected a string")
+        return screening.text(value, path, fixed or place)
+
+    return rule
+
+
+text, tool_text, content_text = _text(None), _text(Place.TOOL), _text(Place.CONTENT)
 
 
 def data(value: Any, path: Path, screening: Screening, place: Place) -> Any:
@@ -52,6 +58,10 @@ def data(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     kind = type(value)
     if kind is str:
         return screening.text(value, path, place)
+    if kind is float and not math.isfinite(value) and screening.is_lenient and place is not Place.SETTING:
+        # The model wrote a number such as 1e999, and the client sends it back as Infinity.
+        screening.note(path, "a number that is not finite")
+        return None
     if kind is not dict and kind is not list:
         return scalar(value, path, screening, place)
     # A dialect's own nesting differs from the chat form that the template is given, so some levels are kept spare.
@@ -81,12 +91,14 @@ def arguments(value: Any, path: Path, screening: Screening, place: Place) -> Any
 
 def unrendered(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     """For a value that no server puts in the prompt. Stop sequences, for one, rightly hold markers."""
+    if type(value) is str:
+        return value
     if len(path) >= limits.NESTING:
         raise malformed(path[:3], f"nested more than {limits.NESTING} levels deep; flatten it")
     if type(value) is dict or type(value) is list:
         for key, item in value.items() if type(value) is dict else enumerate(value):
             unrendered(item, (*path, key), screening, place)
-    elif type(value) is not str:
+    else:
         scalar(value, path, screening, place)
     return value
 
@@ -101,8 +113,8 @@ def scalar(value: Any, path: Path, screening: Screening, place: Place) -> Any:
 
 def switch(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     """Templates print these in the system turn, where a sentence would be an instruction."""
-    if value is None or isinstance(value, int):
-        return value
+    if value is None or isinstance(value, int | float):
+        return scalar(value, path, screening, place)
     if isinstance(value, str) and _WORD.fullmatch(value):
         return screening.text(value, path, Place.SETTING)
     raise malformed(path, "expected true, false, a number or one lower-case word")
@@ -145,9 +157,7 @@ def at(fixed: Place, inner: Rule) -> Rule:
 
 
 setting = at(Place.SETTING, data)
-tool_text = at(Place.TOOL, text)
 tool_data = at(Place.TOOL, data)
-content_text = at(Place.CONTENT, text)
 
 
 def fields(names: str, rule: Rule) -> dict[str, Rule]:
@@ -155,7 +165,7 @@ def fields(names: str, rule: Rule) -> dict[str, Rule]:
 
 
 def record(known: Mapping[str, Rule], required: str = "", *, extensible: bool = True) -> Rule:
-    """An object with these fields, and if it is `extensible`, those that the operator added."""
+    """An object with these fields. If it is `extensible`, the operator can add a field, or keep a dropped one."""
     needed = required.split()
     # Some servers match keys without regard to case, so an unknown key could stand in for a known one.
     folded = {name.casefold() for name in known}
@@ -166,7 +176,10 @@ def record(known: Mapping[str, Rule], required: str = "", *, extensible: bool = 
             raise malformed(path, "expected an object")
         result: dict[str, Any] = {}
         for name, item in value.items():
-            if inner := known.get(name):
+            inner = known.get(name)
+            if inner is dropped and extensible and name in screening.settings.fields:
+                inner = tool_data if path else setting
+            if inner:
                 if item is None:
                     if inner is not dropped:
                         result[name] = None
@@ -213,8 +226,8 @@ def list_of(inner: Rule, *, at_least_one: bool = False) -> Rule:
 def text_or_parts(part: Rule, text_type: str = "text") -> Rule:
     """A message's content, or a tool's result."""
 
-    def accepted(item: Any, path: Path, screening: Screening, place: Place) -> Any:
-        """The agent would send a result again on every turn, so to refuse a part of it would end the agent's run."""
+    def or_its_text(item: Any, path: Path, screening: Screening, place: Place) -> Any:
+        """Replaces a part that would be refused. An agent resends a result on every turn, so it would be stuck."""
         refused_before = len(screening.refused)
         try:
             part(item, path, screening, place)
@@ -238,7 +251,7 @@ def text_or_parts(part: Rule, text_type: str = "text") -> Rule:
             return screening.text(json.dumps(value, ensure_ascii=False), path, place)
         if is_replayed:
             value = [
-                item if _is_only_text(item, text_type) else accepted(item, (*path, index), screening, place)
+                item if _is_only_text(item, text_type) else or_its_text(item, (*path, index), screening, place)
                 for index, item in enumerate(value)
             ]
         if len(value) > 1:

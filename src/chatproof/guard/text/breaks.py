@@ -4,7 +4,7 @@ A break is U+200B after an opener, which is the first character of any marker. T
 
 - in each marker,
 - in the start of a marker that ends the text, since the next text could complete it,
-- wherever either of those shows once JSON escapes are decoded or switches such as `/think` are deleted,
+- wherever either of those shows once JSON escapes are decoded, or once switches such as `/think` are deleted,
 - and wherever it already has one.
 
 Because of the last rule, removing one U+200B after each opener gives back the text, or any piece copied from it.
@@ -21,6 +21,7 @@ from chatproof.guard.text.escapes import (
     json_strings,
     short_escape,
     with_escapes_decoded,
+    without_half_switches,
     without_switches,
 )
 from chatproof.model.markers import ZERO_WIDTH_SPACE, Markers, break_at
@@ -28,6 +29,9 @@ from chatproof.model.markers import ZERO_WIDTH_SPACE, Markers, break_at
 _ESCAPED_BREAK = r"\\u200[bB]"
 # How many times over a text is decoded or has switches deleted. No known server does more than two.
 _DEPTH = 3
+# Below this length, one search for a set of characters is quicker than a search for each of them.
+_SHORT_TEXT = 160
+_LONGEST_SWITCHES = _DEPTH * len("/no_think")
 
 
 class Reason(Enum):
@@ -64,8 +68,10 @@ class Breaker:
         self._fragment_at_end = re.compile(rf"(?=({_any_of(fragments)})\Z)")
         self._markers, self._signs = {}, {}
         letters = re.escape("".join(map(short_escape, set("".join(markers)))))
-        # After a fragment and any whitespace: an escape, the end of a JSON string or of the text, or a switch.
-        open_end = rf'(?:\s|\\+[nrtf])*(?:\\+[u{letters}]|"\s*(?:[,:\]}}]|\Z)|\Z|/[a-z_/]{{0,24}}(?:think|\\))'
+        # A fragment matters only if one of these follows it, after any whitespace: an escape, the end of a JSON
+        # string, the end of the text, or a switch.
+        switch = rf'/[a-z_/]{{0,{_LONGEST_SWITCHES}}}(?:think|\\|\s*(?:"|\Z))'
+        open_end = rf'(?:\s|\\+[nrtf])*(?:\\+[u{letters}]|"\s*(?:[,:\]}}]|\Z)|\Z|{switch})'
         # Each opener has patterns of its own, because `re` finds one literal character several times faster than a set.
         for opener in self.openers:
             first = re.escape(opener)
@@ -86,9 +92,13 @@ class Breaker:
             if singles
             else None
         )
+        notable = re.escape("".join((*self.openers, *singles, "\\", ZERO_WIDTH_SPACE)))
+        self._notable_character = re.compile(f"[{notable}]").search
 
     def is_plain(self, text: str) -> bool:
         """A quick test, which passes nearly all text that needs no change, and none that does."""
+        if len(text) < _SHORT_TEXT and not self._notable_character(text):
+            return True
         if self._shows_signs(text) or (self.unbreakable and self.unbreakable.search(text)):
             return False
         return not _may_hold_break(text)
@@ -137,7 +147,9 @@ class Breaker:
 
     def _in_each_reading(self, text: str, every_opener: bool, depth: int = _DEPTH) -> Iterator[Cut]:
         yield from self._whole_markers(text)
-        for end in {len(text), len(text.rstrip())}:
+        trimmed = len(text.rstrip())
+        tail = max(0, trimmed - _LONGEST_SWITCHES)
+        for end in {len(text), trimmed, tail + len(without_half_switches(text[tail:trimmed]))}:
             for match in self._fragment_at_end.finditer(text, max(0, end - self._longest), end):
                 yield Cut(match.start() + 1, Reason.FRAGMENT, match[1])
         if every_opener:

@@ -12,7 +12,9 @@ _SHORT = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r":
 _ESCAPE = re.compile(r'\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u\w{4}|["\\/bfnrt])'.replace(r"\w", "[0-9a-fA-F]"))
 _HALF_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{0,3})?\Z")
 _SWITCH = re.compile("/(?:no_?)?think")
-_STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"')
+_HALF_SWITCHES = re.compile(r"(?:/(?:no?_?)?(?:t(?:h(?:in?)?)?)?)+\Z")
+# The closing quote is optional. Otherwise the search would start again at each escaped quote of an unclosed string.
+_STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"?', re.DOTALL)
 
 
 class Reading:
@@ -48,6 +50,11 @@ def _character(escape: str) -> str:
 def without_switches(source: str) -> Reading:
     """Ollama's built-in renderers delete the words that turn reasoning on and off, out of any render check's sight."""
     return Reading(source, _SWITCH, lambda _: "")
+
+
+def without_half_switches(ending: str) -> str:
+    """A text can end in the start of a switch, such as `/no_`, which is deleted once the next text completes it."""
+    return _HALF_SWITCHES.sub("", ending)
 
 
 def _finite(number: str) -> float:

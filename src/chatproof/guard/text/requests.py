@@ -47,8 +47,9 @@ def rendered_forgeries(
             if marker not in text[start:end]
         ]
     forms = [messages]
-    if (flattened := [_as_servers_pass_it(message) for message in messages]) != messages:
-        forms.append(flattened)
+    for separator in ("\n", ""):
+        if (flattened := [_as_servers_pass_it(message, separator) for message in messages]) not in forms:
+            forms.append(flattened)
     found: list[Found] = []
     errors = []
     for form in forms:
@@ -63,11 +64,11 @@ def rendered_forgeries(
     return found
 
 
-def _as_servers_pass_it(message: dict[str, Any]) -> dict[str, Any]:
+def _as_servers_pass_it(message: dict[str, Any], separator: str) -> dict[str, Any]:
     """Servers join text parts, decode arguments and rename `developer` before they render."""
     content, calls = message.get("content"), message.get("tool_calls")
     if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
-        content = "\n".join(part["text"] for part in content if isinstance(part.get("text"), str))
+        content = separator.join(part["text"] for part in content if isinstance(part.get("text"), str))
     role = "system" if message["role"] == "developer" else message["role"]
     result = {**message, "role": role, "content": "" if content is None else content}
     if calls:
