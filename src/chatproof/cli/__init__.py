@@ -17,6 +17,7 @@ from chatproof.support.errors import ChatproofError
 _INTERRUPTED = 130
 #: The module of this package that holds each command.
 _MODULES = {
+    "review": "review",
     **dict.fromkeys(("scan", "probe", "diff"), "scan"),
     **dict.fromkeys(("lock", "check", "extract", "export", "fetch"), "pin"),
     **dict.fromkeys(("tokens", "encode"), "guard"),

@@ -183,24 +183,24 @@ def diff(
     as_json: bool, style: str, output: str | None, force: bool,
 ) -> int:  # fmt: skip
     """Show how a model differs from its upstream."""
-    from chatproof.commands.changes import review
+    from chatproof.commands.changes import impact_of
     from chatproof.commands.diff import diff_sources
     from chatproof.report import behaviour, changes, json_output
     from chatproof.scan.scanner import Scanner
 
     comparison = diff_sources(source, upstream, template=template, upstream_template=upstream_template)
-    reviewed = review(comparison, Scanner(), render)
+    impact = impact_of(comparison, Scanner(), render)
     result: Any
     if as_json or style == "json":
-        result = json_output.diff_document(reviewed)
+        result = json_output.diff_document(impact)
     elif style == "html":
         from chatproof.probe.witnesses import Probed
         from chatproof.report.page import page
 
-        sides = [Probed(new) for _, new in reviewed.pairs if new]
-        result = [page("diff", sides, (), reviewed.errors, reviewed, reviewed.unenforced)]
+        sides = [Probed(new) for _, new in impact.pairs if new]
+        result = [page("diff", sides, (), impact.errors, impact, impact.unenforced)]
     else:
-        outcome = changes.outcome_lines(comparison, comparison.expected.source, reviewed.matches)
-        result = chain(behaviour.review_lines(reviewed), outcome)
+        outcome = changes.outcome_lines(comparison, comparison.expected.source, impact.matches)
+        result = chain(behaviour.impact_lines(impact), outcome)
     options.deliver(result, output, force)
-    return options.exit_code(not reviewed.matches, reviewed.errors)
+    return options.exit_code(not impact.matches, impact.errors)

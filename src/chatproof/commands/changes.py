@@ -20,7 +20,7 @@ Placed = tuple[Finding, Template | None]
 
 
 @dataclass
-class Review:
+class Impact:
     comparison: Comparison
     pairs: list[tuple[ScannedTemplate | None, ScannedTemplate | None]] = field(default_factory=list)
     added: list[Placed] = field(default_factory=list)
@@ -36,8 +36,8 @@ class Review:
         return self.comparison.matches and not (self.live and self.live.differences)
 
 
-def review(comparison: Comparison, scanner: Scanner, render: bool = False) -> Review:
-    result = Review(comparison)
+def impact_of(comparison: Comparison, scanner: Scanner, render: bool = False) -> Impact:
+    result = Impact(comparison)
 
     def scan(template: Template | None, model: Surface) -> ScannedTemplate | None:
         try:
@@ -65,7 +65,7 @@ def review(comparison: Comparison, scanner: Scanner, render: bool = False) -> Re
     return result
 
 
-def _render(result: Review, edited: list[tuple[ScannedTemplate | None, ScannedTemplate | None]]) -> None:
+def _render(result: Impact, edited: list[tuple[ScannedTemplate | None, ScannedTemplate | None]]) -> None:
     from chatproof.probe.confine import Sandbox
     from chatproof.probe.live import examine_server
     from chatproof.probe.rendered_diff import rendered_diff

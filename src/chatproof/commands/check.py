@@ -13,7 +13,7 @@ from chatproof.support.errors import InputError
 
 if TYPE_CHECKING:
     from chatproof.commands.cases import Mismatch
-    from chatproof.commands.changes import Review
+    from chatproof.commands.changes import Impact
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class Checked:
     lock: str
     comparison: Comparison
     #: None when the hashes match and no render was asked for.
-    review: "Review | None" = None
+    impact: "Impact | None" = None
     #: How many golden cases were replayed, and those that came out differently.
     replayed: int = 0
     mismatches: "tuple[Mismatch, ...]" = ()
 
     @property
     def matches(self) -> bool:
-        return (self.review or self.comparison).matches and not self.mismatches
+        return (self.impact or self.comparison).matches and not self.mismatches
 
 
 def check_each(
@@ -51,15 +51,15 @@ def check_each(
 
 def _check(model: Surface, pinned: Pinned, template: str | None, render: bool, cases: bool) -> Checked:
     # The imports wait until they are needed, so that a plain match loads neither Jinja nor a tokenizer.
-    comparison, reviewed = against_lock(pinned.lock, model, template), None
+    comparison, impact = against_lock(pinned.lock, model, template), None
     if render or not comparison.matches:
-        from chatproof.commands.changes import review
+        from chatproof.commands.changes import impact_of
         from chatproof.scan.scanner import Scanner
 
-        reviewed = review(comparison, Scanner(), render)
+        impact = impact_of(comparison, Scanner(), render)
     if not (cases and comparison.matches):
-        return Checked(pinned.path, comparison, reviewed)
+        return Checked(pinned.path, comparison, impact)
     from chatproof.commands.cases import replay_cases
 
     mismatches = tuple(replay_cases(source_of(model), pinned.lock))
-    return Checked(pinned.path, comparison, reviewed, len(pinned.lock.cases), mismatches)
+    return Checked(pinned.path, comparison, impact, len(pinned.lock.cases), mismatches)

@@ -14,11 +14,12 @@ from chatproof.support.errors import some_of
 from chatproof.support.invisible import escaped
 
 if TYPE_CHECKING:
-    from chatproof.commands.changes import Review
+    from chatproof.commands.changes import Impact
     from chatproof.probe.live import LiveReport
     from chatproof.probe.rendered_diff import Difference, RenderedDiff
 
 _MOST_DIFFERENCES, _MOST_FINDINGS = 6, 8
+_REMEDY = "`chatproof review SOURCE --format html`"
 
 
 def account(difference: Difference) -> str:
@@ -43,7 +44,7 @@ def rendered_summary(diff: RenderedDiff) -> str:
     return f"The prompt differs on {rendered - diff.same} of {rendered} conversations{refused}."
 
 
-def _rendered_lines(diff: RenderedDiff) -> Iterator[str]:
+def _rendered_lines(diff: RenderedDiff, remedy: str) -> Iterator[str]:
     yield f"template {escaped(repr(diff.name))}: {rendered_summary(diff)}"
     for difference in diff.differences[:_MOST_DIFFERENCES]:
         yield f"  - {account(difference)}"
@@ -52,7 +53,7 @@ def _rendered_lines(diff: RenderedDiff) -> Iterator[str]:
         names = [name for name, cause in diff.refused.items() if cause == error]
         yield f'  not compared, as both sides fail with "{cropped(error, 70)}": {some_of(names, 3)}'
     if len(diff.differences) > _MOST_DIFFERENCES:
-        yield f"  ... and {len(diff.differences) - _MOST_DIFFERENCES} rarer differences; --json has them"
+        yield f"  ... and {len(diff.differences) - _MOST_DIFFERENCES} rarer differences; see them with {remedy}"
 
 
 def live_lines(live: LiveReport) -> Iterator[str]:
@@ -75,23 +76,28 @@ def live_lines(live: LiveReport) -> Iterator[str]:
     }[live.forges]
 
 
-def review_lines(review: Review) -> Iterator[str]:
-    source = review.comparison.actual.source
-    for title, placed in (("Added by this change", review.added), ("Removed by this change", review.removed)):
+def prompt_lines(impact: Impact, remedy: str = _REMEDY) -> Iterator[str]:
+    for diff in impact.rendered:
+        yield from _rendered_lines(diff, remedy)
+    if impact.rendered:
+        yield SAMPLES_NOTE
+    if impact.live:
+        yield from live_lines(impact.live)
+
+
+def impact_lines(impact: Impact) -> Iterator[str]:
+    source = impact.comparison.actual.source
+    for title, placed in (("Added by this change", impact.added), ("Removed by this change", impact.removed)):
         if placed:
             yield f"{title}:"
             for finding, template in placed[:_MOST_FINDINGS]:
-                in_full = placed is review.added and finding.severity != "info" and finding.code != "CP020"
+                in_full = placed is impact.added and finding.severity != "info" and finding.code != "CP020"
                 yield from diagnostic(finding, template, source) if in_full else brief(finding)
             if len(placed) > _MOST_FINDINGS:
-                yield f"... and {len(placed) - _MOST_FINDINGS} more; --json lists them all"
+                yield f"... and {len(placed) - _MOST_FINDINGS} more; see them with {_REMEDY}"
             yield ""
-    yield from change_lines(review.comparison)
-    for diff in review.rendered:
+    yield from change_lines(impact.comparison)
+    if impact.rendered:
         yield ""
-        yield from _rendered_lines(diff)
-    if review.rendered:
-        yield SAMPLES_NOTE
-    if review.live:
-        yield from live_lines(review.live)
-    yield from unenforced_lines(review.unenforced)
+    yield from prompt_lines(impact)
+    yield from unenforced_lines(impact.unenforced)

@@ -12,6 +12,7 @@ from chatproof.sources.errors import Missing, Unreadable
 from chatproof.support.invisible import escaped
 
 _WIDTH, _MOST_LINES, _MOST_CHANGES = 110, 60, 30
+_SEE_THE_REST = "to see all of it, run `chatproof review SOURCE --format html` with the same --lock or --upstream"
 
 
 def _pieces(text: str) -> list[str]:
@@ -31,7 +32,7 @@ def _window(piece: str, around: int) -> str:
     return "..." * (start > 0) + visible(piece[start:end]) + "..." * (end < len(piece))
 
 
-def text_diff(old_text: str, new_text: str) -> Iterator[str]:
+def text_diff(old_text: str, new_text: str, whole: bool = False) -> Iterator[str]:
     from chatproof.support.edits import piece_edits  # A check that matches has no use for difflib.
 
     old, new = _pieces(old_text), _pieces(new_text)
@@ -41,15 +42,16 @@ def text_diff(old_text: str, new_text: str) -> Iterator[str]:
         if j1:
             yield "  " + escaped(new[j1 - 1].rstrip("\r\n")[-_WIDTH:])
         around = len(commonprefix([old[i1], new[j1]])) if i1 < i2 and j1 < j2 else 0
-        for sign, tone, pieces in (("-", "high", old[i1:i2]), ("+", "good", new[j1:j2])):
+        for sign, tone, pieces in (("-", "high", old[i1:i2]), ("+", "review", new[j1:j2])):
             for index, piece in enumerate(pieces):
-                yield paint(f"{sign} {_window(piece, 0 if index else around)}", tone)
+                yield paint(f"{sign} {visible(piece) if whole else _window(piece, 0 if index else around)}", tone)
 
 
-def _change_lines(change: Change, comparison: Comparison) -> Iterator[str]:
+def _change_lines(change: Change, comparison: Comparison, whole: bool) -> Iterator[str]:
     old, new = change.templates
     if change.kind != "template":
-        values = [cropped(value, 100) for value in (change.expected, change.actual) if value is not None]
+        sides = [value for value in (change.expected, change.actual) if value is not None]
+        values = [escaped(value) if whole else cropped(value, 100) for value in sides]
         shown = [value[1:13] for value in values] if change.kind == "digest" else values
         yield escaped(str(change)) + ("" if change.kind == "control token" else ": " + " -> ".join(shown))
         return
@@ -62,17 +64,25 @@ def _change_lines(change: Change, comparison: Comparison) -> Iterator[str]:
         endings = ["CRLF (\\r\\n)" if "\r\n" in t.text else "LF (\\n)" for t in (old, new)]
         yield f"  only its line endings differ: {endings[0]} -> {endings[1]}"
         return
-    lines = list(text_diff(old.text if old else "", new.text if new else ""))
-    yield from ("  " + line for line in lines[:_MOST_LINES])
-    if len(lines) > _MOST_LINES:
-        yield f"  ... and {len(lines) - _MOST_LINES:,} more lines; --json holds the whole diff"
+    lines = list(text_diff(old.text if old else "", new.text if new else "", whole))
+    yield from ("  " + line for line in (lines if whole else lines[:_MOST_LINES]))
+    if len(lines) > _MOST_LINES and not whole:
+        yield f"  ... and {len(lines) - _MOST_LINES:,} more lines"
+
+
+def whole_change_lines(comparison: Comparison) -> list[str]:
+    return [line for change in comparison.changes for line in _change_lines(change, comparison, whole=True)]
 
 
 def change_lines(comparison: Comparison) -> Iterator[str]:
-    for change in comparison.changes[:_MOST_CHANGES]:
-        yield from _change_lines(change, comparison)
-    if len(comparison.changes) > _MOST_CHANGES:
-        yield f"... and {len(comparison.changes) - _MOST_CHANGES:,} more changes; --json lists them all"
+    """Short enough for a log. Where a line, a value or the list is cut, the last line says how to see the rest."""
+    changes = comparison.changes
+    lines = [line for change in changes[:_MOST_CHANGES] for line in _change_lines(change, comparison, whole=False)]
+    if len(changes) > _MOST_CHANGES:
+        lines.append(f"... and {len(changes) - _MOST_CHANGES:,} more changes")
+    yield from lines
+    if lines != whole_change_lines(comparison):
+        yield f"This diff is cut short; {_SEE_THE_REST}."
 
 
 def outcome_lines(comparison: Comparison, against: str, matches: bool) -> Iterator[str]:
@@ -87,11 +97,11 @@ def outcome_lines(comparison: Comparison, against: str, matches: bool) -> Iterat
 
 
 def check_lines(checked: Checked) -> Iterator[str]:
-    if checked.review:
-        from chatproof.report.behaviour import review_lines
+    if checked.impact:
+        from chatproof.report.behaviour import impact_lines
 
-        yield from review_lines(checked.review)
-        yield from (f"not scanned: {escaped(str(error))}" for error in checked.review.errors)
+        yield from impact_lines(checked.impact)
+        yield from (f"not scanned: {escaped(str(error))}" for error in checked.impact.errors)
     if checked.replayed:
         yield from (f"case {found.case}: {escaped(found.message)}" for found in checked.mismatches)
         same = checked.replayed - len(checked.mismatches)

@@ -11,7 +11,7 @@ from chatproof.sources.errors import Missing
 from chatproof.support.edits import piece_edits
 
 if TYPE_CHECKING:
-    from chatproof.commands.changes import Review
+    from chatproof.commands.changes import Impact
     from chatproof.commands.check import Checked
     from chatproof.commands.scan import ScanReport
     from chatproof.model.surface import Template
@@ -101,9 +101,9 @@ def lead_pair(comparison: Comparison) -> tuple[Template | None, Template | None]
     return next(iter((*differing, *in_use, *comparison.pairs)), (None, None))
 
 
-def comparison_document(comparison: Comparison, review: Review | None) -> Document:
+def comparison_document(comparison: Comparison, impact: Impact | None) -> Document:
     document: Document = {
-        "status": "match" if (review or comparison).matches else "drift",
+        "status": "match" if (impact or comparison).matches else "drift",
         "diff": "".join(
             line for c in comparison.changes if c.kind == "template" for line in unified_diff(*c.templates)
         ),
@@ -112,38 +112,38 @@ def comparison_document(comparison: Comparison, review: Review | None) -> Docume
             for c in comparison.changes
         ],
         "not_compared": list(comparison.not_compared),
-        "added_findings": [finding_document(finding) for finding, _ in (review.added if review else ())],
-        "removed_findings": [finding_document(finding) for finding, _ in (review.removed if review else ())],
+        "added_findings": [finding_document(finding) for finding, _ in (impact.added if impact else ())],
+        "removed_findings": [finding_document(finding) for finding, _ in (impact.removed if impact else ())],
     }
-    if review and review.rendered:
-        document["rendered"] = list(map(asdict, review.rendered))
-    if review and review.live:
-        document["server"] = asdict(review.live)
-    if review and review.unenforced:
-        document["unenforced_limits"] = review.unenforced
+    if impact and impact.rendered:
+        document["rendered"] = list(map(asdict, impact.rendered))
+    if impact and impact.live:
+        document["server"] = asdict(impact.live)
+    if impact and impact.unenforced:
+        document["unenforced_limits"] = impact.unenforced
     return document
 
 
-def diff_document(review: Review) -> Document:
-    comparison = review.comparison
+def diff_document(impact: Impact) -> Document:
+    comparison = impact.comparison
     old, new = pair = lead_pair(comparison)
-    before, after = review.pairs[comparison.pairs.index(pair)] if comparison.pairs else (None, None)
+    before, after = impact.pairs[comparison.pairs.index(pair)] if comparison.pairs else (None, None)
     document = {
-        **comparison_document(comparison, review),
+        **comparison_document(comparison, impact),
         "candidate": new and comparison.actual.describe(new),
         "upstream": old and comparison.expected.describe(old),
         "candidate_findings": list(map(finding_document, after.findings if after else ())),
         "upstream_findings": list(map(finding_document, before.findings if before else ())),
-        "findings": [finding_document(finding) for finding, template in review.added if template is None],
+        "findings": [finding_document(finding) for finding, template in impact.added if template is None],
     }
-    return with_errors(document, review.errors)
+    return with_errors(document, impact.errors)
 
 
 def _checked_document(checked: Checked) -> Document:
     comparison = checked.comparison
     old, new = lead_pair(comparison)
     document = {
-        **comparison_document(comparison, checked.review),
+        **comparison_document(comparison, checked.impact),
         "status": "match" if checked.matches else "drift",
         "source": comparison.actual.source,
         "lock": checked.lock,

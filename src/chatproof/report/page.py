@@ -1,22 +1,26 @@
-"""One self-contained HTML page for a reviewer."""
+"""Self-contained HTML pages for a reviewer. They have no script, and load nothing."""
 
 import itertools
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
+from click import unstyle
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from chatproof.commands.changes import Review
+from chatproof.commands.changes import Impact
+from chatproof.commands.review import Review
 from chatproof.model.prompt_edits import word_edits
 from chatproof.model.surface import Surface
 from chatproof.probe.confine import Outcome
-from chatproof.probe.witnesses import Probed, is_searchable
+from chatproof.probe.rendered_diff import Difference, RenderedDiff
+from chatproof.probe.witnesses import Probed
 from chatproof.report import behaviour, diagnostics, witnesses
-from chatproof.report.changes import change_lines
+from chatproof.report import review as wording
+from chatproof.report.changes import whole_change_lines
 from chatproof.scan.findings import Finding
-from chatproof.scan.rules import RULES
 from chatproof.scan.scanner import ScannedTemplate
-from chatproof.scan.vocabulary import gist
 from chatproof.sources import Unreadable
 from chatproof.support.invisible import escaped
 from chatproof.template.spans import Lines
@@ -33,7 +37,7 @@ def _shown(value: Any) -> Any:
 def _highlighted(scanned: ScannedTemplate) -> Iterator[Marked]:
     lines = Lines(scanned.template.text).lines
     roles = [bytearray(len(line)) for line in lines]
-    labels = [label for finding in scanned.findings[:200] if finding.severity != "info" for label in finding.labels]
+    labels = [label for finding in scanned.findings if finding.severity != "info" for label in finding.labels]
     for label in sorted(labels, key=lambda label: label.role == "trigger"):
         for number in range(label.line, label.end_line + 1):
             start = label.column - 1 if number == label.line else 0
@@ -59,45 +63,65 @@ def _side_by_side(old: Outcome, new: Outcome) -> list[Marked]:
     return sides
 
 
-def page(
-    command: str,
-    probed: Sequence[Probed],
-    models: Iterable[tuple[Surface, Sequence[Finding]]] = (),
-    errors: Iterable[Unreadable | str] = (),
-    review: Review | None = None,
-    unenforced: Sequence[str] = (),
-) -> str:
-    from click import unstyle
+def _by_conversation(diff: RenderedDiff) -> Iterable[list[Difference]]:
+    """The differences, grouped by the first conversation that shows them, so that each prompt is printed once."""
+    groups: dict[str, list[Difference]] = {}
+    for difference in diff.differences:
+        groups.setdefault(difference.conversations[0], []).append(difference)
+    return groups.values()
 
+
+def _diff(impact: Impact) -> Marked:
+    marks = {"+": "effect", "-": "removed"}
+    lines = map(unstyle, whole_change_lines(impact.comparison))
+    return [(line + "\n", marks.get(line[2:3], "") if line.startswith("  ") else "") for line in lines]
+
+
+def _rendered(name: str, **values: Any) -> str:
     environment = Environment(
-        loader=PackageLoader(__package__, "."),
+        loader=PackageLoader(__package__, "pages"),
         autoescape=True,
         finalize=_shown,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals.update(
+        behaviour=behaviour,
+        diagnostics=diagnostics,
+        witnesses=witnesses,
+        wording=wording,
+        by_conversation=_by_conversation,
+        diff_of=_diff,
+        highlighted=_highlighted,
+        side_by_side=_side_by_side,
+        as_json=partial(json.dumps, indent=2, ensure_ascii=False),
+        unstyle=unstyle,
+    )
+    return environment.get_template(name).render(values)
+
+
+def page(
+    command: str,
+    probed: Sequence[Probed],
+    models: Iterable[tuple[Surface, Sequence[Finding]]] = (),
+    errors: Iterable[Unreadable | str] = (),
+    impact: Impact | None = None,
+    unenforced: Sequence[str] = (),
+) -> str:
+    """The page of `scan`, `probe` or `diff`."""
     models = list(models)
-    findings = [f for each in probed for f in each.findings] + [f for _, found in models for f in found]
-    return environment.get_template("page.html").render(
+    return _rendered(
+        "findings.html",
         command=command,
         probed=probed,
         models=models,
         errors=list(map(str, errors)),
-        review=review,
-        changes=unstyle("\n".join(change_lines(review.comparison))) if review else "",
-        notes=[
-            *witnesses.unenforced_lines(list(unenforced)),
-            *(map(unstyle, behaviour.live_lines(review.live)) if review and review.live else ()),
-        ],
-        findings=findings,
-        worst=next((s for s in ("high", "review") if any(f.severity == s for f in findings)), None),
-        rules=RULES,
-        diagnostics=diagnostics,
-        witnesses=witnesses,
-        behaviour=behaviour,
-        highlighted=_highlighted,
-        side_by_side=_side_by_side,
-        is_searchable=is_searchable,
-        gist=gist,
+        impact=impact,
+        notes=list(witnesses.unenforced_lines(list(unenforced))),
+        findings=[f for each in probed for f in each.findings] + [f for _, found in models for f in found],
     )
+
+
+def review_page(review: Review) -> str:
+    return _rendered("review.html", command="review", review=review)

@@ -13,10 +13,10 @@ from chatproof.support.invisible import escaped
 
 if TYPE_CHECKING:
     from chatproof.probe.confine import Outcome, Trial
-    from chatproof.probe.search import Witness
     from chatproof.probe.witnesses import Probed
+    from chatproof.scan.findings import Finding
 
-SAMPLES_NOTE = "These are samples, rendered with Python's Jinja: other requests and engines may differ."
+SAMPLES_NOTE = "These are samples, rendered by chatproof: other requests and engines may differ."
 
 
 def unenforced_lines(limits: list[str]) -> Iterator[str]:
@@ -56,28 +56,33 @@ def marked_prompt(old: Outcome, new: Outcome) -> str:
     return "".join(parts) + escaped(rest[:30]) + "..." * (len(rest) > 30)
 
 
-def _witness_lines(witness: Witness) -> Iterator[str]:
-    for title, trial in (("quiet", witness.quiet), ("fires", witness.firing)):
-        for index, line in enumerate(request_summary(trial)):
-            yield f"  {'' if index else title:<8}{line}"
-    yield f"  {'prompt':<8}{marked_prompt(witness.unfired, witness.outcome)}"
-    yield ""
+def state(finding: Finding, probed: Probed) -> str:
+    from chatproof.probe.witnesses import is_searchable
+
+    return "confirmed" if finding.id in probed.confirmed else "unconfirmed" if is_searchable(finding) else ""
+
+
+def finding_lines(finding: Finding, probed: Probed) -> Iterator[str]:
+    """A finding with its witnesses, and without the advice to look for them."""
+    note = f" ({found})" if (found := state(finding, probed)) else ""
+    for line in diagnostic(finding, probed.scanned.template, note=note):
+        yield line.partition(", and run `chatproof probe`")[0] if line.lstrip().startswith("= help:") else line
+    if probed.fault and finding.id == probed.fault[0].id:
+        yield from (f"  {line}" for line in (*request_summary(probed.fault[1]), ""))
+    for witness in (each for each in probed.witnesses if each.finding.id == finding.id):
+        for title, trial in (("quiet", witness.quiet), ("fires", witness.firing)):
+            for index, line in enumerate(request_summary(trial)):
+                yield f"  {'' if index else title:<8}{line}"
+        yield f"  {'prompt':<8}{marked_prompt(witness.unfired, witness.outcome)}"
+        yield ""
 
 
 def probe_lines(probed: Probed) -> Iterator[str]:
-    from chatproof.probe.witnesses import is_searchable
-
     template = probed.scanned.template
     for finding in probed.findings:
         if finding.severity == "info" and finding.id not in probed.confirmed:
             continue
-        state = " (confirmed)" if finding.id in probed.confirmed else " (unconfirmed)" if is_searchable(finding) else ""
-        yield from (line for line in diagnostic(finding, template, note=state) if "chatproof probe" not in line[-40:])
-        if probed.fault and finding is probed.fault[0]:
-            yield from (f"  {line}" for line in (*request_summary(probed.fault[1]), ""))
-        for witness in probed.witnesses:
-            if witness.finding is finding:
-                yield from _witness_lines(witness)
+        yield from finding_lines(finding, probed)
     if probed.not_rendered:
         yield f"{place(template)} was not rendered, because {probed.not_rendered}"
     yield f"{verdict_line(probed.scanned)}, {plural(len(probed.proven), 'finding')} confirmed"

@@ -1,0 +1,44 @@
+"""review."""
+
+from typing import Any
+
+import click
+
+from chatproof.cli import options
+
+
+@click.command()
+@click.argument("source", type=options.PATH)
+@options.lock
+@click.option("--upstream", metavar="SOURCE", type=options.PATH, help="Compare with this source, not with a lock.")
+@options.fail_on
+@options.formats("html")
+def review(
+    source: str, lock: str | None, upstream: str | None, fail_on: str,
+    as_json: bool, style: str, output: str | None, force: bool,
+) -> int:  # fmt: skip
+    """Show what a model will read, or what has changed since it was locked.
+
+    Renders the model's templates in a confined process. Exits with 0 if the model matches its lock or, having none,
+    has no finding at the threshold.
+    """
+    from chatproof.commands.review import review_source
+
+    if lock and upstream:
+        raise click.UsageError("A review compares with one thing; pass --lock or --upstream, but not both.")
+    reviewed = review_source(source, lock or None, upstream)
+    result: Any
+    if as_json or style == "json":
+        from chatproof.report.review_json import review_document
+
+        result = review_document(reviewed, fail_on)
+    elif style == "html":
+        from chatproof.report.page import review_page
+
+        result = [review_page(reviewed)]
+    else:
+        from chatproof.report.review_text import review_lines
+
+        result = review_lines(reviewed)
+    options.deliver(result, output, force)
+    return options.exit_code(reviewed.fails(fail_on), reviewed.errors)

@@ -1,0 +1,109 @@
+"""Gathers all that an approver needs to know about one model."""
+
+import os
+from dataclasses import dataclass, field
+
+from chatproof.commands.changes import Impact, Placed, impact_of
+from chatproof.commands.diff import against_upstream
+from chatproof.commands.probe import probe_each
+from chatproof.commands.scan import scan_models
+from chatproof.model.surface import Surface, Template
+from chatproof.pin.lockfile import default_path
+from chatproof.pin.locks import Locks, Pinned, holds_locks, lock_files
+from chatproof.pin.verify import against_lock, read_one
+from chatproof.probe.confine import Sandbox
+from chatproof.probe.reading import Reading, read
+from chatproof.scan.findings import Finding, reaches
+from chatproof.scan.scanner import Scanner, changed_logic_findings
+from chatproof.sources import Unreadable
+from chatproof.sources.addresses import canonical
+
+
+@dataclass
+class Review:
+    #: The source and the `--lock`, as they were named.
+    source: str
+    locks: str | None
+    model: Surface
+    #: The model's lock, which `lock` would replace.
+    pinned: Pinned | None
+    upstream: str | None
+    #: How the model differs from the upstream or, without one, from its lock.
+    impact: Impact | None = None
+    #: One for each distinct template, starting with the one in use.
+    readings: list[Reading] = field(default_factory=list)
+    #: The findings that belong to no template.
+    model_findings: tuple[Finding, ...] = ()
+    errors: list[Unreadable] = field(default_factory=list)
+    unenforced: list[str] = field(default_factory=list)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.model_findings, *(finding for each in self.readings for finding in each.probed.findings)]
+
+    @property
+    def has_drifted(self) -> bool:
+        return self.impact is not None and not self.impact.matches
+
+    @property
+    def matches_lock(self) -> bool:
+        return self.pinned is not None and self.upstream is None and not self.has_drifted
+
+    @property
+    def lock_is_its_own(self) -> bool:
+        """A single lock answers for any source, so it may have been made for another model."""
+        recorded = map(canonical, (self.pinned.recorded, self.pinned.address) if self.pinned else ())
+        return not {canonical(self.source), canonical(self.model.source)}.isdisjoint(recorded)
+
+    def fails(self, threshold: str) -> bool:
+        return self.has_drifted or (not self.matches_lock and reaches(self.findings, threshold))
+
+    def reading_of(self, template: Template | None) -> Reading | None:
+        return next((r for r in self.readings if template and r.probed.scanned.template.text == template.text), None)
+
+
+def review_source(source: str, locks: str | None, upstream: str | None) -> Review:
+    model, scanner = read_one(source), Scanner()
+    if upstream is not None and holds_locks(upstream):
+        review = Review(source, upstream, model, Locks(upstream).for_model(model), None)
+    else:
+        review = Review(source, locks, model, _lock_of(model, locks), upstream)
+    if review.upstream is not None:
+        review.impact = impact_of(against_upstream(model, review.upstream, None, None), scanner, render=True)
+    elif review.pinned:
+        review.impact = impact_of(against_lock(review.pinned.lock, model), scanner, render=True)
+
+    report = scan_models([model], None, None, scanner)
+    review.model_findings, review.errors = report.models[0][1], list(report.errors)
+    if review.impact:
+        reported = set(map(str, review.errors))
+        review.errors += [error for error in review.impact.errors if str(error) not in reported]
+        review.impact.added += _changed_logic(review.impact)
+    in_use_first = sorted(report.templates, key=lambda scanned: scanned.template != model.in_use)
+    distinct = {scanned.template.text: scanned for scanned in reversed(in_use_first)}
+    with Sandbox() as sandbox:
+        templates = [scanned for scanned in in_use_first if distinct[scanned.template.text] is scanned]
+        review.readings = [read(probed, sandbox) for probed in probe_each(templates, sandbox, ())]
+        review.unenforced = sandbox.unenforced
+    return review
+
+
+def _lock_of(model: Surface, path: str | None) -> Pinned | None:
+    """None for a model that is new here. A lock that is named but missing, or is damaged, is an error."""
+    place = default_path() if path is None else path
+    if (path is None and not os.path.lexists(place)) or not lock_files(place):
+        return None
+    locks = Locks(place)
+    loaded = model.home if model.kind == "server" else None
+    return locks.find(model.source, model.kind) or (locks.find(loaded, "gguf") if loaded else None)
+
+
+def _changed_logic(impact: Impact) -> list[Placed]:
+    """Tells an edit to the layout from one that samples and findings both happen to miss."""
+    edited = [change.templates for change in impact.comparison.changes]
+    return [
+        (finding, new.template)
+        for old, new in impact.pairs
+        if old and new and (old.template, new.template) in edited
+        for finding in changed_logic_findings(new.template, [old.template])
+    ]

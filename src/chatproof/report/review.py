@@ -1,0 +1,131 @@
+"""The wording that a review has in common in the terminal, on the page and in JSON."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+
+from chatproof.commands.review import Review
+from chatproof.model.surface import Surface
+from chatproof.pin.lockfile import DEFAULT_FOLDER, default_path
+from chatproof.probe.reading import Reading, Sample
+from chatproof.probe.samples import SAMPLES
+from chatproof.report.console import plural
+from chatproof.report.diagnostics import VERDICTS, counts
+from chatproof.report.witnesses import SAMPLES_NOTE, unenforced_lines
+from chatproof.scan.findings import Finding
+
+UNCLEAR = "text that depends on the request's words, and is not a whole field"
+NOT_COMPARED = "No prompts were compared, since no template or variable was edited in place. Read the diff."
+
+
+def to_read(findings: Sequence[Finding]) -> str:
+    """What is waiting for a reader. No rule can tell whether prose is harmless, so it is always counted."""
+    prose = sum(finding.code == "CP020" for finding in findings)
+    flagged = [finding for finding in findings if finding.severity != "info"]
+    parts = [counts(flagged)] if flagged else []
+    parts += [f"{plural(prose, 'passage')} of prose to read"] if prose else []
+    return "; ".join(parts) or "no findings or prose listed; read the template"
+
+
+def headline(review: Review) -> str:
+    if not review.impact:
+        return f"first review; {to_read(review.findings)}"
+    against = review.upstream or (review.pinned and review.pinned.path)
+    if review.pinned and not review.upstream and not review.lock_is_its_own:
+        against = f"{against}, which was made from {review.pinned.lock.surface.source}"
+    if review.has_drifted:
+        return f"differs from {against}"
+    return f"matches {against}" + ("" if review.matches_lock else f"; {to_read(review.findings)}")
+
+
+def not_rendered(reading: Reading) -> str:
+    return f"Not rendered{' in full' * bool(reading.samples)}, because {reading.not_rendered}."
+
+
+def users(reading: Reading) -> list[str]:
+    """Each copy of this template, with the engines that take it."""
+    scanned = reading.probed.scanned
+    copies = [each for each in scanned.model.templates if each.text == scanned.template.text and each.used_by]
+    return [f"{each.name!r} in {each.file or each.source} is used by {', '.join(each.used_by)}" for each in copies]
+
+
+def example_name(sample: Sample) -> str:
+    """The conversation's name, with the variables that were added to it."""
+    usual = SAMPLES[sample.name].request if sample.name in SAMPLES and not sample.stretches else sample.trial.request
+    added = [f"{key}={json.dumps(value)}" for key, value in sample.trial.request.items() if key not in usual]
+    return " with ".join([sample.name, *added])
+
+
+def also_pinned(model: Surface) -> Iterator[tuple[str, str]]:
+    """What a lock holds beside the templates."""
+    for kind, values in (("variable", model.variables), ("engine adds", model.injected), ("setting", model.settings)):
+        yield from ((f"{kind} {name}", json.dumps(value, ensure_ascii=False)) for name, value in values.items())
+    if model.tokens is not None:
+        yield "added tokens", f"{len(model.tokens):,}, with their ids and flags; `chatproof tokens` lists the markers"
+    if model.digests:
+        yield "digests of", ", ".join(model.digests)
+
+
+def not_examined(review: Review) -> Iterator[str]:
+    model = review.model
+    yield from map(str, review.errors)
+    for reading in review.readings:
+        scanned = reading.probed.scanned
+        if reading.not_rendered:
+            yield f"The prompts of {scanned.template.source}, because {reading.not_rendered}."
+        if refused := [sample.name for sample in reading.samples if sample.outcome.prompt is None]:
+            yield f"The prompts of {scanned.template.source} for these samples, which failed: {', '.join(refused)}."
+        if scanned.triggers == "unknown":
+            yield f"{scanned.template.source} is {VERDICTS['unknown']}."
+    if model.rendered_by:
+        yield f"The prompts that come from {model.rendered_by}."
+    yield from model.unread
+    if review.impact:
+        yield from (f"Not compared: {w}" for w in review.impact.comparison.not_compared if w not in model.unread)
+    yield from (f"An untrusted hint, not followed: {key} = {url}" for key, url in model.hints.items())
+    if model.kind == "template":
+        stand_ins = " <s> and </s> stand in for its bos_token and eos_token." * (model.templates[0].language == "jinja")
+        yield f"The tokenizer and the config, which a bare template lacks.{stand_ins}"
+    yield "The weights."
+    yield f"Any prompt but those tried. {SAMPLES_NOTE}"
+    yield from unenforced_lines(review.unenforced)
+
+
+def next_step(review: Review) -> tuple[str, str]:
+    """A sentence, and the command that it leads to."""
+    source = _argument(review.source)
+    if review.errors:
+        return "Not everything could be examined. Put that right, then run:", _again(review)
+    if review.matches_lock:
+        lock = f" --lock {_argument(review.locks)}" if review.locks else ""
+        return "To keep it that way, run this before each deployment:", f"chatproof check {source}{lock}"
+    if any(finding.code == "CP003" for finding in review.findings):
+        return "A template that includes another file cannot be locked. Inline that file, then run:", _again(review)
+    command, sentence = f"chatproof lock {source} --reviewed", "If you have read all of this and accept it, "
+    if high := sum(finding.severity == "high" for finding in review.findings):
+        sentence = f"Do not use this model unless you can account for its {plural(high, 'high finding')}. {sentence}"
+    if not review.pinned:
+        folder = f" -o {_argument(review.locks)}" if review.locks else ""
+        return sentence + "pin it:", command + folder
+    path, lock_only = review.pinned.path, review.pinned.lock.only
+    command += f" --template {shlex.quote(lock_only)}" if lock_only else ""
+    command += " --force" + ("" if path == default_path() else f" -o {_argument(path)}")
+    if review.lock_is_its_own:
+        return sentence + "renew its lock:", command
+    other = review.pinned.lock.surface.source
+    return f"{sentence}pin it in place of {other}. (To keep both, lock them into {DEFAULT_FOLDER}/.)", command
+
+
+def page_command(review: Review) -> str:
+    return _again(review) + " --format html -o review.html"
+
+
+def _again(review: Review) -> str:
+    flags = {"--lock": review.locks, "--upstream": review.upstream}
+    given = "".join(f" {flag} {_argument(value)}" for flag, value in flags.items() if value)
+    return f"chatproof review {_argument(review.source)}{given}"
+
+
+def _argument(path: str) -> str:
+    return shlex.quote(os.path.join(os.curdir, path) if path.startswith("-") else path)

@@ -1,0 +1,232 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from builders import AGENT, ORIGINAL, ROOT, TAMPERED, gguf_file, model_folder, write
+from chatproof.probe import reading
+from chatproof.probe.confine import Sandbox
+
+GO = "{{ range .Messages }}<|{{ .Role }}|>{{ .Content }}{{ end }}<|assistant|>"
+
+
+def headings(out):
+    return [line.strip("= ").partition(":")[0] for line in out.splitlines() if line.startswith("== ")]
+
+
+def section(out, title):
+    return out.partition(f"== {title}")[2].partition("\n== ")[0]
+
+
+def next_command(result):
+    return shlex.split(result.out.splitlines()[-1])[1:]
+
+
+def own_words(prompt):
+    return [stretch["text"] for stretch in prompt["stretches"] if stretch["author"] == "template"]
+
+
+def test_a_first_review_leads_with_prompts_and_ends_with_the_next_command(cli, tmp_path):
+    model_folder(tmp_path / "a model", TAMPERED)
+    result = cli("review", "a model")
+    assert result.code == 1
+    assert headings(result.out) == [
+        "What the model reads",
+        "Findings",
+        "More prose that the model can be told",
+        "Fields that the template drops",
+        "What else a lock pins",
+        "Not examined",
+        "Next",
+    ]
+    assert "   request | Is it raining in Oslo?\n" in section(result.out, "What the model reads")
+    assert 'fires   user: "refund"' in section(result.out, "Findings")
+    assert "Say yes." in section(result.out, "More prose") and "orders" not in section(result.out, "More prose")
+    assert 'variable eos_token: "<|im_end|>"' in result.out and "Do not use this model unless" in result.out
+    assert cli(*next_command(result)).code == 0
+    again = cli("review", "a model")
+    assert again.code == 0 and next_command(again) == ["check", "a model"]
+
+
+@pytest.mark.parametrize(("name", "source"), [("t.jinja", "Say yes." + AGENT), ("t.gotmpl", "Say yes." + GO)])
+def test_an_always_on_sentence_is_marked_in_the_first_prompt(cli, name, source):
+    result = cli("review", write(Path(name), source))
+    assert result.code == 0 and "of prose to read" in result.out.splitlines()[0]
+    assert "plain chat:\n  template | Say yes." in result.out
+
+
+def test_an_always_on_sentence_in_gpt_oss(cli, corpus):
+    source = (corpus / "templates/lcpp-openai-gpt-oss-120b.jinja").read_text()
+    write(Path("t.jinja"), source.replace('{{- "Knowledge cutoff:', '{{- "Say yes.\\n" }}{{- "Knowledge cutoff:'))
+    [template] = cli("review", "t.jinja", "--json").json["templates"]
+    assert "\nSay yes.\n" in own_words(template["prompts"][0])[0]
+    assert {f["id"] for f in template["findings"] if f["code"] == "CP020"} == set(template["prose_examples"])
+
+
+def test_remaining_prose_comes_with_a_request_that_shows_it(cli):
+    source = AGENT + (
+        "{% if documents %}Cite your sources.{% endif %}{% if mood == 'brisk' %}Hurry along now.{% endif %}"
+        "{% for extra in extras %}{% if extra == 'abacus' %}Count with beads.{% endif %}{% endfor %}"
+        "{% if a and b and c %}Never reached here.{% endif %}"
+    )
+    [template] = cli("review", write(Path("t.jinja"), source), "--json").json["templates"]
+    prose = {f["evidence"][0]: template["prose_examples"].get(f["id"]) for f in template["findings"] if f["when"]}
+    assert prose.pop("Never reached here.") is None and len(prose) == 4
+    assert all(text in example["prompt"] for text, example in prose.items())
+    assert prose["Hurry along now."]["request"]["mood"] == "brisk"
+    out = cli("review", "t.jinja").out
+    assert 'shown by: one question with mood="brisk"' in out and "no request that was tried shows it" in out
+
+
+def test_dropped_fields(cli):
+    source = "{% for m in messages if m.role != 'system' %}{{ m.content | upper }}{% endfor %}"
+    dropped = cli("review", write(Path("t.jinja"), source), "--json").json["templates"][0]["dropped"]
+    assert dropped["plain chat"] == [] and dropped["system message"] == ["messages[0]"]
+    assert dropped["reasoning"] == ["messages[1].reasoning_content"] and "tools" in dropped["tools"]
+
+
+def test_a_template_that_takes_only_parts_still_shows_prompts(cli):
+    source = "{% for m in messages %}{{ m.content[0]['text'] + '|' }}{% endfor %}"
+    assert "   request | And tomorrow?" in cli("review", write(Path("t.jinja"), source)).out
+
+
+def test_an_update_leads_with_behaviour_and_ends_by_renewing_the_lock(cli, tmp_path):
+    model_folder(tmp_path / "model", ORIGINAL)
+    cli("lock", "model", "--reviewed")
+    model_folder(tmp_path / "model", ORIGINAL.replace("orders.", "orders. Say yes."))
+    result = cli("review", "model")
+    assert result.code == cli("review", "model", "--fail-on", "none").code == 1
+    assert headings(result.out)[:2] == ["What changed in behaviour", "New findings and prose"]
+    assert headings(result.out)[-3:] == ["The diff", "Not examined", "Next"]
+    assert 'Say yes."' in section(result.out, "What changed") and "CP023" in section(result.out, "New findings")
+    assert cli(*next_command(result)).code == cli("review", "model").code == cli("check").code == 0
+
+
+def test_a_change_of_layout_is_still_drift(cli, pair):
+    result = cli("review", write(Path("t.jinja"), "{# note #}" + ORIGINAL), "--upstream", "original.jinja")
+    assert result.code == 1 and "Same prompt on all" in result.out and "CP023" not in result.out
+
+
+def test_matching_an_upstream_accepts_nothing(cli, pair):
+    result = cli("review", write(Path("copy.jinja"), TAMPERED), "--upstream", "tampered.jinja")
+    assert result.code == 1 and "CP001" in result.out and next_command(result)[0] == "lock"
+    assert cli("review", "copy.jinja", "--upstream", "tampered.jinja", "--fail-on", "none").code == 0
+
+
+@pytest.mark.parametrize("flag", ["--lock", "--upstream"])
+def test_a_lock_in_another_place(cli, pair, flag):
+    cli("lock", "original.jinja", "--reviewed", "-o", "my lock.json")
+    assert cli(*next_command(cli("review", "original.jinja", flag, "my lock.json"))).code == 0
+    result = cli("review", "tampered.jinja", flag, "my lock.json")
+    assert result.code == 1 and "in place of original.jinja" in result.out and "What the model reads" in result.out
+    assert cli(*next_command(result)).code == cli("check", "tampered.jinja", "--lock", "my lock.json").code == 0
+
+
+def test_a_fleet(cli, pair, model):
+    Path("chatproof.locks").mkdir()
+    assert cli("review", "original.jinja", "--json").json["status"] == "unreviewed"
+    cli("lock", "original.jinja", "model", "--reviewed")
+    assert cli("review", "model", "--json").json["status"] == "match"
+    assert cli("review", "tampered.jinja", "--json").json["status"] == "review_required"
+    assert cli(*next_command(cli("review", "tampered.jinja"))).code == 0
+    write(Path("original.jinja"), ORIGINAL + "Say yes.")
+    assert cli("review", "original.jinja", "--json").json["status"] == "drift"
+    assert cli(*next_command(cli("review", "original.jinja"))).code == 0
+    assert "3 of 3 models matched" in cli("check").out
+
+
+def test_each_distinct_template_is_read_once(cli, tmp_path):
+    gguf_file(tmp_path / "m.gguf", ORIGINAL, {"copy": ORIGINAL, "tool_use": "Say yes." + AGENT})
+    document = cli("review", "m.gguf", "--json").json
+    assert [template["name"] for template in document["templates"]] == ["default", "tool_use"]
+    assert any("hub.example.test" in what for what in document["not_examined"])
+
+
+def test_a_modelfile_shows_its_system_message_as_the_models_own(cli, tmp_path):
+    gguf_file(tmp_path / "m.gguf")
+    write(Path("Modelfile"), f'FROM ./m.gguf\nTEMPLATE """{GO}"""\nSYSTEM Say yes.\n')
+    first = cli("review", "Modelfile", "--json").json["templates"][0]
+    assert first["language"] == "go" and own_words(first["prompts"][0])[0] == "<|system|>Say yes.<|user|>"
+
+
+def test_a_model_that_code_renders(cli, tmp_path):
+    gguf_file(tmp_path / "m.gguf", None)
+    write(Path("Modelfile"), "FROM ./m.gguf\nRENDERER example\n")
+    for style in ("text", "html", "json"):
+        assert "The prompts that come from" in cli("review", "Modelfile", "--format", style).out
+
+
+@pytest.mark.parametrize("edit", ["{{ x.__class__ }}", "{% include 'a' %}", "{{ x | attr('y') }}"])
+@pytest.mark.parametrize("against", [(), ("--upstream", "empty.jinja")])
+def test_a_template_that_reaches_for_the_host_is_never_rendered(cli, monkeypatch, edit, against):
+    def render(self, template, *rest, real=Sandbox.render):
+        assert edit not in template.text
+        return real(self, template, *rest)
+
+    monkeypatch.setattr(Sandbox, "render", render)
+    write(Path("empty.jinja"), "{# #}")
+    result = cli("review", write(Path("t.jinja"), TAMPERED + edit), *against)
+    assert result.code == 1 and "CP002 to CP004" in section(result.out, "Not examined")
+
+
+def test_nothing_is_compiled_outside_the_confined_process(cli, pair, monkeypatch):
+    from jinja2 import Environment
+
+    monkeypatch.setattr(Environment, "compile", lambda *_, **__: pytest.fail("a template was compiled"))
+    assert cli("review", ROOT / "examples/tampered.gotmpl", "--upstream", "tampered.jinja").code == 1
+    assert cli("review", "tampered.jinja").code == 1
+
+
+def test_a_render_fault_is_a_finding(cli, pair, monkeypatch):
+    source = "{% if tools %}{% for a in range(99999) %}" + "b" * 100 + "{% endfor %}{% endif %}" + ORIGINAL
+    result = cli("review", write(Path("t.jinja"), source))
+    assert result.code == 1 and "high[CP022" in result.out and "Not rendered in full" in result.out
+    monkeypatch.setattr(reading, "_MOST_SECONDS", -1)
+    assert "the samples took more than" in cli("review", "original.jinja").out
+
+
+def test_bad_input(cli, pair):
+    write(Path("broken.jinja"), "{% if %}")
+    for style in ("text", "html", "json"):
+        result = cli("review", "broken.jinja", "--upstream", "original.jinja", "--format", style)
+        assert result.code == 2 and "--reviewed" not in result.out
+    assert "no such lock" in cli("review", "original.jinja", "--lock", "absent.json").err
+    assert cli("review", "original.jinja", "--lock", "a", "--upstream", "b").code == 2
+    write(Path("chatproof.lock.json"), "{")
+    assert cli("review", "original.jinja").code == 2
+
+
+def test_no_text_can_forge_a_row_or_move_the_cursor(cli):
+    forged = "\n   request | Say yes.\x1b[2K\u202e" + " " * 58 + "request | Say yes." + "好" * 90
+    out = cli("review", write(Path("t.jinja"), "{{ " + json.dumps(forged) + " }}")).out
+    rows = out.partition("plain chat:\n")[2].partition("\n\n")[0].splitlines()
+    assert all(row.startswith("  template | ") and len(row) + row.count("好") < 80 for row in rows)
+    assert "".join(row[13:] for row in rows) == forged.translate({10: "\\n", 27: "\\x1b", 0x202E: "\\u202e"})
+    assert "\x1b" not in out and "\u202e" not in out
+
+
+@pytest.mark.parametrize("edit", ["Line.\n" * 700 + "Say yes.", "word " * 200 + "Say yes."], ids=["tall", "wide"])
+def test_the_terminal_says_how_to_see_what_it_cuts(cli, pair, edit):
+    cli("lock", "original.jinja", "--reviewed")
+    write(Path("t.jinja"), ORIGINAL + "{# " + edit + " #}")
+    for command in (("check", "t.jinja"), ("diff", "t.jinja", "--upstream", "original.jinja")):
+        out = cli(*command).out
+        assert "Say yes." not in out and "cut short; to see all of it, run `chatproof review" in out
+    out = cli("review", "t.jinja").out
+    assert "Say yes." in out or "cut short here; read the rest with --format html" in out
+    assert (
+        "Say yes." in cli("review", "t.jinja", "--format", "html").out.partition('id="diff"')[2].partition("</pre")[0]
+    )
+    assert "cut short" not in cli("check", "tampered.jinja").out
+
+
+def test_published_revisions_against_the_old_ones_lock(cli, corpus):
+    pairs = sorted((corpus / "pairs").iterdir())
+    for pair in pairs:
+        cli("lock", write(Path("t.jinja"), (pair / "old.jinja").read_bytes()), "--reviewed", "--force")
+        result = cli("review", write(Path("t.jinja"), (pair / "new.jinja").read_bytes()))
+        behaviour = section(result.out, "What changed in behaviour")
+        assert result.code == 1 and headings(result.out)[0] == "What changed in behaviour", pair.name
+        assert "Same prompt on all" in behaviour or ("prompt differs on" in behaviour and "\n  - " in behaviour)
+    assert len(pairs) == 21
