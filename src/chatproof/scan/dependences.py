@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from chatproof.scan.flow import Flow
 from chatproof.scan.flow.paths import SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.values import Case, Cause, Const, Count, Field, Reads
 from chatproof.scan.vocabulary import has_header, is_prose, is_sentence
@@ -101,13 +102,26 @@ def is_tooling(field: Field) -> bool:
     return field.kind is Kind.CHOICE or (field.kind not in STRUCTURE and field.kind is not Kind.CLOCK)
 
 
-def stands_for_a_part(case: Case) -> bool:
+def _stands_for_a_part(case: Case, placeholders: dict[Cause, set[Const]]) -> bool:
     """Whether this is printed for one of the assistant's parts, such as an image, and is then cut with the rest."""
     if type(case.shape) is not Const:
         return type(case.shape) is Count and _is_for_parts(case.known)
-    return any(_is_for_parts(getattr(cause, "carried", {}).get(case.shape, ())) for cause in case.causes)
+    return any(case.shape in texts and cause in case.causes for cause, texts in placeholders.items())
 
 
 def _is_for_parts(known: Collection[tuple[Any, Any]]) -> bool:
     contents = (place for place, name in known if name == "string" and type(place) is tuple and place[1] == "content")
     return any(all((message, role) in known for role in ("system", "user", "tool")) for message, _ in contents)
+
+
+def dependences_of(flow: Flow) -> list[Dependence]:
+    placeholders = {
+        cause: texts
+        for cause in flow.effects
+        if (texts := {text for text, known in cause.carried.items() if _is_for_parts(known)})
+    }
+    for_parts = {id(case) for case in flow.written if case.causes and _stands_for_a_part(case, placeholders)}
+    return [
+        Dependence(cause, [case for case in effects if id(case) not in for_parts])
+        for cause, effects in flow.effects.items()
+    ]

@@ -12,6 +12,7 @@ from chatproof.scan.flow import analyse
 from chatproof.scan.rules import changed_logic, prose, template_findings
 from chatproof.scan.subject import Subject
 from chatproof.support.errors import InputError
+from chatproof.support.garbage import collection_paused
 from chatproof.template.jinja.syntax import Parsed, TooLong
 from chatproof.template.spans import Tree
 
@@ -104,6 +105,7 @@ def _subject(template: Template) -> Subject:
     return Subject(parsed.text, template.language, analyse(parsed))
 
 
+@collection_paused()
 def _analysis(template: Template) -> Analysis:
     subject = _subject(template)
     findings = _numbered(template_findings(subject))

@@ -9,7 +9,7 @@ from jinja2 import nodes as jinja
 
 from chatproof.model.surface import Surface
 from chatproof.scan.allowances import Allowance, allowance_for
-from chatproof.scan.dependences import Dependence, stands_for_a_part
+from chatproof.scan.dependences import Dependence, dependences_of
 from chatproof.scan.findings import Finding, Label, Rule, Severity, identity, quoted
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.values import Case, Const
@@ -42,10 +42,7 @@ class Subject:
     @cached_property
     def dependences(self) -> dict[Dependence, Allowance | None]:
         """Each dependence, with the allowance that admits it, if any does."""
-        found = [
-            Dependence(cause, [case for case in effects if not stands_for_a_part(case)])
-            for cause, effects in (self.flow.effects.items() if self.flow else ())
-        ]
+        found = dependences_of(self.flow) if self.flow else []
         return {dependence: allowance_for(dependence) for dependence in found}
 
     @cached_property

@@ -16,7 +16,6 @@ from chatproof.scan.flow.paths import (
     MAPPINGS,
     MEMBERS,
     SPEECH,
-    STRINGS,
     STRINGS_OR_PARTS,
     STRUCTURE,
     Kind,
@@ -44,12 +43,13 @@ from chatproof.scan.flow.values import (
     causes_in,
     constant,
     each,
+    is_absent,
+    is_string,
     join,
     of,
     owned,
     under,
 )
-from chatproof.template.jinja.fold import UNDEFINED
 
 #: Looking one of these up may find a method, in Python or in llama.cpp, where we would expect undefined.
 METHODS = frozenset(FILTERS).union(*map(dir, (str, list, dict, int, float, range, type(_ for _ in ()))))
@@ -65,16 +65,6 @@ def is_mapping(field: Field) -> bool:
     return field.kind in MAPPINGS or field.kind is Kind.ARGUMENTS
 
 
-def _is_absent(shape: Any) -> bool:
-    return shape is BLANK[0].shape or (type(shape) is Const and (shape.value is None or shape.value is UNDEFINED))
-
-
-def _is_string(shape: Any) -> bool:
-    if type(shape) is Field:
-        return shape.is_text or shape.kind in STRINGS
-    return type(shape) is Text or (type(shape) is Const and type(shape.value) is str)
-
-
 def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = False) -> Value:
     """`case[key]`, or `case.key`, which prefers a method to an entry."""
     shape = case.shape
@@ -85,7 +75,7 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
             Const,
             Unknown,
         )
-    if type(shape) is Field and not _is_string(shape) and shape.kind not in ITEM_OF:
+    if type(shape) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
         kind = MEMBERS.get(shape.kind, {}).get(key)
         if kind or shape.kind is Kind.OPTION:
             return of(_inside(shape, kind or Kind.OPTION, key))
@@ -100,7 +90,7 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
             return MISSING if key not in _DICT_METHODS else ledger.opaque(node, key, (case,))
     elif type(shape) is Loop:
         return _loop_attribute(ledger, shape, key, node)
-    elif _is_absent(shape) or (key not in METHODS and type(shape) in (Const, Field, Text, List, Count, Size)):
+    elif is_absent(shape) or (key not in METHODS and type(shape) in (Const, Field, Text, List, Count, Size)):
         return MISSING
     return ledger.opaque(node, key, (case,), *([literal(key, node)] if type(shape) is Unknown else ()))
 
@@ -131,7 +121,7 @@ def items_of(ledger: Ledger, case: Case, node: Node) -> Value:
         return join(*shape.parts)
     if type(shape) is Map:
         return join(shape.keys, each(shape.base, lambda base: items_of(ledger, base, node)))
-    if _is_absent(shape) or _is_string(shape):
+    if is_absent(shape) or is_string(shape):
         return ()
     if type(shape) is not Field:
         return ledger.opaque(node, "loops over", (case,))
@@ -153,14 +143,14 @@ def passes_of(ledger: Ledger, value: Value, node: Node) -> list[tuple[Value, Cau
             causes |= active([shape.cause]) | shape.causes
         elif type(shape) is Field and may_be_text(ledger, case) and shape.kind is not Kind.OPTION:
             length = ledger.cause(Reads.CHARACTERS, node, "loops over", [ledger.field_of(case)])
-            if shape.kind in STRINGS_OR_PARTS or _is_string(shape):
+            if shape.kind in STRINGS_OR_PARTS or is_string(shape):
                 characters.append((of(_inside(shape, Kind.CHARACTER)), case.causes | length))
             else:
                 causes |= length
         elif type(shape) is Text and (fields := _only_fields(ledger, case)):
             length = ledger.cause(Reads.CHARACTERS, node, "loops over", fields) | shape.causes
             characters.append((of(Field(Kind.CHARACTER)), case.causes | length))
-        elif _is_string(shape) and not _is_absent(shape) and constant(of(shape)) != "":
+        elif is_string(shape) and constant(of(shape)) != "":
             read = ledger.opaque(node, "loops over", (case,))
             characters.append((read, read[0].causes))
     merged = [(join(*[c for c, _ in characters]), NOTHING.union(*[c for _, c in characters]))] if characters else []
@@ -176,7 +166,7 @@ def _only_fields(ledger: Ledger, text: Case) -> list[Field]:
 
 
 def length_for_loop(value: Value) -> Count:
-    lengths = [counts.length_of(s) for s, _, _ in value if type(s) is List or (type(s) is Field and not _is_string(s))]
+    lengths = [counts.length_of(s) for s, _, _ in value if type(s) is List or (type(s) is Field and not is_string(s))]
     kinds = {length.of for length in lengths}
     return Count(kinds.pop() if len(kinds) == 1 else None, True, 0, max([n.skipped for n in lengths], default=0))
 
@@ -203,18 +193,18 @@ def length(ledger: Ledger, case: Case, node: Node) -> Value:
 def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) -> Value:
     """`case[key]` for a key that is not a constant string. `holder` names the list, if anything does."""
     shape, index = case.shape, key.shape
-    if _is_absent(shape) or _is_absent(index):
-        return MISSING if type(shape) is not Map and _is_absent(shape) else BLANK
+    if is_absent(shape) or is_absent(index):
+        return MISSING if type(shape) is not Map and is_absent(shape) else BLANK
     if type(shape) is List and shape.exact and type(index) is Const and type(index.value) is int:
         return shape.parts[index.value] if -len(shape.parts) <= index.value < len(shape.parts) else MISSING
     if _is_option(shape):
         is_plain = type(index) is Const or (type(index) is Field and index.kind in STRUCTURE)
         return of(Field(Kind.OPTION), NOTHING if is_plain else ledger.read(node, "looks up", (key,)))
-    if type(shape) is Field and type(index) is Field and not _is_string(shape) and shape.kind not in ITEM_OF:
+    if type(shape) is Field and type(index) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
         if index.kind in (Kind.KEY, Kind.NAME, Kind.ID) and not index.edit:
             causes = ledger.cause(Reads.MATCH, node, "looks up", map(ledger.field_of, (case, key)))
             return under(values_of(ledger, case), NOTHING, causes)
-    elif (type(shape) is List and not shape.exact) or (type(shape) is Field and not _is_string(shape)):
+    elif (type(shape) is List and not shape.exact) or (type(shape) is Field and not is_string(shape)):
         counted = counts.as_position(ledger, index, counts.length_of(shape), node, "indexes")
         if counted is not None:
             return under(_item_at(ledger, case, index, holder, node), NOTHING, counted)
@@ -254,7 +244,7 @@ def values_of(ledger: Ledger, case: Case) -> Value:
 
 def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
     shape = case.shape
-    if _is_absent(shape):
+    if is_absent(shape):
         return BLANK
     if type(shape) is List and shape.exact and all(len(b) == 1 and type(b[0].shape) is Const for b in bounds):
         start, stop, step = (bound[0].shape.value for bound in bounds)
@@ -277,7 +267,7 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
     for side, bound in enumerate(bounds):
         taken = 0
         for end in bound:
-            if _is_absent(end.shape) or (side == 2 and constant(of(end.shape)) in (1, -1)):
+            if is_absent(end.shape) or (side == 2 and constant(of(end.shape)) in (1, -1)):
                 continue
             if side < 2 and type(end.shape) is Const and type(at := end.shape.value) is int and abs(at) <= NEAR:
                 taken = max(taken, abs(at))

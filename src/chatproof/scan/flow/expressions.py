@@ -54,6 +54,8 @@ class Expressions(ABC):
         self.outcomes: dict[nodes.Node, list[Outcome]] = {}
         #: The literals that were reached.
         self.literals: dict[nodes.Node, Value] = {}
+        #: The second `ns.x` of each `ns.x = ns.x + ...`.
+        self.appended_to: set[nodes.Node] = set()
         self._testing = False
         self._values: dict[type, Callable[[Any], Value]] = {
             nodes.Const: self._literal,
@@ -169,7 +171,7 @@ class Expressions(ABC):
                 self.ledger.private[node, key] = False
             if key not in case.shape.slots and key in access.METHODS:
                 return self.ledger.opaque(node, key, (case,))
-            return self.state.read(case.shape, key, self._testing)
+            return self.state.read(case.shape, key, self._testing, node in self.appended_to)
 
         found = each(subject, one)
         is_choice = type(subject) is Bound and (subject.is_narrowed or len(found) > 1)

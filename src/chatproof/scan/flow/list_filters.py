@@ -12,7 +12,7 @@ from chatproof.scan.flow.comparisons import compare
 from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.decisions import TYPE_TESTS, Outcome, any_of, caused_by, select, truth, type_test
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.operators import binary, is_string
+from chatproof.scan.flow.operators import binary
 from chatproof.scan.flow.paths import ITEM_OF, SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
@@ -33,6 +33,7 @@ from chatproof.scan.flow.values import (
     causes_in,
     constant,
     each,
+    is_string,
     join,
     of,
     owned,
@@ -236,7 +237,8 @@ def _select(call: Call, case: Case) -> Value:
 
 def _ordering(call: Call, keys: Value) -> Causes:
     """Sorting compares items with one another. That is harmless only if they are all names, or all positions."""
-    ledger, shapes = call.ledger, [case.shape for case in keys if of(case.shape) != MISSING]
+    ledger, keys = call.ledger, tuple([case for case in keys if of(case.shape) != MISSING or case.causes])
+    shapes = [case.shape for case in keys]
     if all(type(s) is Field and s.kind in (Kind.KEY, Kind.NAME, Kind.ID) and not s.edit for s in shapes):
         return ledger.cause(Reads.MATCH, call.node, call.operation, map(ledger.field_of, keys)) | causes_in(keys)
     if {getattr(shape, "kind", type(shape)) for shape in shapes} - {Const} in ({Kind.ROLE}, {Kind.CHOICE}):

@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.values import Causes, Const, Field, Text, Value, causes_in
+from chatproof.scan.flow.values import NOTHING, Causes, Const, Field, Text, Value, causes_in
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +23,8 @@ class Memory:
     grows: bool = False
     #: The sorts of shape, other than constants, that are assigned to it.
     holds: set[type] = field(default_factory=set)
+    #: What decides whether it is overwritten, and so whether a value from an earlier pass survives.
+    overwritten_by: Causes = NOTHING
 
     def note(self, value: Value, control: Causes, grows: bool) -> None:
         """Records one assignment. It `grows` if it adds to the variable's own value."""
@@ -32,6 +34,7 @@ class Memory:
             each for each in (from_data - {self} if grows else from_data) | control if type(each) is Memory
         )
         self.grows |= grows
+        self.overwritten_by |= NOTHING if grows else control
         for shape, _, _ in value:
             if type(shape) is not Const:
                 self.holds.add(type(shape))

@@ -10,7 +10,7 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import may_be_text
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import ITEM_OF, STRINGS, Kind
+from chatproof.scan.flow.paths import ITEM_OF, Kind
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     BLANK,
@@ -21,28 +21,21 @@ from chatproof.scan.flow.values import (
     Field,
     List,
     Size,
-    Text,
     Unknown,
     Value,
     causes_in,
     constant,
     each,
+    is_absent,
+    is_string,
     join,
     of,
     under,
 )
-from chatproof.template.jinja.fold import UNDEFINED
 
 MOST_UNROLLED = 1024
 # A width, a precision, `%c` or an attribute computes with the text that it formats.
 _COMPUTING_FORMAT = re.compile(r"%(?!(?:\(\w*\))?[sdvq])|\{(?!\w*\})")
-
-
-def is_string(shape: Any) -> bool:
-    kind = type(shape)
-    if kind is Field:
-        return bool(shape.is_text or shape.kind in STRINGS)
-    return (kind is Text and shape is not BLANK[0].shape) or (kind is Const and type(shape.value) is str)
 
 
 def _is_list(shape: Any) -> bool:
@@ -55,10 +48,6 @@ def _is_integer(shape: Any) -> bool:
 
 def _is_option(shape: Any) -> bool:
     return type(shape) is Field and shape.kind is Kind.OPTION
-
-
-def _is_absent(shape: Any) -> bool:
-    return shape is BLANK[0].shape or (type(shape) is Const and (shape.value is None or shape.value is UNDEFINED))
 
 
 def added(ledger: Ledger, values: list[Value], node: Node) -> Value:
@@ -81,8 +70,8 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
     a, b = first.shape, second.shape
     if operator == "+" and (is_string(a) or is_string(b)):
         return BLANK if _is_list(a) or _is_list(b) else concatenated(ledger, [of(a), of(b)], node)
-    if _is_absent(a) or _is_absent(b):
-        return of(b if _is_absent(a) else a) if operator == "+" and not (_is_absent(a) and _is_absent(b)) else BLANK
+    if is_absent(a) or is_absent(b):
+        return of(b if is_absent(a) else a) if operator == "+" and not (is_absent(a) and is_absent(b)) else BLANK
     if operator == "+" and (_is_list(a) or _is_list(b)):
         return _joined_lists(ledger, first, second, node)
     if result := folded(ledger, operator, (of(a), of(b)), node):
@@ -143,7 +132,7 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
     skipped = max([c.skipped for c in found], default=0) + max([abs(c.offset) for c in found], default=0)
     skipped += max([abs(number) for number in numbers if number != -1], default=0)
     others = tuple(
-        [c for argument in arguments for c in argument if not _is_integer(c.shape) and not _is_absent(c.shape)]
+        [c for argument in arguments for c in argument if not _is_integer(c.shape) and not is_absent(c.shape)]
     )
     if others and not all(_is_option(case.shape) for case in others):
         causes |= ledger.read(node, "loops up to", others)

@@ -26,6 +26,7 @@ from chatproof.scan.flow.values import (
     Scope,
     Value,
     bound,
+    is_string,
     join,
     new_place,
     of,
@@ -87,8 +88,9 @@ class State:
             scope = scope.parent
         return _global(name)
 
-    def read(self, namespace: Scope, name: str, is_tested: bool = False) -> Value:
-        self.reads.add((namespace, name))
+    def read(self, namespace: Scope, name: str, is_tested: bool = False, to_append: bool = False) -> Value:
+        if not to_append:
+            self.reads.add((namespace, name))
         value = namespace.slots.get(name)
         return MISSING if value is None else value if len(value) == 1 else self._narrowed(value, is_tested)
 
@@ -187,10 +189,14 @@ class State:
             settled = True
             for slot, new in changes.items():
                 old = summaries.get(slot) or self.current(*slot)
-                remembered = under(new, known, self._remembered(slot, node))
-                summary = self.summaries.of(under(join(old, remembered), NOTHING, causes), node)
-                # What the body only writes cannot change the next pass.
-                settled &= slot not in self.reads or (slot in summaries and signature(summary) == signature(old))
+                memory = self._memories.setdefault((slot[0].site, slot[1]), Memory(node))
+                # What the body only overwrites, or only appends text to, cannot change the next pass.
+                is_final = slot not in self.reads and (not memory.grows or all(is_string(c.shape) for c in old + new))
+                value = text_of(self.ledger, [new], node, repeats=True) if is_final and memory.grows else new
+                value = join(old, under(value, known, self._remembered(memory)))
+                deciding = causes | memory.overwritten_by if is_final else causes
+                summary = self.summaries.of(under(value, NOTHING, deciding), node)
+                settled &= is_final or (slot in summaries and signature(summary) == signature(old))
                 summaries[slot] = summary
             for (scope, name), summary in summaries.items():
                 self.store(scope, name, summary)
@@ -202,8 +208,7 @@ class State:
         if output:
             self.write(under(text_of(self.ledger, output, node, repeats=True), known, causes))
 
-    def _remembered(self, slot: Slot, node: Node) -> Causes:
-        memory = self._memories.setdefault((slot[0].site, slot[1]), Memory(node))
+    def _remembered(self, memory: Memory) -> Causes:
         if not memory.counts:
             return frozenset([memory])
         [cause] = self.ledger.cause(Reads.COUNT, memory.node, "remembers")

@@ -53,7 +53,7 @@ class Statements(Functions):
             nodes.Output: self._output,
             nodes.If: lambda node: self._if([node, *node.elif_], 0, node.else_),
             nodes.For: self._for,
-            nodes.Assign: lambda node: self._assign(node.target, self.stored(node.node, False), _grows(node)),
+            nodes.Assign: self._set,
             nodes.AssignBlock: lambda node: self._assign(node.target, self._captured(node)),
             nodes.FilterBlock: lambda node: self.state.write(self._captured(node)),
             nodes.Macro: lambda node: self.state.store(self.state.scope, node.name, of(Macro(node, self.state.scope))),
@@ -100,6 +100,11 @@ class Statements(Functions):
         if index + 1 < len(arms):
             rest = partial(self._if, arms, index + 1, otherwise)
         self.state.branch(self.test(arm.test), arm, partial(self.block, arm.body), rest)
+
+    def _set(self, node: nodes.Assign) -> None:
+        if start := _own_value(node):
+            self.appended_to.add(start)
+        self._assign(node.target, self.stored(node.node, False), grows=start is not None)
 
     def _assign(self, target: nodes.Node, value: Value, grows: bool = False) -> None:
         ledger, state = self.ledger, self.state
@@ -254,11 +259,13 @@ def _longest_range(node: nodes.Node) -> int:
     return max([end for end in ends if type(end) is int], default=0)
 
 
-def _grows(node: nodes.Assign) -> bool:
-    """Whether this is `x = x + ...` or `x = x ~ ...`."""
+def _own_value(node: nodes.Assign) -> nodes.Node | None:
+    """The second `x` of `x = x + ...` or `x = x ~ ...`."""
     first: Any = node.node
     while isinstance(first, nodes.Add | nodes.Concat):
         first = first.left if isinstance(first, nodes.Add) else first.nodes[0]
     if type(first) is nodes.Getattr and type(node.target) is nodes.NSRef:
-        return (getattr(first.node, "name", None), first.attr) == (node.target.name, node.target.attr)
-    return first is not node.node and getattr(first, "name", None) == getattr(node.target, "name", "")
+        is_own = (getattr(first.node, "name", None), first.attr) == (node.target.name, node.target.attr)
+    else:
+        is_own = type(first) is nodes.Name and first.name == getattr(node.target, "name", "")
+    return first if is_own and first is not node.node else None

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import lru_cache
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.paths import ROLES, Kind
+from chatproof.scan.flow.paths import ROLES, STRINGS, Kind
 from chatproof.template.jinja.fold import UNDEFINED
 
 
@@ -241,6 +242,7 @@ def join(*values: Value) -> Value:
     return tuple(merged.values())
 
 
+@lru_cache(maxsize=256)
 def _wording(causes: Causes) -> bool:
     return any(type(cause) is Cause and cause.reads is Reads.WORDING for cause in causes)
 
@@ -324,3 +326,14 @@ def contents(value: Value, known: Facts = NOTHING) -> Iterator[Case]:
 
 #: Something harmless that is not worth knowing, such as the result of an operation that fails.
 BLANK = of(Text(()))
+
+
+def is_string(shape: Any) -> bool:
+    kind = type(shape)
+    if kind is Field:
+        return bool(shape.is_text or shape.kind in STRINGS)
+    return (kind is Text and shape is not BLANK[0].shape) or (kind is Const and type(shape.value) is str)
+
+
+def is_absent(shape: Any) -> bool:
+    return shape is BLANK[0].shape or (type(shape) is Const and (shape.value is None or shape.value is UNDEFINED))

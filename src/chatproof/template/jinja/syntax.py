@@ -49,7 +49,7 @@ class Parsed:
         self.gaps: dict[nodes.Node, str] = {}
         try:
             parser = _SpanParser(self.text)
-            self.tree = parser.parse()
+            self.tree = nodes.Template(parser.subparse(), lineno=1)
         except TemplateSyntaxError:
             raise _syntax_error(source, label) from None
         except TooLong:
@@ -68,7 +68,7 @@ class Parsed:
         if isinstance(node, nodes.If | nodes.For):
             node = node.test or node.iter  # type: ignore[union-attr]
         first, last = self._extents.get(node) or self._hull(node)
-        return Span(self._tokens[first].start, self._tokens[last].end)
+        return Span(self._tokens[first][0], self._tokens[last][1])
 
     def _hull(self, node: nodes.Node) -> tuple[int, int]:
         extents = self._extents
@@ -111,7 +111,7 @@ class _SpanParser(Parser):
 
     def __init__(self, text: str) -> None:
         super().__init__(_ENVIRONMENT, "")
-        self.tokens: list[Span] = []
+        self.tokens: list[tuple[int, int]] = []
         self.extents: dict[nodes.Node, tuple[int, int]] = {}
         self.stream = TokenStream(self._indexed(text), None, None)
 
@@ -121,15 +121,16 @@ class _SpanParser(Parser):
         def located() -> Iterator[tuple[int, str, str]]:
             nonlocal start, end
             for token in _ENVIRONMENT.lexer.tokeniter(text, None):
-                # The lexer skips only stripped whitespace, so the next occurrence is the token.
-                start = text.find(token[2], end)
-                end = start + len(token[2])
-                yield token
+                if token[1] != "whitespace":
+                    # Only whitespace is skipped, so the next occurrence is the token.
+                    start = text.find(token[2], end)
+                    end = start + len(token[2])
+                    yield token
 
         for index, (_, kind, value) in enumerate(_ENVIRONMENT.lexer.wrap(located())):
             if index > _MOST_TOKENS:
                 raise TooLong(f"a template of more than {_MOST_TOKENS:,} tokens is not parsed")
-            self.tokens.append(Span(start, end))
+            self.tokens.append((start, end))
             yield Token(index, kind, value)
 
     def _ends_here(self, node: nodes.Expr, first: int) -> Any:
