@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from chatproof.model.markers import MARKER_SHAPE, closes
 from chatproof.scan import vocabulary as v
-from chatproof.scan.dependences import Dependence, is_from, is_speech, is_tooling
+from chatproof.scan.dependences import BLANKS, Dependence, is_from, is_speech, is_tooling
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Const, Count, Field, Reads, Unknown
+from chatproof.scan.flow.values import Case, Const, Count, Field, Reads, Unknown
 from chatproof.template.jinja.fold import UNDEFINED
 
+_SEARCHES = ("in", "startswith", "endswith")
 _NO_WORDS = frozenset[str]()
 _TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
@@ -102,7 +103,7 @@ def formats_tools(dependence: Dependence) -> bool:
         and all(is_tooling(field) or field.kind is Kind.OPTION for field in dependence.cause.fields)
         and all(_spelled_with(word, syntax) for word in dependence.sought)
         and (dependence.reads is Reads.LENGTH or not dependence.limits)
-        and not (dependence.cause.refusals and dependence.limits)
+        and not (dependence.cause.refusals and (dependence.limits or dependence.cause.operation in _SEARCHES))
         and _writes_only(dependence, lambda text: _spelled_with(text, syntax), is_tooling, numbers=True)
     )
 
@@ -115,7 +116,7 @@ def reads_extra_fields(dependence: Dependence) -> bool:
         and dependence.kinds.isdisjoint({Kind.PROPERTIES, Kind.ARGUMENTS})
         and _writes_only(
             dependence,
-            lambda text: _spelled_with(text, syntax),
+            lambda text: _spelled_with(text, syntax) and (text.rstrip().endswith(":") or not v.is_sentence(text)),
             lambda field: field.kind in (Kind.EXTRA, Kind.DOCUMENT) or is_tooling(field) or _is_assistants(field),
         )
     )
@@ -165,10 +166,21 @@ def keeps_track_of_turns(dependence: Dependence) -> bool:
     )
 
 
+def finds_neighbours(dependence: Dependence) -> bool:
+    """Compares positions that lie side by side. Several such tests could count, so no two decide the same words."""
+    if dependence.reads is not Reads.POSITION:
+        return False
+    most = 0 if dependence.cause.operation == "indexes" else 1
+    return all(
+        sum(getattr(c, "reads", None) is Reads.POSITION for c in case.causes) <= most for case in dependence.prose
+    )
+
+
 def regroups_messages(dependence: Dependence) -> bool:
     """Collects messages or their parts in lists that feed one another, and prints them with no words of its own."""
     looks_at_their_ends = (
         dependence.reads is Reads.COUNT
+        and dependence.cause.operation != "slices"
         and all(abs(limit) <= 2 for limit in dependence.limits)
         and bool(dependence.effects)
         and all(any(getattr(c, "operation", "") == "collects" for c in case.causes) for case in dependence.effects)
@@ -178,17 +190,23 @@ def regroups_messages(dependence: Dependence) -> bool:
     )
 
 
+def _is_part_of_a_date(case: Case) -> bool:
+    return getattr(case.shape, "kind", Kind.CLOCK) is Kind.CLOCK and getattr(case.shape, "value", "date") not in BLANKS
+
+
 def prints_the_date(dependence: Dependence) -> bool:
     """Asks if there is a clock, or works out a date, and prints nothing but a date."""
 
     def is_date(text: str) -> bool:
-        plain = re.sub(r"%-?[a-zA-Z]|\b(?:19|20)\d\d\b|\b[0-3]?\d\b", "", text)
+        plain = re.sub(r"%-?[dmYbB]|\b(?:19|20)\d\d\b|\b[0-3]?\d\b", "", text)
         return v.words_in(plain) <= v.DATES and not re.search(r"\d", plain)
 
     return (
         dependence.reads in (Reads.CLOCK, Reads.CLOCK_EXISTS)
+        and dependence.kinds <= {Kind.CLOCK, Kind.OPTION}
+        and (dependence.reads is Reads.CLOCK_EXISTS or any(map(_is_part_of_a_date, dependence.effects)))
         and not dependence.cause.refusals
-        and _writes_only(dependence, lambda text: is_date(text), lambda field: field.kind is Kind.CLOCK, numbers=True)
+        and _writes_only(dependence, is_date, lambda field: field.kind is Kind.CLOCK, numbers=True)
     )
 
 
@@ -198,7 +216,8 @@ def supplies_a_missing_switch(dependence: Dependence) -> bool:
     return (
         not others
         and bool(re.fullmatch(r"/\w+", sought) or MARKER_SHAPE.fullmatch(sought))
-        and dependence.cause.operation in ("in", "startswith", "endswith")
+        and v.free_words(sought) <= {"no", "nothink"}
+        and dependence.cause.operation in _SEARCHES
         and not dependence.cause.refusals
         and (sought[0] == "/" or all(dependence.side_of(case) is False for case in dependence.literals))
         and _writes_only(dependence, lambda text: text.strip() in ("", sought), lambda field: False)
@@ -211,6 +230,7 @@ def normalises_whitespace(dependence: Dependence) -> bool:
         dependence.cause.operation == "replace"
         and bool(dependence.sought)
         and not "".join(dependence.sought).strip()
+        and not dependence.limits
         and not dependence.cause.refusals
         and _writes_only(dependence, lambda text: not text.strip(), lambda field: field.edit is not None)
     )
@@ -240,6 +260,7 @@ class Allowance(NamedTuple):
 
 
 PRINTS_DATE = "the template prints the date, or asks whether there is a clock"
+_POSITIONS = "flags and positions decide where turns and calls open and close"
 ALLOWANCES = (
     Allowance(separates_reasoning, "a marker test selects or wraps the assistant's reasoning"),
     Allowance(recognises_tool_responses, "a marker test recognises a tool response"),
@@ -249,7 +270,8 @@ ALLOWANCES = (
     Allowance(expects_parts, "a loop that is meant for content parts would also run on a string"),
     Allowance(formats_tools, "formatting follows the type of a schema or value"),
     Allowance(reads_extra_fields, "the template prints fields that the API does not define"),
-    Allowance(keeps_track_of_turns, "flags and positions decide where turns and calls open and close"),
+    Allowance(keeps_track_of_turns, _POSITIONS),
+    Allowance(finds_neighbours, _POSITIONS),
     Allowance(regroups_messages, "the template merges neighbouring messages or parts"),
     Allowance(prints_the_date, PRINTS_DATE),
     Allowance(supplies_a_missing_switch, "the template adds a switch or marker only where it is missing"),

@@ -11,7 +11,7 @@ from chatproof.scan.flow.values import Case, Cause, Const, Count, Field, Reads
 from chatproof.scan.vocabulary import has_header, is_prose, is_sentence
 from chatproof.template.jinja.fold import UNDEFINED
 
-_BLANK = ("", None, UNDEFINED)
+BLANKS = ("", None, UNDEFINED)
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class Dependence:
 
     @cached_property
     def literals(self) -> list[Case]:
-        return [case for case in self.effects if type(case.shape) is Const and case.shape.value not in _BLANK]
+        return [case for case in self.effects if type(case.shape) is Const and case.shape.value not in BLANKS]
 
     @cached_property
     def texts(self) -> set[str]:
@@ -118,7 +118,8 @@ def dependences_of(flow: Flow) -> list[Dependence]:
     placeholders = {
         cause: texts
         for cause in flow.effects
-        if (texts := {text for text, known in cause.carried.items() if _is_for_parts(known)})
+        if all(is_from(field, "assistant") or field.kind is Kind.OPTION for field in cause.fields)
+        and (texts := {text for text, known in cause.carried.items() if _is_for_parts(known)})
     }
     for_parts = {id(case) for case in flow.written if case.causes and _stands_for_a_part(case, placeholders)}
     return [

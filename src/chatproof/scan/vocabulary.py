@@ -15,14 +15,14 @@ SPEAKERS = _set("user human assistant model bot chatbot agent self ai gpt tool i
 #: The words that markers for turns are made of.
 TURNS = _set(
     """im turn header id inst role message eot eom eos bos sop s token text sentence prompt startoftext endoftext
-    endofturn bom settings"""
+    endofturn middle bom settings"""
 )
 MEDIA = _set("image img video audio vision patch pad soft")
 REASONING = _set("think thinking thought reasoning reason channel analysis final inner answer effort low medium high")
 TOOLS = _set(
     """tool tools call calls function functions invoke parameter parameters param arg args argument arguments key
     value response responses result results output outputs available content python tag action name json id
-    sep data document toolcall declaration commentary to recipient constrain unknown is error"""
+    sep section data document toolcall declaration commentary to recipient constrain unknown is error"""
 )
 #: What turns any of those into an opening or a closing marker.
 EDGES = _set("start begin end of prefix suffix")

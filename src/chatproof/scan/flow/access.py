@@ -1,15 +1,16 @@
 """Reaching inside a value: attributes, items, slices, lengths and iteration."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 from jinja2.filters import FILTERS
 from jinja2.nodes import Node
+from markupsafe import Markup
 
 from chatproof.scan.flow import counts
 from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.counts import NEAR
-from chatproof.scan.flow.decisions import EITHER, has_chosen_key, may_be_text
+from chatproof.scan.flow.decisions import caused_by, has_chosen_key, may_be_text
 from chatproof.scan.flow.ledger import Ledger, active
 from chatproof.scan.flow.paths import (
     ITEM_OF,
@@ -25,6 +26,7 @@ from chatproof.scan.flow.text import edited
 from chatproof.scan.flow.values import (
     BLANK,
     MISSING,
+    NONE,
     NOTHING,
     Case,
     Cause,
@@ -52,7 +54,7 @@ from chatproof.scan.flow.values import (
 )
 
 #: Looking one of these up may find a method, in Python or in llama.cpp, where we would expect undefined.
-METHODS = frozenset(FILTERS).union(*map(dir, (str, list, dict, int, float, range, type(_ for _ in ()))))
+METHODS = frozenset(FILTERS).union(*map(dir, (Markup, list, dict, int, float, range, {}.keys(), (_ for _ in ()))))
 _DICT_METHODS = frozenset(dir(dict))
 
 
@@ -105,7 +107,8 @@ def _loop_attribute(ledger: Ledger, loop: Loop, key: str, node: Node) -> Value:
         if key in (exact := exact | {"first": at == 0, "last": at == size - 1}):
             return literal(exact[key], node)
     elif key in ("first", "last"):
-        return EITHER.as_value()
+        is_derived = isinstance(length, Count) and length.of is None
+        return caused_by(counts.placed(ledger, node, cast(Count, length)) if is_derived else NOTHING).as_value()
     elif key == "length":
         return of(length)
     elif key in ("index0", "index", "revindex0", "revindex") and isinstance(index, Count):
@@ -194,7 +197,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
     """`case[key]` for a key that is not a constant string. `holder` names the list, if anything does."""
     shape, index = case.shape, key.shape
     if is_absent(shape) or is_absent(index):
-        return MISSING if type(shape) is not Map and is_absent(shape) else BLANK
+        return BLANK if index is BLANK[0].shape else MISSING
     if type(shape) is List and shape.exact and type(index) is Const and type(index.value) is int:
         return shape.parts[index.value] if -len(shape.parts) <= index.value < len(shape.parts) else MISSING
     if _is_option(shape):
@@ -210,7 +213,8 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
             return under(_item_at(ledger, case, index, holder, node), NOTHING, counted)
     if type(shape) is List or (type(shape) is Field and shape.kind in ITEM_OF and not shape.is_text):
         # Whichever item is chosen comes out whole.
-        causes = NOTHING if _is_option(index) else ledger.read(node, "indexes", (key,))
+        is_given = _is_option(index)
+        causes = ledger.cause(Reads.POSITION, node, "indexes") if is_given else ledger.read(node, "indexes", (key,))
         return under(join(owned(items_of(ledger, case, node)), MISSING), NOTHING, causes)
     return folded(ledger, "item", (of(shape), of(index)), node) or _cut(ledger, case, ((key,),), "indexes", node)
 
@@ -228,7 +232,9 @@ def _item_at(ledger: Ledger, case: Case, index: Any, holder: Hashable, node: Nod
     if case.shape.kind in STRINGS_OR_PARTS and may_be_text(ledger, case):
         # In a string this is one character, which matters only if it is printed or read.
         edit = ledger.reading(node, "indexes", (case,))
-        return join(found, of(_inside(case.shape, Kind.CHARACTER)._replace(edit=edit)))
+        # Whether there is any but the first or the last also tells its length.
+        causes = NOTHING if position in (0, -1) else active([edit])
+        return join(found, of(_inside(case.shape, Kind.CHARACTER)._replace(edit=edit), causes))
     if may_be_text(ledger, case) and not has_chosen_key(case):
         return under(found, NOTHING, ledger.read(node, "indexes", (case,)))
     return found
@@ -239,7 +245,7 @@ def values_of(ledger: Ledger, case: Case) -> Value:
     shape = case.shape
     if type(shape) is Map:
         return join(*shape.entries.values(), each(shape.base, lambda base: values_of(ledger, base)))
-    return of(_inside(shape, Kind.CONTENT if shape.kind in SPEECH else chosen_member(shape.kind)))
+    return of(_inside(shape, chosen_member(shape.kind)))
 
 
 def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
@@ -248,14 +254,15 @@ def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value
         return BLANK
     if type(shape) is List and shape.exact and all(len(b) == 1 and type(b[0].shape) is Const for b in bounds):
         start, stop, step = (bound[0].shape.value for bound in bounds)
-        if step in (None, -1) and all(type(end) is int or end is None for end in (start, stop)):
+        is_agreed = step is None or (step == -1 and start is stop is None)
+        if is_agreed and all(type(end) is int or end is None for end in (start, stop)):
             return of(List(shape.parts[start:stop:step], True, shape.form), causes_in(*bounds))
     if _is_option(shape) and all(type(s) is Const or _is_option(s) for bound in bounds for s, _, _ in bound):
         return of(Field(Kind.OPTION), causes_in(*bounds))
     if type(shape) is List or (type(shape) is Field and not may_be_text(ledger, case)):
         return _sliced_list(ledger, case, bounds, node)
     if _trims_brackets(shape, bounds):
-        return of(shape._replace(place=None))
+        return of(shape._replace(place=None, skipped=1))
     if type(shape) in (Field, Text) and (test := _affix_removed(ledger, bounds)):
         return under(edited(ledger, of(shape), test, node), NOTHING, causes_in(*bounds) | {test})
     return folded(ledger, "slice[]", (of(shape), *bounds), node) or _cut(ledger, case, bounds, "slices", node)
@@ -264,6 +271,8 @@ def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value
 def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
     shape, size = case.shape, counts.length_of(case.shape)
     causes, skipped = causes_in(*bounds), shape.skipped
+    if bounds[2] != NONE and bounds[:2] != [NONE, NONE]:
+        causes |= ledger.cause(Reads.ENGINE, node, "slices")  # llama.cpp takes other items when it steps backwards.
     for side, bound in enumerate(bounds):
         taken = 0
         for end in bound:
@@ -271,11 +280,8 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
                 continue
             if side < 2 and type(end.shape) is Const and type(at := end.shape.value) is int and abs(at) <= NEAR:
                 taken = max(taken, abs(at))
-            elif (
-                side < 2
-                and type(end.shape) is Count
-                and not counts.as_position(ledger, end.shape, size, node, "slices")
-            ):
+            elif side < 2 and type(end.shape) is Count:
+                causes |= counts.as_position(ledger, end.shape, size, node, "slices") or NOTHING
                 taken = max(taken, abs(end.shape.offset) + end.shape.skipped - shape.skipped, 1)
             elif type(end.shape) is Const:
                 causes |= counts.counted(ledger, node, "slices", size, limits=[end.shape.value])
@@ -293,7 +299,7 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
 
 def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:
     """`(call | tojson)[:-1]` removes a brace that the serializer wrote, and no text of the request."""
-    if type(shape) is not Field or not is_mapping(shape) or shape.kind is Kind.ARGUMENTS or shape.place is None:
+    if type(shape) is not Field or not is_mapping(shape) or shape.kind is Kind.ARGUMENTS or shape.skipped:
         return False
     ends = [[case.shape.value if type(case.shape) is Const and not case.causes else "" for case in b] for b in bounds]
     return ends in ([[None], [-1], [None]], [[1], [None], [None]], [[1], [-1], [None]])

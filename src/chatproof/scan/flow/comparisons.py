@@ -73,7 +73,10 @@ def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: No
     if type(b) is Const and (outcome := _with_constant(ledger, operation, first, b, node)):
         return outcome
     if type(a) is Count and type(b) is Count:
-        return EITHER if counts.are_near(a, b) else caused_by(counts.counted(ledger, node, operation, a, b))
+        is_near = counts.are_near(a, b)
+        return caused_by(
+            counts.placed(ledger, node, a, b) if is_near else counts.counted(ledger, node, operation, a, b)
+        )
     if operation == "eq" and _is_empty(b) and not (type(a) is List and a.form != "list"):
         is_empty = truth(ledger, (first,), node).negated()
         return Outcome(is_empty.yes, NOTHING, is_empty.causes)
@@ -135,7 +138,8 @@ def _with_constant(ledger: Ledger, operation: str, case: Case, other: Const, nod
         return type_test(ledger, name, (case,), node) if operation == "eq" else EITHER
     if type(shape) is Count and type(value) is int:
         if counts.is_near_constant(shape, operation, value):
-            return EITHER
+            is_plain = shape.is_length or (shape.of and value - shape.offset + (operation not in ("lt", "gteq")) <= 1)
+            return EITHER if is_plain else caused_by(counts.placed(ledger, node, shape))
         return caused_by(counts.counted(ledger, node, operation, shape, limits=[value]))
     if type(shape) is Size and type(value) is int and value + (operation not in ("lt", "gteq")) <= 1:
         return EITHER
@@ -184,7 +188,7 @@ def _contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Outco
 def _field_contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Outcome | None:
     field, sought = haystack.shape, needle.shape
     word = sought.value if type(sought) is Const else None
-    if field.kind is Kind.CHARACTER and type(word) is str and len(word) > 1:
+    if field.kind is Kind.CHARACTER and not field.is_text and type(word) is str and len(word) > 1:
         return NEVER
     if field.is_text or field.kind in STRINGS:
         return None

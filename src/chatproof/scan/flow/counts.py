@@ -25,6 +25,13 @@ def counted(ledger: Ledger, node: Node, operation: str, *counts: Count, limits: 
     return ledger.cause(Reads.COUNT, node, operation, fields, limits)
 
 
+def placed(ledger: Ledger, node: Node, *counts: Count, operation: str = "compares") -> Causes:
+    """For a test that cannot count far by itself, but could do so together with others like it."""
+    if all(count.skipped < 0 for count in counts):
+        return NOTHING
+    return ledger.cause(Reads.POSITION, node, operation, [Field(count.of) for count in counts if count.of])
+
+
 def is_near(count: Count, items: int) -> bool:
     """Whether asking if the list has this many items is structure. Of a derived list, only emptiness is."""
     most = 1 if count.of is None else NEAR if count.of is Kind.MESSAGES else NEAR + 1
@@ -46,12 +53,17 @@ def as_position(ledger: Ledger, shape: Any, length: Count, node: Node, operation
     """The causes of using a number as a position in a list. None if it is not a number that we follow."""
     if type(shape) is Const and type(shape.value) is int:
         near = is_near(length, shape.value + 1 if shape.value >= 0 else -shape.value)
-        return NOTHING if near else counted(ledger, node, operation, length, limits=[shape.value])
+        if not near:
+            return counted(ledger, node, operation, length, limits=[shape.value])
+        return NOTHING if length.of else placed(ledger, node, length, operation="indexes")
     if type(shape) is not Count:
         return None
     is_own = shape.of is length.of or (shape.of is None and not shape.is_length)
     near = is_own and -1 - shape.is_length <= shape.offset <= 1
-    return NOTHING if near or length.skipped < 0 else counted(ledger, node, operation, shape, length)
+    if near or length.skipped < 0:
+        # A counter that the template keeps could stand at any number.
+        return placed(ledger, node, length, operation="compares" if shape.of else "indexes")
+    return counted(ledger, node, operation, shape, length)
 
 
 def arithmetic(ledger: Ledger, operator: str, left: Any, right: Any, node: Node) -> Value:

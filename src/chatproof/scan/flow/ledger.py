@@ -110,7 +110,9 @@ class Ledger:
         kinds = {field.kind for field in fields}
         if operation == "eq" and seeks_wording:
             words = []  # Literals that are joined to request text are not what is looked for.
-        if earlier and fields <= earlier.fields:
+        elif seeks_wording:
+            words += [shape.value for shape in carried if type(shape.value) is str]  # As in `'word'.startswith(text)`.
+        if earlier and fields <= earlier.fields and earlier.operation != "replace":
             earlier.words.update(words)  # `text.find(word) > 0` is one test, not two.
             return earlier
         if Kind.CLOCK in kinds:

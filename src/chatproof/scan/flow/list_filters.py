@@ -146,7 +146,7 @@ def _get(call: Call, key: Value | None, default: Value | None) -> Value:
     def one(case: Case) -> Value:
         if of(case.shape) == MISSING:
             return default or NONE
-        may_be_absent = type(case.shape) is Field and default is not None
+        may_be_absent = type(case.shape) is not Const and default is not None
         return join(of(case.shape), default or ()) if may_be_absent else of(case.shape)
 
     return each(subscript(call.ledger, call.subject, key or MISSING, call.node), one)

@@ -10,7 +10,9 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.values import NOTHING, Causes, Const, Field, Text, Value, causes_in
+from chatproof.scan.flow.values import NOTHING, Causes, Const, Field, List, Text, Value, causes_in
+
+_MOST_LISTS = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +42,11 @@ class Memory:
                 self.holds.add(type(shape))
             elif not grows:
                 self.constants.add(shape.value)
+
+    @property
+    def collects(self) -> bool:
+        """It is one of a few variables that fill lists between them. A longer chain of lists could count passes."""
+        return 0 < sum(List in each.holds for each in {self, *self.needs}) <= _MOST_LISTS
 
     @property
     def counts(self) -> bool:

@@ -21,6 +21,7 @@ from chatproof.scan.flow.values import (
     Field,
     List,
     Size,
+    Text,
     Unknown,
     Value,
     causes_in,
@@ -70,7 +71,9 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
     a, b = first.shape, second.shape
     if operator == "+" and (is_string(a) or is_string(b)):
         return BLANK if _is_list(a) or _is_list(b) else concatenated(ledger, [of(a), of(b)], node)
-    if is_absent(a) or is_absent(b):
+    if operator == "%" and type(a) in (Field, Text, Unknown) and is_absent(b):
+        return ledger.opaque(node, "formats", (first,))
+    if is_absent(a) or (is_absent(b) and not (operator == "%" and is_string(a))):
         return of(b if is_absent(a) else a) if operator == "+" and not (is_absent(a) and is_absent(b)) else BLANK
     if operator == "+" and (_is_list(a) or _is_list(b)):
         return _joined_lists(ledger, first, second, node)
@@ -81,7 +84,9 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
     if operator == "%" and is_string(a):
         return formatted(ledger, first, [(second,)], node)
     if operator == "*" and is_string(a) and (_is_option(b) or (type(b) is Count and b.offset >= -1)):
-        return text_of(ledger, [of(a)], node, repeats=True)  # Once for each item, as a loop would write it.
+        # Once for each item, as a loop would write it.
+        causes = counts.placed(ledger, node, b) if type(b) is Count else NOTHING
+        return under(text_of(ledger, [of(a)], node, repeats=True), NOTHING, causes)
     if all(_is_option(shape) or (type(shape) is Const and not is_string(shape)) for shape in (a, b)):
         return of(Field(Kind.OPTION)) if _is_option(a) or _is_option(b) else ledger.opaque(node, operator, of(a), of(b))
     if operator == "+" and type(a) is Field and type(b) is Field:
@@ -138,5 +143,7 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
         causes |= ledger.read(node, "loops up to", others)
     elif skipped > NEAR or len(kinds) > 1:
         causes |= counts.counted(ledger, node, "loops up to", *found, limits=[n for n in numbers if abs(n) > NEAR])
+    elif len(found) > 1 or not all(count.is_length for count in found):
+        causes |= counts.placed(ledger, node, *found)
     kind, skipped = kinds.pop() if len(kinds) == 1 else None, min(skipped, NEAR)
     return of(List([of(Count(kind, False, 0, skipped))], False, "view", kind, skipped), causes)

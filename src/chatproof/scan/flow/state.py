@@ -21,7 +21,6 @@ from chatproof.scan.flow.values import (
     Causes,
     Facts,
     Field,
-    List,
     Reads,
     Scope,
     Value,
@@ -212,6 +211,5 @@ class State:
         if not memory.counts:
             return frozenset([memory])
         [cause] = self.ledger.cause(Reads.COUNT, memory.node, "remembers")
-        if any(List in each.holds for each in (memory, *memory.needs)):
-            cause.operation = "collects"
+        cause.operation = "collects" if memory.collects else "remembers"
         return frozenset([memory, cause])

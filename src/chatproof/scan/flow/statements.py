@@ -122,6 +122,8 @@ class Statements(Functions):
                     state.assign(shape, target.attr, select(choice, value, state.read(shape, target.attr)), target)
                 elif type(shape) is not Const and getattr(shape, "kind", None) is not Kind.OPTION:
                     ledger.gaps[target] = "an assignment to something other than a namespace"
+                elif len(holder) == 1:
+                    ledger.refuse(target)
         elif type(target) is nodes.Tuple:
             if any(type(case.shape) not in (List, Unknown) for case in value):
                 ledger.gaps[target] = "unpacking something other than a list"

@@ -143,9 +143,12 @@ def with_fields(ledger: Ledger, value: Value, change: Callable[[Field], Field]) 
 def edited(ledger: Ledger, value: Value, edit: Cause, node: Node) -> Value:
     """`value` as text whose request fields have been changed."""
     text = text_of(ledger, [value], node)
-    if any(type(case.shape) in (List, Map) for case in ledger.walk(text)):
+    shapes = [case.shape for case in ledger.walk(text)]
+    if any(type(shape) in (List, Map) for shape in shapes):
         return of(Unknown([text], edit), active([edit]))
-    return with_fields(ledger, text, lambda field: field._replace(place=None, is_text=True, edit=edit))
+    earlier = frozenset([shape.edit for shape in shapes if type(shape) is Field and shape.edit])
+    text = with_fields(ledger, text, lambda field: field._replace(place=None, is_text=True, edit=edit))
+    return under(text, NOTHING, earlier)
 
 
 def merged(ledger: Ledger, test: Outcome, first: list[Value], second: list[Value], node: Node) -> list[Value]:

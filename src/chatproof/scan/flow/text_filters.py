@@ -66,8 +66,11 @@ def _serialized(call: Call, case: Case, *options: Value | None) -> Value:
     if not _is_plain(call, given):
         return call.opaque((case,))
     written = tuple([c for c in call.ledger.walk(given) if type(c.shape) is Const and type(c.shape.value) is str])
+    if any(c.shape.value.strip(" \t\n" if call.name == "indent" else " \t\n,:") for c in written):
+        return call.opaque((case,))  # It would be written once for each line or item.
     if type(shape) is Field and shape.kind not in STRUCTURE and not written:
-        return of(shape._replace(is_text=True), causes_in(given))
+        place = shape.place and (shape.place, call.node if given else call.name)
+        return of(shape._replace(place=place, is_text=True), causes_in(given))
     # Its layout is not followed, so any test on this text other than for emptiness has a cause.
     return of(Text([of(shape), written], True, getattr(shape, "doubts", NOTHING)), causes_in(given))
 
@@ -139,8 +142,10 @@ def _affix(call: Call, case: Case, affix: Value | None) -> Value:
         return EITHER.as_value()
     if _is_structure(case) and _is_plain(call, sought):
         return under(EITHER.as_value(), NOTHING, causes_in(sought))
-    if getattr(case.shape, "kind", None) is Kind.CHARACTER and all(
-        type(shape) is Const and len(str(shape.value)) > 1 for shape, _, _ in sought
+    if (
+        getattr(case.shape, "kind", None) is Kind.CHARACTER
+        and not case.shape.is_text
+        and all(type(shape) is Const and len(str(shape.value)) > 1 for shape, _, _ in sought)
     ):
         return NEVER.as_value()
     return caused_by(call.ledger.read(call.node, call.operation, (case,), sought)).as_value()

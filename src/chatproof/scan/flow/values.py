@@ -28,6 +28,7 @@ class Reads(Enum):
     KEY = "key"
     MATCH = "match"
     COUNT = "count"
+    POSITION = "position"
     CLOCK = "clock"
     CLOCK_EXISTS = "clock exists"
     RANDOM = "random"
