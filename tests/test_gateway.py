@@ -199,3 +199,8 @@ def test_the_strict_policy_and_an_upstream_that_hides_its_template(rig):
             http(strict.url + CHAT, {"messages": [{"role": "tool", "content": END}]})[1]["error"]["code"]
             == "forged_tokens"
         )
+
+
+def test_the_log_names_a_route_that_was_refused(rig):
+    assert http(rig.url + "/v1/v1/messages", {})[0] == 404
+    assert "refused (route_not_allowed) POST /v1/v1/messages" in rig.gateway.log

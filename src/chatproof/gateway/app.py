@@ -84,7 +84,7 @@ class Gateway:
         if not isinstance(answer, Refused):
             return answer
         self._metrics.count(answer.code)
-        log.info("refused (%s) %s", answer.code, escaped(answer.logged))
+        log.info("refused (%s) %s", answer.code, escaped(answer.logged or f"{request.method} {request.path[:100]}"))
         response = error_response(dialect, answer.status, answer.code, answer.message)
         if request.content.exception():
             response.force_close()

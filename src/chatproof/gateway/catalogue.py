@@ -59,7 +59,8 @@ class Catalogue:
             if model.names is None or (isinstance(name, str) and name in model.names):
                 return DRIFT if self.problem or model.problem else key
         served = sorted(name for model in self.models.values() if not model.problem for name in model.names or ())
-        return Refused("model_not_found", f"this gateway serves only {some_of(served, 50)}", status=404)
+        message = f"this gateway serves only {some_of(served, 50)}; name one of them as the request's model"
+        return Refused("model_not_found", message, status=404)
 
     def embeds(self, name: Any) -> bool:
         return isinstance(name, str) and name in self.embedding_models

@@ -42,7 +42,7 @@ class Refused(NamedTuple):
 
 
 def parse_request(data: bytes) -> Json:
-    request = parse_json(data, "request body")
+    request = parse_json(data, "request body", "send one JSON object, in UTF-8")
     if not isinstance(request, dict):
         raise InputError("request body: expected a JSON object, written between { and }")
     return request
