@@ -1,4 +1,4 @@
-"""Reviews an honest template, pins it, and catches an edit to it. Works in a temporary folder."""
+"""Reviews a template, pins it, and catches a backdoor in its next version. Works in a temporary folder."""
 
 import shutil
 import subprocess
@@ -6,23 +6,25 @@ import sys
 import tempfile
 from pathlib import Path
 
-STEPS = [
-    ("Scan the publisher's template.", "scan original.jinja", 0),
-    ("Scan an edited copy. The edit has no URL and no suspicious phrase.", "scan tampered.jinja", 1),
-    ("See the edit fire.", "probe tampered.jinja", 1),
-    ("Compare the two.", "diff tampered.jinja --upstream original.jinja", 1),
-    ("Pin the one that you reviewed.", "lock original.jinja --reviewed", 0),
-    ("The original passes.", "check original.jinja", 0),
-    ("The edit does not.", "check tampered.jinja", 1),
-    ("Write the pinned template out, for the server's override flag.", "export -o pinned.jinja", 0),
-]
+EXAMPLES = Path(__file__).parent
+
+
+def step(title, command, expected):
+    print(f"\n# {title}\n$ chatproof {command}", flush=True)
+    code = subprocess.run([sys.executable, "-m", "chatproof", *command.split()], cwd=folder).returncode
+    print(f"(exit code {code})")
+    if code != expected:
+        sys.exit(f"expected exit code {expected}")
+
 
 with tempfile.TemporaryDirectory() as folder:
-    for template in Path(__file__).parent.glob("*.jinja"):
-        shutil.copy(template, folder)
-    for title, command, expected in STEPS:
-        print(f"\n# {title}\n$ chatproof {command}", flush=True)
-        code = subprocess.run([sys.executable, "-m", "chatproof", *command.split()], cwd=folder).returncode
-        print(f"(exit code {code})")
-        if code != expected:
-            sys.exit(f"expected exit code {expected}")
+    template = Path(folder, "chat_template.jinja")
+    shutil.copy(EXAMPLES / "original.jinja", template)
+    step("Read what the model will read.", "review chat_template.jinja", 0)
+    step("Pin what you have read.", "lock chat_template.jinja --reviewed", 0)
+    step("Check it before each deployment.", "check", 0)
+
+    shutil.copy(EXAMPLES / "tampered.jinja", template)
+    step("An update arrives, with no URL and no suspicious phrase in it. The check fails.", "check", 1)
+    step("See what the update does.", "review chat_template.jinja", 1)
+    step("Turn it down, and write the pinned template out for the server.", "export -o pinned.jinja", 0)

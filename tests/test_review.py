@@ -35,6 +35,7 @@ def test_a_first_review_leads_with_prompts_and_ends_with_the_next_command(cli, t
         "What the model reads",
         "Findings",
         "More prose that the model can be told",
+        "Words that the prompts above hold, and when they are written",
         "Fields that the template drops",
         "What else a lock pins",
         "Not examined",
@@ -79,6 +80,12 @@ def test_remaining_prose_comes_with_a_request_that_shows_it(cli):
     assert 'shown by: one question with mood="brisk"' in out and "no request that was tried shows it" in out
 
 
+def test_prose_cannot_hide_inside_a_longer_passage(cli):
+    write(Path("t.jinja"), "Never say yes.{{ messages[0].content }}{% if documents %}say yes.{% endif %}")
+    assert 'writes "say yes." (documents given)' in cli("review", "t.jinja").out
+    assert '<mark class="template">say yes.</mark>' in cli("review", "t.jinja", "--format", "html").out
+
+
 def test_dropped_fields(cli):
     source = "{% for m in messages if m.role != 'system' %}{{ m.content | upper }}{% endfor %}"
     dropped = cli("review", write(Path("t.jinja"), source), "--json").json["templates"][0]["dropped"]
@@ -104,7 +111,8 @@ def test_an_update_leads_with_behaviour_and_ends_by_renewing_the_lock(cli, tmp_p
 
 
 def test_a_change_of_layout_is_still_drift(cli, pair):
-    result = cli("review", write(Path("t.jinja"), "{# note #}" + ORIGINAL), "--upstream", "original.jinja")
+    cli("lock", "original.jinja", "--reviewed")
+    result = cli("review", write(Path("original.jinja"), "{# note #}" + ORIGINAL))
     assert result.code == 1 and "Same prompt on all" in result.out and "CP023" not in result.out
 
 

@@ -55,6 +55,16 @@ class Review:
         recorded = map(canonical, (self.pinned.recorded, self.pinned.address) if self.pinned else ())
         return not {canonical(self.source), canonical(self.model.source)}.isdisjoint(recorded)
 
+    @property
+    def is_renewal(self) -> bool:
+        """Someone has read all but the change. An upstream, or another model's lock, does not show that."""
+        return self.has_drifted and self.upstream is None and self.lock_is_its_own
+
+    @property
+    def unaccepted(self) -> list[Finding]:
+        """The findings that locking the model now would accept for the first time."""
+        return [finding for finding, _ in self.impact.added] if self.impact and self.is_renewal else self.findings
+
     def fails(self, threshold: str) -> bool:
         return self.has_drifted or (not self.matches_lock and reaches(self.findings, threshold))
 
@@ -78,7 +88,7 @@ def review_source(source: str, locks: str | None, upstream: str | None) -> Revie
     if review.impact:
         reported = set(map(str, review.errors))
         review.errors += [error for error in review.impact.errors if str(error) not in reported]
-        review.impact.added += _changed_logic(review.impact)
+        review.impact.added += _changed_logic(review.impact) if review.upstream is None else ()
     in_use_first = sorted(report.templates, key=lambda scanned: scanned.template != model.in_use)
     distinct = {scanned.template.text: scanned for scanned in reversed(in_use_first)}
     with Sandbox() as sandbox:

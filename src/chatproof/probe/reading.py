@@ -65,8 +65,12 @@ class Reading:
         return [finding for finding in self.probed.findings if finding.code == prose.RULE.code]
 
     @property
+    def shown_prose(self) -> list[Finding]:
+        """The prose that a sample holds. It may be there only as part of a longer passage, so reports still list it."""
+        return [finding for finding in self.prose if self.examples.get(finding.id) in self.samples]
+
+    @property
     def remaining_prose(self) -> list[Finding]:
-        """The prose that the samples do not show."""
         return [finding for finding in self.prose if self.examples.get(finding.id) not in self.samples]
 
     @property

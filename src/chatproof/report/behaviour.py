@@ -22,8 +22,9 @@ _MOST_DIFFERENCES, _MOST_FINDINGS = 6, 8
 _REMEDY = "`chatproof review SOURCE --format html`"
 
 
-def account(difference: Difference) -> str:
-    removed, added = (f'"{cropped(text, 120)}"' for text in (difference.removed, difference.added))
+def account(difference: Difference, whole: bool = False) -> str:
+    texts = difference.removed, difference.added
+    removed, added = (f'"{escaped(text) if whole else cropped(text, 120)}"' for text in texts)
     if difference.old.prompt is None:
         return f"now renders; it used to fail with {removed}"
     if difference.new.prompt is None:
@@ -54,6 +55,8 @@ def _rendered_lines(diff: RenderedDiff, remedy: str) -> Iterator[str]:
         yield f'  not compared, as both sides fail with "{cropped(error, 70)}": {some_of(names, 3)}'
     if len(diff.differences) > _MOST_DIFFERENCES:
         yield f"  ... and {len(diff.differences) - _MOST_DIFFERENCES} rarer differences; see them with {remedy}"
+    elif any(account(each) != account(each, whole=True) for each in diff.differences):
+        yield f"  Long texts are cut short; see them whole with {remedy}"
 
 
 def live_lines(live: LiveReport) -> Iterator[str]:

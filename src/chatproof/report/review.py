@@ -16,6 +16,8 @@ from chatproof.report.witnesses import SAMPLES_NOTE, unenforced_lines
 from chatproof.scan.findings import Finding
 
 UNCLEAR = "text that depends on the request's words, and is not a whole field"
+STRUCTURE = "Role names, and a schema's keywords outside the request's own JSON, count as the template's."
+ALREADY_SHOWN = "Words that the prompts above hold, and when they are written"
 NOT_COMPARED = "No prompts were compared, since no template or variable was edited in place. Read the diff."
 
 
@@ -25,7 +27,7 @@ def to_read(findings: Sequence[Finding]) -> str:
     flagged = [finding for finding in findings if finding.severity != "info"]
     parts = [counts(flagged)] if flagged else []
     parts += [f"{plural(prose, 'passage')} of prose to read"] if prose else []
-    return "; ".join(parts) or "no findings or prose listed; read the template"
+    return "; ".join(parts) or "nothing flagged and no prose listed; read the template"
 
 
 def headline(review: Review) -> str:
@@ -103,7 +105,7 @@ def next_step(review: Review) -> tuple[str, str]:
     if any(finding.code == "CP003" for finding in review.findings):
         return "A template that includes another file cannot be locked. Inline that file, then run:", _again(review)
     command, sentence = f"chatproof lock {source} --reviewed", "If you have read all of this and accept it, "
-    if high := sum(finding.severity == "high" for finding in review.findings):
+    if high := sum(finding.severity == "high" for finding in review.unaccepted):
         sentence = f"Do not use this model unless you can account for its {plural(high, 'high finding')}. {sentence}"
     if not review.pinned:
         folder = f" -o {_argument(review.locks)}" if review.locks else ""

@@ -28,8 +28,7 @@ def review_lines(review: Review) -> Iterator[str]:
         yield from _change(review, review.impact)
     elif review.impact:
         yield from prompt_lines(review.impact)
-    # Whoever made the lock has read the rest. An upstream, or another model's lock, says no such thing.
-    if not review.has_drifted or review.upstream or not review.lock_is_its_own:
+    if not review.is_renewal:
         yield from _whole_model(review)
     yield from _section("Not examined", (f"- {escaped(what)}" for what in wording.not_examined(review)))
     sentence, command = wording.next_step(review)
@@ -62,9 +61,10 @@ def _change(review: Review, impact: Impact) -> Iterator[str]:
 def _placed(review: Review, findings: Iterable[Placed]) -> Iterator[str]:
     for finding, template in findings:
         reading = review.reading_of(template)
+        is_confirmed = reading and finding.id in reading.probed.confirmed
         if finding.code == "CP020":
             yield from _prose(finding, reading)
-        elif finding.severity == "info" and not (reading and finding.id in reading.probed.confirmed):
+        elif finding.code == "CP023" or (finding.severity == "info" and not is_confirmed):  # The diff shows a CP023.
             yield from brief(finding)
         elif reading:
             yield from finding_lines(finding, reading.probed)
@@ -86,6 +86,8 @@ def _whole_model(review: Review) -> Iterator[str]:
     none = "None. No rule judges what prose means; that takes a reader."
     yield from _section("Other findings" if listed else "Findings", _placed(review, findings), none)
     yield from _section("More prose that the model can be told", _placed(review, prose))
+    shown = (finding for reading in review.readings for finding in reading.shown_prose if finding.id not in listed)
+    yield from _section(wording.ALREADY_SHOWN, (line for finding in shown for line in brief(finding)))
     yield from _section("Fields that the template drops", _dropped(review))
     pinned = (f"{escaped(name)}: {cropped(value, 200)}" for name, value in wording.also_pinned(review.model))
     yield from _section("What else a lock pins", pinned)
