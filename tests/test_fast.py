@@ -195,6 +195,18 @@ def test_the_environment_cannot_make_it_keep_requests(monkeypatch):
     assert fast_encoder(byte_tokenizer()).fast is None
 
 
+@pytest.mark.parametrize(("cache_bytes", "expected"), [(0, ["Hello"]), (1000, ["Hello", "Héllo"])])
+def test_without_a_cache_fastokens_gets_no_text_that_it_would_keep(cache_bytes, expected, monkeypatch):
+    stock, seen = byte_tokenizer(), []
+    encoder = core_of(Guard(stock, fast=True, cache_bytes=cache_bytes)).encoder
+    encoder.encode("", ())
+    encode = encoder.fast.encode
+    monkeypatch.setattr(encoder.fast, "encode", lambda text: seen.append(text) or encode(text))
+    for text in ("Hello", "Héllo"):
+        assert_same(stock, encoder, text)
+    assert list(dict.fromkeys(seen)) == expected
+
+
 def test_a_tokenizer_that_fastokens_has_patched(model):
     fastokens.patch_transformers()
     try:

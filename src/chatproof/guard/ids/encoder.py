@@ -101,7 +101,11 @@ class Encoder:
 
     def _fast_ids(self, key: Key) -> list[int] | None:
         """The ids of a run, if fastokens can give them. That is quick enough not to cache."""
-        ids = self.fast.encode(key[0]) if self.fast and key[1] == _PLAIN else None
+        if not self.fast or key[1] != _PLAIN:
+            return None
+        if not self.cache.capacity and not key[0].isascii():
+            return None  # fastokens would leave such text in a buffer of its own, which nothing can clear.
+        ids = self.fast.encode(key[0])
         return None if ids and self._in_vocabulary and not self._in_vocabulary.isdisjoint(ids) else ids
 
     def _tokenizer(self, at_start: bool = True, matches_control: bool = False, is_normal: bool = False) -> Any:
