@@ -1,10 +1,13 @@
 """A wrapped tokenizer does what the original does, except that request text stays text."""
 
 import copy
+import datetime
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from functools import partial
 
 import fastokens
 import jinja2
@@ -167,6 +170,13 @@ def test_any_iterable_of_messages_or_tools():
         assert found == STOCK.apply_chat_template(chat, tools, chat_template=template)
 
 
+@pytest.mark.parametrize("value", [datetime.date(2020, 1, 2), Decimal("1.50"), {3}, b"ab", ValueError(FORGED)])
+def test_a_value_that_is_not_json_prints_as_it_does_unguarded(value):
+    chat = [{"role": "tool", "content": value}, {"role": "tool", "content": {"result": value}}]
+    options = {"chat_template": CHATML + "{{ 'On ' ~ day }} {{ day is string }} {{ day.absent }}", "day": value}
+    assert WRAPPED.apply_chat_template(chat, **options) == UNFORGEABLE.apply_chat_template(chat, **options)
+
+
 def test_a_look_alike_that_the_normalizer_turns_into_a_marker():
     stock = backend(not_special=())
     stock.normalizer = normalizers.NFKC()
@@ -245,6 +255,14 @@ def test_changes_after_wrapping_are_followed_and_leave_the_original_alone():
     assert twin.apply_chat_template(chat) == stock.apply_chat_template(chat)
 
 
+def test_a_phrase_that_is_added_later_can_be_named_as_ordinary():
+    stock, chat = tokenizer_with(), [user("I like C++")]
+    named, unnamed = wrap(stock, ordinary=["C++"]), wrap(stock)
+    for tokenizer in (stock, named, unnamed):
+        tokenizer.add_tokens(["C++"])
+    assert named.apply_chat_template(chat) == stock.apply_chat_template(chat) != unnamed.apply_chat_template(chat)
+
+
 def test_datasets_caches_guarded_results_apart_from_unguarded_ones():
     from datasets.fingerprint import Hasher
 
@@ -293,6 +311,25 @@ def test_processors_and_other_objects_are_refused_with_the_reason():
     for other in (ByT5Tokenizer(), byte_tokenizer(), "examples/model"):
         with pytest.raises(InputError, match="AutoTokenizer"):
             wrap(other)
+
+
+@pytest.mark.parametrize("method", ["apply_chat_template", "encode", "tokenize"])
+def test_a_method_that_was_replaced_before_wrapping_is_refused(method):
+    stock = tokenizer_with()
+    wrapped = wrap(stock)
+    for tokenizer in (stock, wrapped):
+        setattr(tokenizer, method, partial(getattr(tokenizer, method)))
+    with pytest.raises(InputError, match=f"{method} has been replaced"):
+        wrap(stock)
+    assert is_guarded(wrapped)
+
+
+@pytest.mark.parametrize("method", ["apply_chat_template", "_encode_plus"])
+def test_a_class_with_its_own_way_to_render_or_encode_is_refused(method):
+    stock = tokenizer_with()
+    stock.__class__ = type("Remote", (type(stock),), {method: lambda *_: [], "__module__": "transformers_modules.a"})
+    with pytest.raises(InputError, match=f"Remote has its own {method}"):
+        wrap(stock)
 
 
 def test_a_tokenizer_that_fastokens_has_patched(model):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from chatproof.adapters.wrapped import OriginsLost as OriginsLost
     from chatproof.adapters.wrapped import wrap as wrap
+    from chatproof.chat.forgeries import OriginsLost as OriginsLost
     from chatproof.chat.prompt import Prompt as Prompt
     from chatproof.chat.types import Untrusted as Untrusted
     from chatproof.commands.cases import check_cases as check_cases
@@ -46,7 +46,8 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `chatproof check` loads neither Jinja nor a tokenizer.
 _MODULES = {
-    "adapters.wrapped": "OriginsLost wrap",
+    "adapters.wrapped": "wrap",
+    "chat.forgeries": "OriginsLost",
     "chat.prompt": "Prompt",
     "chat.types": "Untrusted",
     "commands.cases": "check_cases",

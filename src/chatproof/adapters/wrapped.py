@@ -10,20 +10,15 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import TemplateError
 
 from chatproof.adapters import trl
-from chatproof.adapters.encodings import Encodings, OriginBackend, Vouched, strings_of
-from chatproof.chat.forgeries import FORGERIES
-from chatproof.chat.prompt import Prompt, with_recalled
-from chatproof.guard.guard import Guard, core_of
-from chatproof.guard.masks import Masker, mask_of
+from chatproof.adapters.built import Built
+from chatproof.adapters.encodings import OriginBackend, Vouched, strings_of
+from chatproof.adapters.refusals import refuse_unguardable
+from chatproof.chat.forgeries import FORGERIES, OriginsLost
+from chatproof.chat.prompt import Prompt, warn_of_lost_origins, with_recalled
+from chatproof.guard.masks import mask_of
 from chatproof.pin.verify import check_tokenizer
 from chatproof.support.errors import InputError, RequestError
 from chatproof.support.files import StrPath
-
-_STAGES = ("normalizer", "pre_tokenizer", "post_processor")
-
-
-class OriginsLost(UserWarning):
-    """A wrapped tokenizer was given text that no longer says who wrote it, so its ids are not guarded."""
 
 
 # Callers catch these two from Transformers, to retry without a system message or with arguments as a string.
@@ -37,62 +32,13 @@ class _TemplateTypeError(RequestError, TypeError):
 
 def wrap(tokenizer: Any, *, lock: StrPath | None = None, **guard_options: Any) -> Any:
     """A copy of a Transformers tokenizer in which request text stays text. Takes the options of `Guard`."""
-    refuse_unguardable(tokenizer)
+    stock = tokenizer._as_stock() if isinstance(tokenizer, Guarded) else tokenizer
+    refuse_unguardable(stock)
     if lock is not None:
         check_tokenizer(tokenizer, lock)
+    # The guard is built again whenever the tokenizer changes, and an iterator can be read only once.
     options = {name: tuple(value) if isinstance(value, Iterator) else value for name, value in guard_options.items()}
-    stock = tokenizer._as_stock() if isinstance(tokenizer, Guarded) else tokenizer
     return guarded(copy.deepcopy(stock), Built(options)).ready()
-
-
-def refuse_unguardable(tokenizer: Any) -> None:
-    name = type(tokenizer).__name__
-    if hasattr(tokenizer, "tokenizer") and hasattr(tokenizer, "get_attributes"):
-        raise InputError(
-            f"{name} is a processor: it renders its own template and rewrites the text around media, where the guard "
-            "cannot follow. For text alone, use wrap(processor.tokenizer) in its place; with media, use guard_request()"
-        )
-    if not all(hasattr(tokenizer, method) for method in ("backend_tokenizer", "apply_chat_template", "_encode_plus")):
-        raise InputError(
-            f"{name} is not a Transformers 5 tokenizer backed by `tokenizers`, so the guard cannot make its ids; "
-            "load the model's tokenizer.json with AutoTokenizer, or use guard_request()"
-        )
-
-
-class Built:
-    """A guard's options, and the guard as it was built for one state of the tokenizer. Copies share it."""
-
-    def __init__(self, options: Mapping[str, Any], stock: Any = None) -> None:
-        self.options = options
-        self._state: tuple[Any, ...] | None = None
-        if stock is not None:
-            self.core = core_of(Guard(stock, **options))
-            self.masker, self.encodings = Masker(self.core), Encodings(self.core)
-            self._size = max([stock.vocab_size - 1, *stock.added_tokens_decoder]) + 1
-            self._state = self._state_of(stock)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Built, (self.options,)
-
-    def __deepcopy__(self, memo: Any) -> "Built":
-        return self
-
-    def fits(self, tokenizer: Any) -> bool:
-        """Scripts set a pad token or a template, or add tokens, after they wrap. The guard must then be rebuilt."""
-        return self._state is not None and self._state == self._state_of(tokenizer)
-
-    def _state_of(self, tokenizer: Any) -> tuple[Any, ...]:
-        backend, templates = tokenizer.backend_tokenizer, vars(tokenizer).get("chat_template")
-        stages = [getattr(backend, name) for name in _STAGES]
-        return (
-            dict(templates) if isinstance(templates, dict) else templates,
-            tokenizer.special_tokens_map,
-            (backend.id_to_token(self._size - 1), backend.id_to_token(self._size)),
-            [
-                stage.__getstate__() if type(stage).__module__.startswith("tokenizers") else str(stage)
-                for stage in stages
-            ],
-        )
 
 
 if TYPE_CHECKING:
@@ -106,8 +52,8 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
 
     _stock_class: Any
     _built = Built({})
-    #: Whether forged prompts are remembered, so that they can be recognised inside plain strings.
-    _remembers = True
+    #: Whether to look out for lost origins: forged prompts inside plain strings, and calls from a processor.
+    _watches_origins = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return guarded, (self._as_stock(), self._built, type(self)._mixin)
@@ -120,6 +66,7 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
         return stock
 
     def ready(self) -> "Guarded":
+        """This tokenizer, with a guard that matches its present state."""
         if not self._built.fits(self):
             self._built = Built(self._built.options, self._as_stock())
         return self
@@ -181,7 +128,7 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
             kind = _TemplateTypeError if isinstance(error.__cause__, TypeError) else _TemplateRefusal
             raise kind(str(error)) from error.__cause__
         if not tokenize:
-            prompts = [built.core.prompt(rendered, self._remembers) for rendered, _ in found]
+            prompts = [built.core.prompt(rendered, self._watches_origins) for rendered, _ in found]
             return prompts if is_batch else prompts[0]
         is_shaped = (
             padding or truncation or max_length or return_tensors or tokenizer_kwargs or self.split_special_tokens
@@ -219,13 +166,16 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
         return [0] * before + mask + [0] * (len(attention) - kept - before)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A processor hands over plain text that it rendered itself, so only the caller's name gives it away.
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if caller.startswith("transformers") and ".processing_" in caller:
-            self._lost("a processor renders and edits its own prompts; use guard_request() on its messages")
+        if self._watches_origins and caller.startswith("transformers") and ".processing_" in caller:
+            warnings.warn(
+                "these ids are not guarded: a processor renders and edits its own prompts; "
+                "use guard_request() on its messages",
+                OriginsLost,
+                stacklevel=2,
+            )
         return super().__call__(*args, **kwargs)
-
-    def _lost(self, reason: str) -> None:
-        warnings.warn(f"these ids are not guarded: {reason}", OriginsLost, stacklevel=2)
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> Any:
         """Every way to encode comes through here: calling the tokenizer, `encode` and `tokenize`."""
@@ -253,15 +203,12 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
 
     def _recognised(self, text: str) -> Prompt | None:
         """The origins of a plain string that a forged prompt was joined into."""
-        if not self._remembers:
+        if not self._watches_origins:
             return None
         recalled = FORGERIES.recall(text)
-        if recalled.is_copy or recalled.is_edited:
-            # A copy has been through storage. Restoring it would work only until it is read by another process.
-            self._lost(
-                "the text was a prompt with a forged marker, but a dataset, JSON or an edit made it a plain string. "
-                "Tokenize the prompt before you store it, or store the messages"
-            )
+        if recalled.is_copy or recalled.is_lost:
+            warn_of_lost_origins()
+        # A copy has probably been through storage. Restoring it would work only until another process reads it.
         return with_recalled(text, recalled) if recalled.request_text and not recalled.is_copy else None
 
 

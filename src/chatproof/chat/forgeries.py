@@ -1,7 +1,10 @@
 """Recognises a prompt that holds a forged marker after it has become part of a plain string.
 
-`"".join()` and f-strings copy a string's characters without asking the string, so no subclass can follow them.
-Instead, each such prompt leaves hashes here. None of its text is kept, apart from the markers' spellings.
+`"".join()` and f-strings copy a string's characters without asking the string, so no subclass can follow them or
+refuse. Instead, each such prompt leaves hashes here. None of its text is kept, apart from the markers' spellings.
+
+A plain string is searched in two steps. First each marker in it is hashed with the text just before it, its context.
+A known context says where a prompt would start and end, and the hash of that stretch then confirms it.
 """
 
 import threading
@@ -12,93 +15,135 @@ from typing import NamedTuple
 
 from chatproof.support.errors import OriginError
 
-#: A forged marker is recognised by this many characters before it. Less text than this could turn up by chance.
+#: A context has up to this many characters. Whitespace is left out, since that is what edits change most often.
 _CONTEXT = 24
-#: A generation holds this many forged markers and stretches of request text. The newest two generations are kept.
-_GENERATION = 200_000
+#: A shorter context could turn up by chance, so on its own it proves nothing.
+_TELLING_CONTEXT = 10
+#: A piece of a prompt gets its origins back only if it has this many characters, and this many of the template's.
+#: A smaller one, such as "Hi<|im_end|>", is also found in honest text, whose markers must not become text.
+_TELLING_PIECE, _TELLING_TEMPLATE_TEXT = 49, 12
+#: A table is full at this many forged markers and stretches of request text. The newest two tables are kept.
+_TABLE_SIZE = 200_000
 #: One search hashes at most this many characters, beyond a few passes over its text.
-_SEARCH = 200_000_000
+_SEARCH_LIMIT = 200_000_000
 
 Span = tuple[int, int]
 
 
+class OriginsLost(UserWarning):
+    """Text from a prompt no longer says who wrote it, so its ids are not guarded."""
+
+
 class Recalled(NamedTuple):
-    #: The forged markers that stand after the same text as they did in some prompt.
+    """What a plain string holds of the prompts that are remembered."""
+
+    #: The spellings of the forged markers.
     markers: list[str]
     #: Where the request's text lies, for each prompt that was found whole.
     request_text: list[Span]
-    #: One of the markers lies outside every prompt that was found whole, so that prompt was edited.
-    is_edited: bool
+    #: A forged marker lies outside all of those prompts, so its origins cannot be restored.
+    is_lost: bool
     #: The string is a prompt exactly as it was rendered.
     is_copy: bool
 
 
-class _Generation:
+class _Sighting(NamedTuple):
+    """A marker that stands in a known context."""
+
+    at: int
+    marker: str
+    context: str
+
+
+def _context(text: str, at: int) -> str:
+    return "".join(text[max(0, at - 4 * _CONTEXT) : at].split())[-_CONTEXT:]
+
+
+class _Table:
     def __init__(self) -> None:
         self.size = 0
         #: For each marker, the sizes of its contexts. A context is short where the prompt starts soon before.
-        self.markers: dict[str, frozenset[int]] = {}
-        #: The hash of a marker in its context, to each (marker's position, prompt's length) that it was seen with.
+        self.context_sizes: dict[str, frozenset[int]] = {}
+        #: The hash of every forged marker with its context.
+        self.contexts: set[int] = set()
+        #: The same hash for a prompt's first forged marker, to each (its position, the prompt's length).
         self.places: dict[int, set[Span]] = {}
-        #: The hash of a prompt, to the starts and ends of its request text.
+        #: The hash of a prompt, to the starts and ends of its request text. A piece too small to restore has none.
         self.prompts: dict[int, Sequence[int]] = {}
+        #: The hashes of the prompts that are exactly as they were rendered.
         self.unedited: set[int] = set()
 
-    def sightings(self, text: str) -> Iterator[tuple[int, str, int, set[Span]]]:
-        """(position, marker, size of its context, places) for each marker that stands in a known context."""
-        for marker, sizes in list(self.markers.items()):
-            at = text.find(marker)
-            while at >= 0:
-                for size in sizes:
-                    if size <= at and (places := self.places.get(hash(text[at - size : at + len(marker)]))):
-                        yield at, marker, size, places
-                at = text.find(marker, at + 1)
+    def add(self, text: str, forged: Sequence[Span], request_text: Sequence[Span], is_unedited: bool) -> None:
+        self.size += len(forged) + len(request_text)
+        for start, end in forged:
+            marker, context = text[start:end], _context(text, start)
+            self.context_sizes[marker] = self.context_sizes.get(marker, frozenset()) | {len(context)}
+            self.contexts.add(hash(context + marker))
+        start, end = forged[0]
+        self.places.setdefault(hash(_context(text, start) + text[start:end]), set()).add((start, len(text)))
+        template_text = len(text) - sum(end - start for start, end in request_text)
+        if template_text >= _TELLING_TEMPLATE_TEXT and (is_unedited or len(text) >= _TELLING_PIECE):
+            self.prompts[hash(text)] = array("I", chain(*request_text))
+        else:
+            self.prompts.setdefault(hash(text), ())
+        if is_unedited:
+            self.unedited.add(hash(text))
+
+    def sightings(self, text: str) -> Iterator[_Sighting]:
+        for marker, sizes in list(self.context_sizes.items()):
+            at = -1
+            while (at := text.find(marker, at + 1)) >= 0:
+                before = _context(text, at)
+                for context in (before[len(before) - size :] for size in sizes if size <= len(before)):
+                    if hash(context + marker) in self.contexts:
+                        yield _Sighting(at, marker, context)
+
+    def candidates(self, sighting: _Sighting) -> list[Span]:
+        """Where a prompt would start and end, if this were its first forged marker."""
+        places = list(self.places.get(hash(sighting.context + sighting.marker), ()))
+        return [(sighting.at - offset, sighting.at - offset + length) for offset, length in places]
 
 
 class Forgeries:
     def __init__(self) -> None:
-        self._generations = [_Generation()]
+        self._tables = [_Table()]
         self._lock = threading.Lock()
 
-    def remember(
-        self, text: str, forged: Sequence[tuple[int, str]], request_text: Sequence[Span], is_unedited: bool
-    ) -> None:
-        """`forged` holds the position and spelling of markers in `text`."""
+    def remember(self, text: str, forged: Sequence[Span], request_text: Sequence[Span], is_unedited: bool) -> None:
+        """`forged` says where the forged markers lie in `text`. There is at least one."""
+        if text.strip() == text[slice(*forged[0])]:
+            return  # A marker on its own would be found in every honest prompt.
         with self._lock:
-            if self._generations[0].size > _GENERATION:
-                self._generations = [_Generation(), self._generations[0]]
-            newest = self._generations[0]
-            newest.size += len(forged) + len(request_text)
-            if is_unedited:
-                newest.unedited.add(hash(text))
-            # A scrap such as "<|im_end|>\n" is also found in honest prompts, whose markers must not become text.
-            own = len(text) - sum(end - start for start, end in request_text)
-            if own >= _CONTEXT // 2 and (is_unedited or len(text) > 2 * _CONTEXT):
-                newest.prompts[hash(text)] = array("I", chain(*request_text))
-            for at, marker in forged:
-                size = min(at, _CONTEXT)
-                newest.markers[marker] = newest.markers.get(marker, frozenset()) | {size}
-                newest.places.setdefault(hash(text[at - size : at + len(marker)]), set()).add((at, len(text)))
+            if self._tables[0].size > _TABLE_SIZE:
+                self._tables = [_Table(), self._tables[0]]
+            self._tables[0].add(text, forged, request_text, is_unedited)
 
     def recall(self, text: str) -> Recalled:
-        text = str.__str__(text)
-        sightings = [(generation, *each) for generation in self._generations for each in generation.sightings(text)]
+        text, tables = str.__str__(text), self._tables
+        sightings = [(table, sighting) for table in tables for sighting in table.sightings(text)]
         if not sightings:
             return Recalled([], [], False, False)
         request_text: list[Span] = []
-        covered, budget = bytearray(len(text)), _SEARCH + 16 * len(text)
-        for generation, at, _, _, places in sightings:
-            for offset, length in [] if covered[at] else list(places):
-                start, end = at - offset, at - offset + length
+        forged = [sighting.at for _, sighting in sightings if len(sighting.context) >= _TELLING_CONTEXT]
+        is_restored, budget = bytearray(len(text)), _SEARCH_LIMIT + 16 * len(text)
+        for table, sighting in sightings:
+            for start, end in [] if is_restored[sighting.at] else table.candidates(sighting):
                 fits = start >= 0 and end <= len(text)
-                if (budget := budget - 100 - fits * length) < 0:
+                budget -= 100 + (end - start if fits else 0)  # Even a candidate that does not fit takes time.
+                if budget < 0:
                     raise OriginError("this text holds too many forged markers to trace; join prompts with `+`")
-                if fits and (cuts := generation.prompts.get(hash(text[start:end]))):
+                cuts = table.prompts.get(hash(text[start:end])) if fits else None
+                if cuts:
                     request_text += [(start + a, start + b) for a, b in zip(cuts[::2], cuts[1::2], strict=True)]
-                    covered[start:end] = b"\1" * length
-        is_edited = any(size > _CONTEXT // 2 and not covered[at] for _, at, _, size, _ in sightings)
-        is_copy = bool(request_text) and any(hash(text) in generation.unedited for generation in self._generations)
-        return Recalled([marker for _, _, marker, _, _ in sightings], request_text, is_edited, is_copy)
+                    is_restored[start:end] = b"\1" * (end - start)
+                elif cuts is not None:
+                    forged.append(sighting.at)
+        return Recalled(
+            markers=list({sighting.marker for _, sighting in sightings}),
+            request_text=request_text,
+            is_lost=not all(is_restored[at] for at in forged),
+            is_copy=bool(request_text) and any(hash(text) in table.unedited for table in tables),
+        )
 
 
 FORGERIES = Forgeries()

@@ -1,11 +1,12 @@
 """A rendered prompt, which knows which of its characters came from the request and keeps track of them when edited."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from chatproof.chat.forgeries import FORGERIES, Recalled
+from chatproof.chat.forgeries import FORGERIES, OriginsLost, Recalled
 from chatproof.support.errors import OriginError
 
 #: A mask has one of these bytes for each character of a prompt.
@@ -20,11 +21,11 @@ class Prompt(str):
     """
 
     _mask = b""
-    #: The spellings of the forged markers in it.
-    _forged: tuple[str, ...] = ()
+    #: These find the model's markers, since an edit can put one into request text that had none.
+    _markers: tuple[re.Pattern[str], ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return with_origins, (str.__str__(self), mask_of(self), self._forged, type(self))
+        return with_origins, (str.__str__(self), mask_of(self), self._markers, type(self))
 
     def __str__(self) -> str:
         return self
@@ -86,7 +87,7 @@ class Prompt(str):
     def replace(self, old: str, new: str, count: Any = -1) -> str:
         if not old:
             return _by_stretch(self, lambda text: text.replace(old, new, count))
-        inserted, mask = as_prompt(new), mask_of(self)
+        inserted, mask = _as_prompt(new), mask_of(self)
         masks: list[bytes] = []
         position = 0
         for piece in str.split(self, old, count):
@@ -96,18 +97,21 @@ class Prompt(str):
                 masks.append(REQUEST * len(new) if is_request else mask_of(inserted))
             masks.append(mask[position : position + len(piece)])
             position += len(piece) + len(old)
-        return with_origins(str.replace(self, old, new, count), b"".join(masks), (*self._forged, *inserted._forged))
+        return with_origins(str.replace(self, old, new, count), b"".join(masks), (*self._markers, *inserted._markers))
 
 
 class _Edited(Prompt):
     """Made from a prompt. It may be no more than a model's reply, so it is accepted as message content."""
 
 
-def with_origins(text: str, mask: bytes, forged: Iterable[str], kind: type[Prompt] = _Edited) -> Prompt:
-    prompt = kind(str.__str__(text))
-    prompt._mask, prompt._forged = mask, tuple(dict.fromkeys(forged))
-    if prompt._forged and (found := list(_forgeries(prompt))):
-        FORGERIES.remember(str.__str__(text), found, list(stretches(prompt, REQUEST)), kind is Prompt)
+def with_origins(text: str, mask: bytes, markers: Iterable[re.Pattern[str]], kind: type[Prompt] = _Edited) -> Prompt:
+    """Every prompt is made here, so that each one with a forged marker is remembered."""
+    text = str.__str__(text)
+    prompt = kind(text)
+    prompt._mask, prompt._markers = mask, tuple(dict.fromkeys(markers))
+    found = {match.span() for pattern in prompt._markers for match in pattern.finditer(text)}
+    if forged := sorted((start, end) for start, end in found if REQUEST in mask[start:end]):
+        FORGERIES.remember(text, forged, list(stretches(prompt, REQUEST)), kind is Prompt)
     return prompt
 
 
@@ -119,35 +123,44 @@ def stretches(prompt: Prompt, origin: bytes) -> Iterator[tuple[int, int]]:
     return (match.span() for match in _STRETCHES[origin].finditer(mask_of(prompt)))
 
 
-def _forgeries(prompt: Prompt) -> Iterator[tuple[int, str]]:
-    """The first place where the request spells each forged marker."""
-    for marker in prompt._forged:
-        at = prompt.find(marker)
-        while at >= 0 and REQUEST not in prompt._mask[at : at + len(marker)]:
-            at = prompt.find(marker, at + 1)
-        if at >= 0:
-            yield at, marker
+def patterns_for(spellings: Iterable[str]) -> list[re.Pattern[str]]:
+    return [re.compile(re.escape(spelling)) for spelling in sorted(set(spellings))]
 
 
-def as_prompt(text: str) -> Prompt:
+def warn_of_lost_origins() -> None:
+    warnings.warn(
+        "this text is not guarded, and it matches a prompt that holds a forged marker. A dataset, JSON, a join or "
+        "an edit can make a prompt a plain string: join prompts with `+`, and store messages or ids, not text",
+        OriginsLost,
+        stacklevel=2,
+    )
+
+
+def _as_prompt(text: str) -> Prompt:
     """A plain string is the caller's own, apart from any forged prompt that was joined into it."""
-    return text if isinstance(text, Prompt) else with_recalled(text, FORGERIES.recall(text))
+    if isinstance(text, Prompt):
+        return text
+    recalled = FORGERIES.recall(text)
+    if recalled.is_lost:
+        warn_of_lost_origins()
+    return with_recalled(text, recalled)
 
 
-def with_recalled(text: str, recalled: Recalled, mask: bytes = b"", forged: Iterable[str] = ()) -> Prompt:
+def with_recalled(text: str, recalled: Recalled, mask: bytes = b"", markers: Iterable[re.Pattern[str]] = ()) -> Prompt:
+    """`text` with the origins in `mask`, and those of the prompts that were found in it."""
     restored = bytearray(mask or OWN * len(text))
     for start, end in recalled.request_text:
         restored[start:end] = REQUEST * (end - start)
-    return with_origins(text, bytes(restored), (*forged, *recalled.markers))
+    return with_origins(text, bytes(restored), (*markers, *patterns_for(recalled.markers)))
 
 
 def _edited(prompt: Prompt, text: str, mask: bytes) -> Prompt:
-    return with_origins(text, mask, prompt._forged)
+    return with_origins(text, mask, prompt._markers)
 
 
 def _joined(pieces: Sequence[str]) -> Prompt:
-    text, prompts = "".join(pieces), list(map(as_prompt, pieces))
-    return with_origins(text, b"".join(map(mask_of, prompts)), [each for p in prompts for each in p._forged])
+    text, prompts = "".join(pieces), list(map(_as_prompt, pieces))
+    return with_origins(text, b"".join(map(mask_of, prompts)), [each for p in prompts for each in p._markers])
 
 
 def _located(prompt: Prompt, pieces: Sequence[str], gap: int = 0) -> list[str]:
@@ -166,7 +179,10 @@ def _padded(prompt: str, result: str) -> str:
 
 
 def _by_stretch(prompt: Prompt, edit: Callable[[str], str]) -> str:
-    """Follows an edit that works from left to right, by measuring how long it makes each prefix of the prompt."""
+    """Follows an edit that works from left to right, such as `lower` or `format`.
+
+    The prompt is cut wherever its origin changes. Editing the text up to each cut shows where that cut ends up.
+    """
     text, mask = str.__str__(prompt), mask_of(prompt)
     result = edit(text)
     cuts = sorted({0, len(text), *(cut for stretch in stretches(prompt, REQUEST) for cut in stretch)})
@@ -178,7 +194,7 @@ def _by_stretch(prompt: Prompt, edit: Callable[[str], str]) -> str:
             "format the messages, and then apply the chat template"
         ) from None
     edited = OWN * len(edit("")) + b"".join(mask[start : start + 1] * size for start, size in sizes)
-    return with_recalled(result, FORGERIES.recall(result), edited, prompt._forged)
+    return with_recalled(result, FORGERIES.recall(result), edited, prompt._markers)
 
 
 def _fill_percent(text: str, arguments: Any) -> str:

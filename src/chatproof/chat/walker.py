@@ -43,7 +43,8 @@ def rebuild(value: Any, path: Path, visit: Visit, for_template: bool = False) ->
         return rebuild(value.text, path, lambda text, at, _: visit(text, at, True))
     if (plain := as_data(value)) is not value:
         return rebuild(plain, path, visit, for_template)
-    # Media never reach a template, whose sandbox does not know which of their methods are dangerous.
+    # As in Transformers, a template gets only the type's name of an image or any other object. Its sandbox does not
+    # know which of the object's methods are dangerous.
     return visit(f"<{kind.__name__}>", path, True) if for_template else value
 
 

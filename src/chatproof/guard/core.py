@@ -11,7 +11,7 @@ from typing import Any
 
 from chatproof.chat.handover import Handover
 from chatproof.chat.paths import Found
-from chatproof.chat.prompt import OWN, REQUEST, Prompt, stretches, with_origins
+from chatproof.chat.prompt import OWN, REQUEST, Prompt, patterns_for, stretches, with_origins
 from chatproof.guard.allowances import Allow, Allowances
 from chatproof.guard.ids.encoder import Encoder
 from chatproof.guard.loading import Loaded, unusable
@@ -120,8 +120,10 @@ class GuardCore:
     def prompt(self, rendered: Rendered, remember: bool = True) -> Prompt:
         """The rendered text as a string that keeps its origins. Only `remember` lets them survive an f-string."""
         mask = b"".join([(OWN if origin.vouched else REQUEST) * length for length, origin in rendered.runs])
-        forged = self.unvouched(rendered.text, rendered.vouched) if remember else {}
-        return with_origins(rendered.text, mask, [rendered.text[start:end] for start, end in forged], Prompt)
+        markers = [self.markers.pattern] if remember else []
+        if remember and not self.matches_by_spelling:  # A normalizer can make a marker of other characters.
+            markers += patterns_for(rendered.text[a:b] for a, b in self.unvouched(rendered.text, rendered.vouched))
+        return with_origins(rendered.text, mask, markers, Prompt)
 
     def vouched_in(self, prompt: Prompt) -> list[Span]:
         """The markers in which no character is the request's."""

@@ -10,9 +10,10 @@ from vllm.exceptions import VLLMValidationError
 from vllm.renderers.chat_utils import has_non_text_content
 from vllm.renderers.hf import HfRenderer, resolve_chat_template, resolve_chat_template_content_format
 
+from chatproof.adapters.built import Built
 from chatproof.adapters.vllm.placeholders import Placeholders
 from chatproof.adapters.vllm.startup import logger, pinned_templates, refuse_unguarded_paths
-from chatproof.adapters.wrapped import Built, Guarded, guarded
+from chatproof.adapters.wrapped import Guarded, guarded
 from chatproof.chat.prompt import Prompt
 from chatproof.guard.tracing.compiler import compile_traced
 from chatproof.model.surface import template_fingerprint
@@ -26,7 +27,8 @@ _SCORING_ROLES = ("query", "document")
 
 class _ServerTokenizer(Guarded):
     _pins: frozenset[str] | None
-    _remembers = False  # One client's chat must not change how another's raw prompt is encoded.
+    # One client's chat must not change how another's raw prompt is encoded, and processors get only stand-in text.
+    _watches_origins = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return *super().__reduce__(), {"_pins": self._pins}  # vLLM's tokenizer class drops attributes when copied.
@@ -40,9 +42,6 @@ class _ServerTokenizer(Guarded):
             conversation = note.restore(conversation)
         kwargs.pop("allow", None)
         return super().apply_chat_template(conversation, *args, **kwargs)
-
-    def _lost(self, reason: str) -> None:
-        """vLLM runs a processor on stand-in text only."""
 
 
 def _check_pinned(template: str, pins: frozenset[str]) -> None:

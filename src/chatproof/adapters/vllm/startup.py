@@ -8,7 +8,7 @@ from vllm.logger import init_logger
 from vllm.tokenizers.registry import tokenizer_args_from_config
 from vllm.transformers_utils.repo_utils import get_non_weight_snapshot_path
 
-from chatproof.adapters.wrapped import refuse_unguardable
+from chatproof.adapters.refusals import refuse_unguardable
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.locks import Locks
 from chatproof.pin.verify import against_lock, check_tokenizer
