@@ -180,7 +180,7 @@ def regroups_messages(dependence: Dependence) -> bool:
     """Collects messages or their parts in lists that feed one another, and prints them with no words of its own."""
     looks_at_their_ends = (
         dependence.reads is Reads.COUNT
-        and dependence.cause.operation != "slices"
+        and dependence.cause.operation not in ("slices", "remembers")
         and all(abs(limit) <= 2 for limit in dependence.limits)
         and bool(dependence.effects)
         and all(any(getattr(c, "operation", "") == "collects" for c in case.causes) for case in dependence.effects)

@@ -17,7 +17,7 @@ TURNS = _set(
     """im turn header id inst role message eot eom eos bos sop s token text sentence prompt startoftext endoftext
     endofturn middle bom settings"""
 )
-MEDIA = _set("image img video audio vision patch pad soft")
+MEDIA = _set("media image img video audio vision patch pad soft")
 REASONING = _set("think thinking thought reasoning reason channel analysis final inner answer effort low medium high")
 TOOLS = _set(
     """tool tools call calls function functions invoke parameter parameters param arg args argument arguments key

@@ -34,6 +34,7 @@ from chatproof.scan.flow.values import (
     causes_in,
     constant,
     each,
+    is_absent,
     join,
     of,
     under,
@@ -127,7 +128,9 @@ class Functions(Macros):
 
         def extended(case: Case) -> Value:
             old = case.shape if type(case.shape) is Map else Map({}, (), of(case.shape))
-            if old is not case.shape and type(case.shape) not in (Field, Const):
+            if is_absent(case.shape):
+                old = Map({}, ())
+            elif type(case.shape) not in (Field, Map):
                 return self.ledger.opaque(node, "dict", (case,), *keywords.values())
             keys = join(old.keys, *[literal(key, node) for key in keywords if key not in old.entries])
             # Whether one of the keys was there already shows in the size and the order.

@@ -12,7 +12,7 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.values import NOTHING, Causes, Const, Field, List, Text, Value, causes_in
 
-_MOST_LISTS = 4
+_MOST_LISTS = 6
 
 
 @dataclass(eq=False, slots=True)
