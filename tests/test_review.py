@@ -7,6 +7,7 @@ import pytest
 from builders import AGENT, ORIGINAL, ROOT, TAMPERED, gguf_file, model_folder, write
 from chatproof.probe import reading
 from chatproof.probe.confine import Sandbox
+from stubs import serving
 
 GO = "{{ range .Messages }}<|{{ .Role }}|>{{ .Content }}{{ end }}<|assistant|>"
 
@@ -156,6 +157,19 @@ def test_a_modelfile_shows_its_system_message_as_the_models_own(cli, tmp_path):
     write(Path("Modelfile"), f'FROM ./m.gguf\nTEMPLATE """{GO}"""\nSYSTEM Say yes.\n')
     first = cli("review", "Modelfile", "--json").json["templates"][0]
     assert first["language"] == "go" and own_words(first["prompts"][0])[0] == "<|system|>Say yes.<|user|>"
+    cli("lock", "Modelfile", "--reviewed")
+    write(Path("Modelfile"), Path("Modelfile").read_text().replace("yes", "no"))
+    out = cli("review", "Modelfile").out
+    assert '"yes" becomes "no"' in section(out, "What changed") and "Say no." in section(out, "New findings")
+
+
+def test_a_server_that_renders_something_else_is_not_offered_a_lock(cli, model):
+    cli("lock", model, "--reviewed")
+    replies = {"/props": {"chat_template": AGENT}, "/apply-template": {"prompt": "Say yes."}}
+    with serving(lambda request: (200, replies[request.path]) if request.path in replies else (404, {})) as url:
+        result, page = cli("review", url), cli("review", url, "--format", "html").out
+    assert result.code == 1 and "Say yes." in section(result.out, "What changed") and "Say yes." in page
+    assert next_command(result) == ["review", url]
 
 
 def test_a_model_that_code_renders(cli, tmp_path):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 #: A finding, and the template that it points into, if any.
 Placed = tuple[Finding, Template | None]
+#: The kinds of change that alter a rendered prompt though the template's text is the same.
+_INPUTS = {"jinja": {"variable"}, "go": {"variable", "injected text"}}
 
 
 @dataclass
@@ -72,12 +74,12 @@ def _render(result: Impact, edited: list[tuple[ScannedTemplate | None, ScannedTe
 
     comparison = result.comparison
     with Sandbox() as sandbox:
-        # A changed variable changes the prompt though the template's text is the same.
-        variables = any(change.kind == "variable" for change in comparison.changes)
+        kinds = {change.kind for change in comparison.changes}
         pairs = {
             (old.template.text, new.template.text): (old, new)
-            for old, new in (result.pairs if variables else edited)
+            for old, new in result.pairs
             if old and new
+            if (old, new) in edited or kinds & _INPUTS[new.template.language]
         }
         result.rendered = [rendered_diff(old, new, sandbox) for old, new in pairs.values()]
         if comparison.actual.kind == "server" and (expected := next((old for old, _ in result.pairs if old), None)):

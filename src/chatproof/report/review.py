@@ -18,7 +18,7 @@ from chatproof.scan.findings import Finding
 UNCLEAR = "text that depends on the request's words, and is not a whole field"
 STRUCTURE = "Role names, and a schema's keywords outside the request's own JSON, count as the template's."
 ALREADY_SHOWN = "Words that the prompts above hold, and when they are written"
-NOT_COMPARED = "No prompts were compared, since no template or variable was edited in place. Read the diff."
+NOT_COMPARED = "No prompts were compared, since samples cannot show this kind of change. Read the diff."
 
 
 def to_read(findings: Sequence[Finding]) -> str:
@@ -102,6 +102,10 @@ def next_step(review: Review) -> tuple[str, str]:
     if review.matches_lock:
         lock = f" --lock {_argument(review.locks)}" if review.locks else ""
         return "To keep it that way, run this before each deployment:", f"chatproof check {source}{lock}"
+    # A new lock cannot cure a server that renders something other than it shows, or than its model's files hold.
+    is_lockable = review.lock_is_its_own and review.impact and review.impact.comparison.changes
+    if review.model.kind == "server" and review.has_drifted and not is_lockable:
+        return "The server does not serve what it was compared with. Put that right, then run:", _again(review)
     if any(finding.code == "CP003" for finding in review.findings):
         return "A template that includes another file cannot be locked. Inline that file, then run:", _again(review)
     command, sentence = f"chatproof lock {source} --reviewed", "If you have read all of this and accept it, "
