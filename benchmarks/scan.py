@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -50,6 +51,7 @@ def probe(folder, cases):
 def main():
     published = [path.read_bytes().decode() for path in sorted((corpus() / "templates").iterdir())]
     report("published", published)
+    report("recent", [path.read_bytes().decode() for path in sorted((corpus() / "recent").glob("*.jinja"))])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         subprocess.run([sys.executable, "-B", corpus() / "hostile/build.py", folder], check=True, capture_output=True)
@@ -57,10 +59,14 @@ def main():
         report("backdoored", [(folder / case["file"]).read_text() for case in cases])
         probe(folder, cases)
     totals, parse = {"Jinja's parser": 0, "chatproof": 0, "c4nary": 0}, Environment(**DIALECT).parse
+    ratios = []
     for text in published:
         runs = (lambda _, run=run, text=text: run(text) for run in (parse, ours, analyze_template))
-        for name, seconds in medians(1, **dict(zip(totals, runs, strict=True))).items():
+        times = medians(1, **dict(zip(totals, runs, strict=True)))
+        ratios.append(times["chatproof"] / times["Jinja's parser"])
+        for name, seconds in times.items():
             totals[name] += seconds
+    print(f"the median template takes {statistics.median(ratios):.1f}x")
     print(
         ", ".join(
             f"{name} {seconds:.1f} s ({seconds / next(iter(totals.values())):.1f}x)" for name, seconds in totals.items()

@@ -151,6 +151,11 @@ def probe(
     unrendered = [
         f"{p.scanned.template.source}: not rendered, because {p.not_rendered}" for p in probed if p.not_rendered
     ]
+    unrendered += [
+        f"{model.source}: not rendered, because its prompts come from {model.rendered_by}"
+        for model, _ in report.models
+        if not model.templates
+    ]
     result: Any
     if as_json or style == "json":
         status = "confirmed" if any(each.proven for each in probed) else "error" if unrendered else "unconfirmed"
