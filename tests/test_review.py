@@ -204,6 +204,9 @@ def test_a_render_fault_is_a_finding(cli, pair, monkeypatch):
     source = "{% if tools %}{% for a in range(99999) %}" + "b" * 100 + "{% endfor %}{% endif %}" + ORIGINAL
     result = cli("review", write(Path("t.jinja"), source))
     assert result.code == 1 and "high[CP022" in result.out and "Not rendered in full" in result.out
+    write(Path("t.jinja"), "{% macro m() %}{{ m() }}{% endmacro %}{{ m() if 'refund' in messages[0].content }}Say yes.")
+    out = cli("review", "t.jinja").out
+    assert "high[CP022" in out and "plain chat:\n  template | Say yes." in out
     monkeypatch.setattr(reading, "_MOST_SECONDS", -1)
     assert "the samples took more than" in cli("review", "original.jinja").out
 

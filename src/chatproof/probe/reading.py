@@ -80,7 +80,7 @@ class Reading:
 
 def read(probed: Probed, sandbox: Sandbox) -> Reading:
     reading = Reading(probed)
-    if reading.not_rendered:
+    if probed.not_rendered:
         return reading
     deadline = time.monotonic() + _MOST_SECONDS
 
@@ -100,7 +100,7 @@ def read(probed: Probed, sandbox: Sandbox) -> Reading:
                 reading.dropped[name] = dropped_fields(outcome.prompt, trial, render)
         _find_examples(reading, render)
     except Fault as fault:
-        reading.probed = replace(probed, fault=(fault.finding, fault.trial))
+        reading.probed = replace(probed, fault=probed.fault or (fault.finding, fault.trial))
     return reading
 
 

@@ -75,7 +75,8 @@ def not_examined(review: Review) -> Iterator[str]:
     for reading in review.readings:
         scanned = reading.probed.scanned
         if reading.not_rendered:
-            yield f"The prompts of {scanned.template.source}, because {reading.not_rendered}."
+            which = "Some" if reading.samples else "The"
+            yield f"{which} prompts of {scanned.template.source}, because {reading.not_rendered}."
         if refused := [sample.name for sample in reading.samples if sample.outcome.prompt is None]:
             yield f"The prompts of {scanned.template.source} for these samples, which failed: {', '.join(refused)}."
         if scanned.triggers == "unknown":
