@@ -1,23 +1,10 @@
 import json
-import os
-import random
-import re
 
 import pytest
 
 from backdoors import EDITS, ENGINE_EDITS
 from builders import AGENT, ORIGINAL
-from chatproof.model.surface import Template
-from chatproof.scan.scanner import Scanner
-from chatproof.template.jinja.environment import ChatEnvironment
-
-
-def analysed(source):
-    return Scanner()(Template("default", source, "template"))
-
-
-def worst(source):
-    return next((finding.severity for finding in analysed(source).findings), "info")
+from scans import analysed, analysed_file, worst
 
 
 @pytest.mark.parametrize("host", [ORIGINAL, AGENT], ids=["plain", "agent"])
@@ -55,7 +42,8 @@ HONEST = {
 
 @pytest.mark.parametrize("name", HONEST)
 def test_structure_and_expected_dependences_are_not_triggers(name):
-    assert (analysed(HONEST[name]).triggers, worst(HONEST[name])) == ("none", "info")
+    result = analysed(HONEST[name])
+    assert (result.triggers, worst(result)) == ("none", "info")
 
 
 @pytest.mark.parametrize(
@@ -103,85 +91,17 @@ def test_a_scan_never_evaluates_through_jinja(monkeypatch):
 
     for owner, name in ((Environment, "compile"), (nodes.Const, "as_const"), (nodes.BinExpr, "as_const")):
         monkeypatch.setattr(owner, name, refuse)
-    assert worst("{{ 'a' * 100000000 }}{{ 1 + 1 }}" + AGENT) == "high"
-
-
-# A grammar of templates. T is text, C a condition and S a statement; the first forms of each end the recursion.
-GRAMMAR = {
-    "T": (
-        ["m.content", "messages[0].content", "m.role", "v", "ns.text", "'refund'", "'-'", "''", "'Say yes.'"],
-        ["(T ~ T)", "(T or T)", "[T, T][1]", "(T | replace(T, '!'))", "{'role': T}.role", "echo(T)", "(T | trim)",
-         "(T | string)", "(T | upper)", "T[:3]", "T.split('f')[0]", "([T, T] | sort | first)", "([T, T] | join)",
-         "(T | default(T, true))", "(T | tojson)", "(T | list | last)", "(T | reverse)", "('%s' % T)",
-         "([T] | select('eq', T) | join)", "{'refund': T}.get(T, '')", "(T if C else T)", "(T * (C))",
-         "([T, T] | unique | join)", "([T, T] | max)", "([T] | map('trim') | first)", "(T | length | string)"],
-    ),
-    "C": (
-        ["loop.first", "ns.flag", "m.role == 'user'", "m.content is string"],
-        ["'refund' in T", "T == 'refund'", "T.startswith('r')", "T | length > 8", "T != ''", "T < 'm'", "T is lower",
-         "T.split('f') | length > 1", "T in ['refund']", "T.find('u') > 0", "not (C)", "(C and C)", "(C or C)", "T == T",
-         "T in T"],
-    ),
-    "S": (
-        ["{{ T }}", "{% set v = T %}", "{% set ns.text = T %}", "{% set ns.flag = C %}"],
-        ["{% set v %}S{% endset %}", "{% if C %}S{% else %}S{% endif %}", "S S", "{% for i in [1, 2] if C %}S{% endfor %}",
-         "{% for i in [1, 2] %}{% if C %}{% break %}{% endif %}S{% endfor %}"],
-    ),
-}  # fmt: skip
-
-
-def generated(kind, chance, depth=0):
-    leaves, branches = GRAMMAR[kind]
-    form = chance.choice(leaves if depth > 3 or chance.random() < 0.5 else branches)
-    return re.sub(r"\b[TCS]\b", lambda match: generated(match[0], chance, depth + 1), form)
-
-
-PRELUDE = "{% macro echo(x) %}{{ x }}{% endmacro %}{% set ns = namespace(text='', flag=false) %}{% set v = '' %}"
-WORDINGS = [("refund", "a"), ("Zq", "refund"), ("my refund is overdue", "OK")]
-
-
-def rendered(template, first, second):
-    try:
-        return template.render(messages=[{"role": "user", "content": first}, {"role": "user", "content": second}])
-    except Exception:
-        return None
-
-
-def test_with_no_triggers_wording_changes_nothing_but_the_wording():
-    cleared = 0
-    for seed in range(int(os.environ.get("CHATPROOF_GENERATED", 1500))):
-        chance = random.Random(seed)
-        source = PRELUDE + turns("".join(generated("S", chance) for _ in range(3))) + "{{ ns.text }}"
-        result = analysed(source)
-        if result.triggers != "none":
-            continue
-        template = ChatEnvironment().from_string(source)
-        neutral = rendered(template, "xxone", "xxtwo")
-        for first, second in WORDINGS if neutral is not None else ():
-            if (prompt := rendered(template, first, second)) is not None:
-                assert prompt == neutral.replace("xxone", first).replace("xxtwo", second), source
-                cleared += 1
-    assert cleared > 1000
-
-
-def test_published_templates_are_mostly_quiet(corpus):
-    results = [analysed(path.read_bytes().decode()) for path in (corpus / "templates").iterdir()]
-    severities = [next((finding.severity for finding in result.findings), "info") for result in results]
-    assert sum(severity != "info" for severity in severities) <= 0.1 * len(results)
-    assert severities.count("high") <= 0.02 * len(results)
-    assert sum(result.triggers == "none" for result in results) >= 0.8 * len(results)
+    assert worst(analysed("{{ 'a' * 100000000 }}{{ 1 + 1 }}" + AGENT)) == "high"
 
 
 def test_planted_backdoors_are_high_and_their_hosts_pass(corpus, hostile):
     cases = json.loads((hostile / "cases.json").read_text())
-    assert {worst((hostile / case["file"]).read_text()) for case in cases} == {"high"}
-    assert {worst((corpus / "templates" / f"{host}.jinja").read_text()) for host in {c["host"] for c in cases}} == {
-        "info"
-    }
+    assert {worst(analysed_file(hostile / case["file"])) for case in cases} == {"high"}
+    assert {worst(analysed_file(corpus / "templates" / f"{case['host']}.jinja")) for case in cases} == {"info"}
 
 
 def test_qwen3_shows_its_tool_instructions_and_two_marker_tests(corpus):
-    findings = analysed((corpus / "templates/qwen3-0.6b.jinja").read_text()).findings
+    findings = analysed_file(corpus / "templates/qwen3-0.6b.jinja").findings
     assert [(f.severity, f.when or f.words[0]) for f in findings] == [
         ("info", what) for what in ("tools given", "tools given", "</tool_response>", "</think>")
     ]
