@@ -140,9 +140,9 @@ class Ledger:
         """A number that nothing is known about, except what it depends on."""
         return of(Unknown((), cause), causes | active([cause]))
 
-    def refuse(self, node: Node) -> None:
+    def refuse(self, node: Node, causes: Causes = NOTHING) -> None:
         self.refusals[node] = None
-        for cause in self.control:
+        for cause in self.control | causes:
             if type(cause) is Cause and not any(node is other for other in cause.refusals):
                 cause.refusals.append(node)
 

@@ -14,11 +14,13 @@ from chatproof.scan.flow.values import (
     EMPTY,
     MISSING,
     NOTHING,
+    Case,
     Causes,
     Macro,
     Scope,
     Value,
     join,
+    under,
 )
 from chatproof.template.jinja.syntax import walk
 
@@ -90,7 +92,12 @@ class Macros(Expressions):
     def _recursion(self, frame: _Frame, node: nodes.Node) -> Value:
         """The result depends only on summaries, so one analysis serves every call that has the same ones."""
         state, ledger = self.state, self.ledger
-        frame.arguments = {name: state.summaries.of(value, node) for name, value in frame.arguments.items()}
+        # What decides an argument is taken to decide the whole result.
+        causes = NOTHING.union(*[case.causes for value in frame.arguments.values() for case in value])
+        frame.arguments = {
+            name: state.summaries.of(tuple([Case(shape, known) for shape, known, _ in value]), node)
+            for name, value in frame.arguments.items()
+        }
         key = (
             frame.macro,
             *frame.arguments,
@@ -107,8 +114,8 @@ class Macros(Expressions):
                 self._results[key] = found
             ledger.known, ledger.control, ledger.refusals, state.reads = *outer[:3], outer[3] | state.reads
         for refusal in found[1]:
-            ledger.refuse(refusal)
-        return found[0]
+            ledger.refuse(refusal, causes)
+        return under(found[0], NOTHING, causes)
 
     def _free_values(self, macro: Macro) -> list[object]:
         """Stands for the variables that a macro can see, and those that the macros among them can."""
