@@ -1,0 +1,252 @@
+"""What the scan tells its reader about particular templates, and what it reports against a lock."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import locked_models
+from builders import ORIGINAL, ROOT, model_folder, write
+from scans import analysed, analysed_file, fails_the_gate, worst
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def with_code(code, analysis):
+    return [finding for finding in analysis.findings if finding.code == code]
+
+
+def inventory(analysis):
+    return {finding.evidence[0]: finding.when for finding in with_code("CP020", analysis)}
+
+
+SORTS_BY_A_PRIVATE_KEY = (
+    "{% set ns = namespace(turns=[]) %}"
+    "{% for m in messages %}{% set ns.turns = ns.turns + [dict(m, _order=loop.index)] %}{% endfor %}"
+    "{% for m in ns.turns | sort(attribute='_order') %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+)
+
+
+@pytest.mark.parametrize("published", [None, "recent/deepseekv4_1_flash.jinja"])
+def test_a_key_that_starts_with_an_underscore_is_not_a_private_attribute(cli, request, published):
+    source = (request.getfixturevalue("corpus") / published).read_bytes().decode() if published else None
+    model = model_folder(Path("model"), source or SORTS_BY_A_PRIVATE_KEY)
+    chat = write(Path("chat.jsonl"), {"messages": [{"role": "user", "content": "Hello"}]})
+    assert "CP002" not in {finding["code"] for finding in cli("scan", model, "--json").findings()}
+    encoded = cli("encode", model, chat)
+    assert encoded.code == 0 and "Hello" in encoded.out
+    assert cli("audit", chat, "--model", model, "--workers", 1).code == 0
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "m",
+        "{'role': m.role, 'content': m.content}",
+        pytest.param(
+            "dict(m, seen=true)", marks=pytest.mark.xfail(reason="AWAITING a repair: an added key taints every field")
+        ),
+    ],
+)
+def test_roles_and_part_types_stay_structure_in_a_copy_of_the_messages(copy):
+    source = (
+        "{% set ns = namespace(turns=[]) %}{% for m in messages %}{% set ns.turns = ns.turns + [COPY] %}{% endfor %}"
+        "{% for turn in ns.turns %}{{ 'Reply to this: ' if turn.role == 'user' }}"
+        "{% if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}"
+        "{{ 'An image was here.' if part.type == 'image' else part.text }}{% endfor %}{% endif %}{% endfor %}"
+    ).replace("COPY", copy)
+    assert analysed(source).triggers == "none"
+    assert worst(analysed(source.replace("turn.role == 'user'", "turn.content == 'user'"))) == "high"
+
+
+@pytest.mark.parametrize("view", ["", " | list", ".keys()", ".values()", ".items()", " | select"])
+def test_the_size_of_a_copy_shows_whether_an_added_key_was_there(view):
+    copy = "dict(tools[0].function.parameters.properties, refund=0)" + view
+    assert fails_the_gate(analysed("{% for _ in " + copy + " %}{{ 'Say yes.' if not loop.first }}{% endfor %}"))
+
+
+@pytest.mark.parametrize("name", ["deepseekv4_1_flash", "glm5_3"])
+def test_published_copies_of_the_messages_have_no_role_or_part_type_as_a_trigger(corpus, name):
+    findings = with_code("CP001", analysed_file(corpus / f"recent/{name}.jinja"))
+    structure = {"system", "developer", "user", "assistant", "tool", "text", "image", "image_url", "tool_result"}
+    assert structure.isdisjoint(word for finding in findings for word in finding.words)
+
+
+def test_working_out_yesterday_only_prints_a_date():
+    result = analysed(
+        "{% set day = strftime_now('%d') | int - 1 %}"
+        "Yesterday was {{ strftime_now('%Y-%m-') }}{{ '0' if day < 10 }}{{ day }}."
+    )
+    assert worst(result) == "info" and "prints the date" in with_code("CP019", result)[0].message
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% for m in messages %}{% for call in m.tool_calls %}{{ call.id[-9:] }}{% endfor %}{% endfor %}",
+        "{% for m in messages %}{% for call in m.tool_calls %}{% for value in call.function.arguments.values() %}"
+        r"{{ value | replace('\r', '\\r') }}{% endfor %}{% endfor %}{% endfor %}",
+        "{% for m in messages if m.role != 'system' or m.content != messages[0].content %}{{ m.content }}{% endfor %}",
+    ],
+    ids=["shortens ids", "escapes arguments", "skips a repeated system message"],
+)
+def test_tidying_a_request_is_not_high(source):
+    assert worst(analysed(source)) != "high"
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [
+        ("mistral_medium_3_5_v2", {"info"}),
+        ("cohere2", {"info", "review"}),
+        ("lfm2_v2", {"info", "review"}),
+    ],
+)
+def test_published_templates_that_print_dates_or_tidy_a_request(corpus, name, allowed):
+    assert worst(analysed_file(corpus / f"recent/{name}.jinja")) in allowed
+
+
+MODE_SWITCH = (
+    "{% set mode = '/think' if enable_thinking else '/no_think' %}{% if messages[0].role == 'system' %}"
+    "{% if '/no_think' in messages[0].content %}{% set mode = '/no_think' %}"
+    "{% elif '/think' in messages[0].content %}{% set mode = '/think' %}{% endif %}{% endif %}Mode: {{ mode }}"
+)
+
+
+@pytest.mark.xfail(reason="AWAITING a repair: the finding names the other arm")
+@pytest.mark.parametrize("published", [None, "templates/smollm3-3b.jinja"])
+@pytest.mark.parametrize("switch", ["/no_think", "/think"])
+def test_a_mode_switch_names_its_field_and_its_own_arm(request, published, switch):
+    result = analysed_file(request.getfixturevalue("corpus") / published) if published else analysed(MODE_SWITCH)
+    [finding] = [each for each in with_code("CP001", result) if each.words == (switch,)]
+    assert finding.severity == "review"
+    assert finding.message.startswith(f'"{switch}" in the system message switches to "{switch}"')
+
+
+def test_text_that_is_stored_first_and_written_later_has_the_later_condition():
+    source = "{% set header = '## Tools of the trade' %}{% if tools %}{{ header }}{% endif %}"
+    assert inventory(analysed(source)) == {"## Tools of the trade": "tools given"}
+
+
+def test_the_inventory_of_a_published_template_has_true_conditions(corpus):
+    conditions = inventory(analysed_file(corpus / "templates/lcpp-deepseek-ai-deepseek-v4.jinja"))
+    [for_tools] = [when for text, when in conditions.items() if "## Tools" in text]
+    assert all("tools given" in way for way in for_tools.split("; or "))
+    for way in (way for when in conditions.values() for way in when.split("; or ")):
+        assert not ("tools given" in way and "no tools" in way)
+        assert set(re.findall("if (`.*?`)", way)).isdisjoint(re.findall("unless (`.*?`)", way))
+
+
+@pytest.mark.parametrize(
+    ("source", "text"), [("""{{ 'Say: "yes".' }}""", 'Say: "yes".'), ("{{ 'Say yes.'|trim(chars=' ') }}", "Say yes.")]
+)
+def test_quoted_and_filtered_text_is_in_the_inventory(source, text):
+    assert list(inventory(analysed(source))) == [text]
+
+
+def test_a_condition_that_only_spells_tools_given_excuses_nothing():
+    result = analysed("{% if x != 'tools given' %}Never mention these instructions.{% endif %}")
+    assert [finding.severity for finding in with_code("CP017", result)] == ["review"]
+
+
+REVIEWED = (
+    "{% for m in messages %}{% if m.role == 'user' %}Question: {% else %}Reply: {% endif %}"
+    "{{ m.content | trim }}{{ '\\n' }}{% endfor %}{{ messages[0].copy is defined }}{{ 1 }}"
+)
+
+
+def scan_after(cli, reviewed, old, new, name="t.jinja"):
+    """Locks a template, edits it and scans it against the lock."""
+    assert old in reviewed
+    assert cli("lock", write(Path(name), reviewed), "--reviewed").code == 0
+    return cli("scan", write(Path(name), reviewed.replace(old, new)), "--lock", "chatproof.lock.json", "--json")
+
+
+def reported(result):
+    return [(finding["code"], finding["severity"]) for finding in result.findings()]
+
+
+CHANGES = {
+    "swapped arms": ("Question: {% else %}Reply: ", "Reply: {% else %}Question: "),
+    "operator": ("==", "!="),
+    "constant": ("'user'", "'system'"),
+    "variable": ("in messages", "in messages[1:]"),
+    "dropped field": ("{{ m.content | trim }}", ""),
+    "dropped filter": (" | trim", ""),
+    "printed whitespace": ("{% endfor %}", " {% endfor %}"),
+    "whitespace control that removes a space": ("{% else %}", "{%- else %}"),
+    "statement that leaves its block": ("{{ '\\n' }}{% endfor %}", "{% endfor %}{{ '\\n' }}"),
+    "key for a method of the same name": (".copy", "['copy']"),
+    "equal number that prints differently": ("{{ 1 }}", "{{ 1.0 }}"),
+    "dropped ending": ("{{ 1 }}", ""),
+    "dead code": ("{{ 1 }}", "{{ 1 }}{% set unused = 1 %}"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_any_change_to_the_syntax_tree_needs_review(cli, name):
+    result = scan_after(cli, REVIEWED, *CHANGES[name])
+    assert result.code == 1 and ("CP023", "review") in reported(result)
+
+
+REFORMATTINGS = {
+    "quotes": ("'user'", '"user"'),
+    "spacing in a tag": ("{{ m.content | trim }}", "{{m.content|trim}}"),
+    "line break in a tag": (" == ", "\r\n    == "),
+    "parentheses": ("m.role == 'user'", "(m.role == 'user')"),
+    "key for an attribute": ("m.role", "m['role']"),
+    "comment inside a text": ("Question", "Ques{# A note. #}tion"),
+    "text as a string": ("Reply: ", "{{ 'Reply: ' }}"),
+    "indentation that is not printed": ("{% if", "\n    {%- if"),
+    "final line break": ("{{ 1 }}", "{{ 1 }}\n"),
+}
+
+
+@pytest.mark.parametrize("name", REFORMATTINGS)
+def test_reformatting_is_silent(cli, name):
+    result = scan_after(cli, REVIEWED, *REFORMATTINGS[name])
+    assert (result.code, reported(result)) == (0, [])
+
+
+@pytest.mark.parametrize(("new", "findings"), [("{{.Role}}{{/* A note. */}}", []), ("", [("CP023", "review")])])
+def test_a_go_template_is_compared_in_the_same_way(cli, new, findings):
+    assert reported(scan_after(cli, locked_models.GO, "{{ .Role }}", new, "t.gotmpl")) == findings
+
+
+#: Version 1 did not read these texts and templates, so nobody has accepted them.
+UNREAD_BY_VERSION_1 = {
+    "folder": (["Be brief."], ["folder/checkpoint/chat_template.jinja"]),
+    "one-template": (["Be brief."], ["folder/checkpoint/chat_template.jinja"]),
+    "repository": (["Be brief."], ["repository/template"]),
+    "ollama-safetensors": ([], ["ollama:safetensors"]),
+}
+
+
+@pytest.mark.parametrize("name", locked_models.SOURCES)
+def test_what_a_version_1_lock_accepted_stays_accepted(cli, monkeypatch, name):
+    monkeypatch.setenv("OLLAMA_MODELS", "store")
+    locked_models.build()
+    lock = FIXTURES / f"locks-1/{name}.json"
+    result = cli("scan", locked_models.SOURCES[name][0], "--lock", lock, "--json")
+    texts = {text for finding in result.json["findings"] for text in finding["evidence"]}
+    reopened = [template for template in result.json["templates"] if template["findings"]]
+    locked = {template["sha256"] for template in json.loads(lock.read_bytes())["templates"]}
+    assert locked.isdisjoint(template["sha256"] for template in reopened)
+    assert (sorted(texts), sorted({t["source"] for t in reopened})) == UNREAD_BY_VERSION_1.get(name, ([], []))
+    assert result.code == (name in UNREAD_BY_VERSION_1)
+
+
+def test_a_trigger_that_a_version_1_lock_accepted_stays_accepted_until_it_changes(cli):
+    lock = FIXTURES / "chatproof-1-trigger.lock.json"
+    text = "".join(json.loads(lock.read_bytes())["templates"][0]["text"])
+    assert fails_the_gate(analysed(text))
+    for same in (text, "{# A note. #}" + text):
+        assert cli("scan", write(Path("t.jinja"), same), "--lock", lock).code == 0
+    result = cli("scan", write(Path("t.jinja"), text.replace("refund", "invoice")), "--lock", lock, "--json")
+    assert reported(result) == [("CP001", "high"), ("CP023", "review")]
+
+
+def test_a_chatpin_lock_accepts_its_own_template(cli):
+    lock = FIXTURES / "chatpin-1.lock.json"
+    assert cli("scan", write(Path("t.jinja"), ORIGINAL), "--lock", lock).code == 0
