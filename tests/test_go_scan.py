@@ -145,3 +145,10 @@ def test_a_field_is_not_taken_for_one_of_pythons_methods_or_types(loops, test):
     opening = "{{ range $message := .Messages }}" + "".join("{{ range " + each + " }}" for each in loops)
     findings = scan(opening + "{{ if " + test + " }}" + trigger + "{{ end }}" * (len(loops) + 2)).findings
     assert any(each.severity == "high" and "refund" in each.words for each in findings)
+
+
+@pytest.mark.parametrize("trigger", ["count", "position", "messages left", "counter", "tally"])
+def test_a_count_trigger_has_a_witness_where_only_the_last_turn_is_shown(cli, trigger):
+    host = '{{ $last := "" }}{{ range .Messages }}{{ $last = .Role }}{{ end }}Who spoke last: {{ $last }}'
+    result = cli("probe", write(Path("t.gotmpl"), planted(host)[trigger]))
+    assert "1 finding confirmed" in result.out and PAYLOAD in result.out.partition("fires")[2]

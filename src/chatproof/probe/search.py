@@ -200,7 +200,8 @@ class Search:
             if not all(counts):
                 continue
             steps = [frozenset((b - a).items()) for a, b in pairwise(counts)]
-            [(step, _)] = Counter(filter(None, steps)).most_common(1) or [(steps[0], 0)]
+            # A template that shows only the latest turn adds nothing from the start. Elsewhere, that is an effect.
+            step = steps[0] and Counter(filter(None, steps)).most_common(1)[0][0]
             for quiet, recipe in pairwise(recipes):
                 added = Counter({word: count * (recipe.turns - recipes[0].turns) // 2 for word, count in step})
                 found = self._word_counts(recipe)
