@@ -250,3 +250,13 @@ def test_a_modelfile_is_read_as_ollama_reads_it(tiny, seed):
         return [template.text for template in model.templates], model.injected, stops
 
     assert meaning(ours) == meaning(theirs), text
+
+
+def test_the_size_in_the_config_chooses_a_renderer_and_is_pinned(cli, tiny):
+    tiny.install({"renderer": "gemma4", "model_type": "4B", "file_type": "Q8_0"})
+    before = tiny.prompt()
+    cli("lock", "ollama:tiny", tiny.url, "--reviewed")
+    tiny.install({"renderer": "gemma4", "model_type": "4B", "file_type": "Q4_K_M"})
+    assert tiny.prompt() == before and cli("check").code == 0
+    tiny.install({"renderer": "gemma4", "model_type": "31B", "file_type": "Q8_0"})
+    assert tiny.prompt() not in (before, None) and len(cli("check", "--json").json["drifted"]) == 2

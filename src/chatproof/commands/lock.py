@@ -111,7 +111,13 @@ def _prepare(placed: Placed, choices: Choices, scanner: Scanner, force: bool) ->
     note = previous.note if previous and choices.note is None else choices.note
     accepted = {finding.id: finding.message for finding in report.findings}
     lock = Lock(model, only, accepted, note=note or None, upstream=origin, address=placed.address)
+    lock = replace(lock, searched=placed.searched or _searched_before(previous, placed))
     return _with_cases(Locked(placed.path, lock, report, previous), source_of(placed.model), choices.cases)
+
+
+def _searched_before(previous: Lock | None, placed: Placed) -> str | None:
+    """Renewing one model of a folder does not take the rest of that folder out of the check."""
+    return previous.searched if previous and previous.address == placed.address else None
 
 
 def _previous(path: str) -> Lock | None:

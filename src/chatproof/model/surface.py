@@ -41,6 +41,8 @@ class Template:
     file: str = ""
     language: Literal["jinja", "go"] = "jinja"
     used_by: tuple[str, ...] = ()
+    #: What its file holds ahead of it, where it is written out inside a larger text file. Findings count lines in both.
+    text_before: str = field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         label = f"{self.source} (template {self.name!r})"

@@ -44,6 +44,8 @@ class Lock:
     upstream: Mapping[str, Any] | None = None
     #: The source as it was named: a whole folder, or a branch, where the Surface names one file or one commit.
     address: str | None = None
+    #: The folder that was named to `lock`, where the model lies deeper in it. A bare check searches all of it.
+    searched: str | None = None
     #: The format that it was read from. A chatpin lock counts as 1.
     version: int = SCHEMA_VERSION
     #: The file that it was read from.
@@ -107,6 +109,7 @@ def parse_lock(data: bytes, label: str) -> Lock:
         document.get("note", str, None),
         upstream,
         document.get("address", str, None),
+        document.get("searched", str, None),
         version,
         label,
     )
@@ -187,6 +190,7 @@ def format_lock(lock: Lock) -> bytes:
         "note": lock.note,
         "source": surface.source,
         "address": lock.address,
+        "searched": lock.searched,
         "kind": surface.kind,
         "revision": surface.revision,
         "metadata": dict(sorted(surface.hints.items())),

@@ -24,8 +24,13 @@ class Pinned(NamedTuple):
 
     @property
     def address(self) -> str:
-        """What was named to `lock`, in a form that can be opened from the current folder."""
+        """Where the model lives, in a form that can be opened from the current folder."""
         return self._openable(self.lock.address or self.lock.surface.source)
+
+    @property
+    def searched(self) -> str:
+        """What a check with no source reads. Files above a model can apply to it, and new models can appear."""
+        return self._openable(self.lock.searched) if self.lock.searched else self.address
 
     @property
     def recorded(self) -> str:

@@ -14,7 +14,7 @@ from chatproof.pin.lockfile import DEFAULT_FOLDER, DEFAULT_PATH, read_lock
 from chatproof.pin.locks import Pinned, lock_files
 from chatproof.pin.verify import read_one
 from chatproof.sources import read_all
-from chatproof.sources.addresses import HUB_ADDRESS, canonical, is_local
+from chatproof.sources.addresses import HUB_ADDRESS, canonical, folders_above, is_local
 from chatproof.support.errors import InputError
 
 
@@ -23,6 +23,8 @@ class Placed(NamedTuple):
     #: Where a `check` with no source will look for the model.
     address: str
     path: str
+    #: The folder that was named, if the model lies deeper in it.
+    searched: str | None = None
 
 
 def place(sources: Sequence[str], output: str | None) -> list[Placed]:
@@ -33,8 +35,12 @@ def place(sources: Sequence[str], output: str | None) -> list[Placed]:
         return [Placed(read_one(sources[0]), _tidied(sources[0]), output)]
     if not os.path.isdir(output) and (os.path.lexists(output) or output.lower().endswith(".json")):
         raise InputError(f"{output}: each of several models gets a lock of its own; pass -o with a folder")
-    models = {canonical(model.source): (model, address) for source in sources for model, address in _models(source)}
-    return _in_folder(list(models.values()), output)
+    found = {canonical(model.source): (model, home, source) for source in sources for model, home in _models(source)}
+    placed = _in_folder([(model, home) for model, home, _ in found.values()], output)
+    return [
+        each._replace(searched=_tidied(source)) if canonical(source) in [*folders_above(home)][1:] else each
+        for each, (_, home, source) in zip(placed, found.values(), strict=True)
+    ]
 
 
 def _tidied(source: str) -> str:

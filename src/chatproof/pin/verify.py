@@ -79,15 +79,18 @@ def locked_models(sources: Sequence[str], locks: Locks) -> Iterator[tuple[Pinned
     named = set(map(canonical, sources))
     waiting = [pinned for pinned in locks if not sources or named & {*folders_above(pinned.address)}]
     waiting = [pinned for pinned in waiting if pinned.path not in used]
-    for address in dict.fromkeys(pinned.address for pinned in waiting):
-        owners = [pinned for pinned in waiting if pinned.address == address]
+    turns: dict[str, list[Pinned]] = {}
+    for pinned in waiting:
+        # One lock by itself would be held against every model in the folder.
+        turns.setdefault(pinned.searched if locks.is_folder and not sources else pinned.address, []).append(pinned)
+    for address, owners in turns.items():
         results = list(_with_locks(address, locks, used, owners))
         yield from results
-        if not any(isinstance(result, Unreadable) for result in results):
-            for pinned in owners:
-                if pinned.path not in used:
-                    gone = pinned.lock.surface.source
-                    yield Missing(gone, f"{gone}: is no longer in {address}; restore it, or delete {pinned.path}")
+        failed = {canonical(result.source) for result in results if isinstance(result, Unreadable)}
+        for pinned in owners:
+            if pinned.path not in used and failed.isdisjoint(folders_above(pinned.recorded)):
+                gone = pinned.lock.surface.source
+                yield Missing(gone, f"{gone}: is no longer in {address}; restore it, or delete {pinned.path}")
 
 
 def _with_locks(

@@ -1,5 +1,6 @@
 """Reads a model as a version 1 lock saw it, so that such a lock keeps passing, and says what that leaves out."""
 
+import re
 from dataclasses import replace
 
 from chatproof.model.surface import Surface
@@ -12,11 +13,16 @@ from chatproof.sources.errors import Unreadable
 from chatproof.sources.ollama_parts import NAMED_LAYERS, PARAMETER, PARSER, RENDERER, ROUTING
 from chatproof.support.errors import some_of
 
-_LATER_SETTINGS = ("generation_config.json: ", "config.json: architectures", "config.json: processor_class")
+# A setting from any file but the tokenizer's config has that file's name before it. Version 1 had two of those.
+_FILE_SETTINGS_THEN = ("config.json: model_type", "config.json: tokenizer_class")
+_FILES_THEN = re.compile(
+    r".*: .*|tokenizer\.ggml\..*|[^/]*\.(?:model(?:\.v\d+)?|tiktoken|spm)|(?:merges|vocab)\.txt|"
+    r"(?:vocab|tekken|tokenizer\.[\w.]+|special_tokens_map|added_tokens|processor_config|chat_template)\.json"
+)
 _OLLAMA_SETTINGS_THEN = (PARAMETER, RENDERER, PARSER, "ollama adapters")
 _OPEN_TO_CHANGE = {
     "folder": "stop tokens, architectures, and files such as a Modelfile",
-    "gguf": "files beside the model, such as a Modelfile",
+    "gguf": "the architecture, and files beside the model, such as a Modelfile",
     "ollama": "the rest of Ollama's config",
     "server": "Ollama's parameters and renderer",
 }
@@ -33,6 +39,10 @@ def as_version_1(locked: Surface, actual: Surface) -> tuple[Surface, Surface, li
         actual = replace(actual, templates=go, settings=settings, variables={}, tokens=None, digests={})
     later = [key for key in actual.settings if _is_later(key, locked)]
     actual = replace(actual, settings={key: value for key, value in actual.settings.items() if key not in later})
+    if actual.kind == "folder":
+        files = [name for name in actual.digests if name not in locked.digests and not _FILES_THEN.fullmatch(name)]
+        actual = replace(actual, digests={name: value for name, value in actual.digests.items() if name not in files})
+        left_out += files
     if locked.kind == actual.kind and "tokenizer.ggml.tokens" in locked.digests:
         # These rows follow from the vocabulary and the token types, whose digests are still compared.
         locked, actual = (
@@ -44,7 +54,7 @@ def as_version_1(locked: Surface, actual: Surface) -> tuple[Surface, Surface, li
 
 def _is_later(key: str, locked: Surface) -> bool:
     if not key.startswith("ollama "):
-        return key.startswith(_LATER_SETTINGS)
+        return key == "general.architecture" or (".json: " in key and key not in _FILE_SETTINGS_THEN)
     if locked.kind != "ollama":
         return True
     # A model that had weights of its own did not also send its chats to another host.
@@ -57,6 +67,8 @@ def coverage_note(lock: Lock, model: Surface, left_out: list[str]) -> tuple[str,
     could_change = None if locked.kind == "server" and not is_ollamas(locked) else _OPEN_TO_CHANGE.get(locked.kind)
     if not (what := some_of(left_out, 10) or could_change):
         return ()
+    if locked.kind == "gguf" and not model.engine_files:
+        what = could_change
     import shlex
 
     # A server shows less than the files do, so the lock is renewed from its own kind of source.

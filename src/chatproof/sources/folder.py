@@ -2,28 +2,36 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from chatproof.model.surface import Surface, Token, digest_of
+from chatproof.model.surface import DEFAULT, Surface, Token, digest_of
 from chatproof.sources import config as configs
-from chatproof.sources.folder_templates import PROCESSOR_CONFIGS, TOKENIZER_CONFIG, folder_templates
+from chatproof.sources.folder_templates import PROCESSOR_CONFIGS, TOKEN_MAP, TOKENIZER_CONFIG, folder_templates
+from chatproof.sources.remote_code import code_files
 from chatproof.sources.store import Files
 from chatproof.sources.tokenizer_file import TOKENIZER, TokenizerFile, json_digest
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import parse_object
 
-_TOKEN_MAP, _ADDED, _MODEL_CONFIG = "special_tokens_map.json", "added_tokens.json", "config.json"
+_ADDED, _MODEL_CONFIG = "added_tokens.json", "config.json"
 _GENERATION_CONFIG, _UNREADABLE = "generation_config.json", "sha256 of its invalid JSON"
 # These choose the tokenizer's class, or a renderer that is built into vLLM or SGLang. Requantising changes the rest.
-_CHOOSING_KEYS = ("model_type", "tokenizer_class", "architectures", "processor_class")
-# These shape images, not text, but can name a remote processor.
+_CHOOSING_KEYS = (
+    "model_type",
+    "tokenizer_class",
+    "architectures",
+    "processor_class",
+    "model_name",
+    "configuration_files",
+)
+# These shape images, not text, but can choose the processor, which has templates of its own.
 _PREPROCESSOR_CONFIGS = ("preprocessor_config.json", "video_preprocessor_config.json")
 _VOCABULARY_FILE = re.compile(
-    r"[^/]*\.(?:model(?:\.v\d+)?|tiktoken|spm)|(?:vocab|tekken|tokenizer\.[\w.]+)\.json|(?:merges|vocab)\.txt"
+    r"[^/]*\.(?:model(?:\.v[^/]*)?|tiktoken|spm|tokenizer|codes)|(?:merges|vocab|dict)\.txt|"
+    r"(?:[^/]*(?:vocab|tekken)[^/]*|tokenizer\.[\w.]+|emoji|normalizer|byte_maps|word_shape|word_pronunciation)\.json"
 )
-_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.([\w.]*)[ \t]+import[ \t(]+([\w, ]*)", re.MULTILINE)
 
 
 class TokenizerFiles(NamedTuple):
@@ -46,7 +54,7 @@ def folder_surface(store: Files) -> Surface:
 def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[str]]:
     found = {
         name: _config(store, name)
-        for name in (TOKENIZER_CONFIG, *PROCESSOR_CONFIGS, _TOKEN_MAP, _ADDED, _MODEL_CONFIG)
+        for name in (TOKENIZER_CONFIG, *PROCESSOR_CONFIGS, TOKEN_MAP, _ADDED, _MODEL_CONFIG)
         if name in store.names
     }
     templates = folder_templates(store, found)
@@ -55,14 +63,20 @@ def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[st
     file = TokenizerFile(data, store.label(TOKENIZER))
     declared = configs.declared_tokens(config, store.label(TOKENIZER_CONFIG))
     # Transformers reads the two legacy files only when the config has no token table.
-    effective = config if declared is not None else {**config, **found.get(_TOKEN_MAP, {})}
+    effective = config if declared is not None else {**config, **found.get(TOKEN_MAP, {})}
 
     settings = configs.settings_in(config)
     stops = _stop_tokens(store)
-    settings.update({f"{_MODEL_CONFIG}: {key}": model_config[key] for key in _CHOOSING_KEYS if key in model_config})
+    processors = {name: _config(store, name) for name in _PREPROCESSOR_CONFIGS if name in store.names}
+    model_configs = {_MODEL_CONFIG: model_config, **_versioned_configs(store, model_config)}
+    for name, document in (model_configs | processors).items():
+        settings.update({f"{name}: {key}": document[key] for key in _CHOOSING_KEYS if key in document})
+    if "eos_token_id" not in stops:
+        settings.update(_fallback_stop_tokens(model_configs))
+    settings.update(_first_templates(store, found))
     settings.update({f"{_GENERATION_CONFIG}: {key}": value for key, value in stops.items()})
     digests = {
-        name: digest_of({key: value for key, value in document.items() if key != "chat_template"})
+        name: digest_of({key: value for key, value in document.items() if key != "chat_template" or name == _ADDED})
         for name, document in found.items()
         if name != TOKENIZER_CONFIG
     }
@@ -75,11 +89,12 @@ def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[st
     for name in sorted(store.names):
         if _VOCABULARY_FILE.fullmatch(name) or (isinstance(redirects, list) and name in redirects):
             digests[name] = _file_digest(store, name)
-    processors = [_config(store, name) for name in _PREPROCESSOR_CONFIGS if name in store.names]
-    classes = [c for document in (*found.values(), model_config, *processors) for c in configs.remote_code_in(document)]
+    classes = [
+        c for document in (found | model_configs | processors).values() for c in configs.remote_code_in(document)
+    ]
     if classes:
         settings["remote code"] = classes = sorted(set(classes))
-        digests.update(_code_digests(store, classes))
+        digests.update({name: _file_digest(store, name) for name in code_files(store, classes)})
 
     if declared is None and (file.summary.digests or _ADDED in found):
         listed = {token.content for token in file.summary.tokens}
@@ -111,6 +126,29 @@ def _config(store: Files, name: str) -> dict[str, Any]:
     return parse_object(store.read(name, limits.CONFIG_BYTES), store.label(name))
 
 
+def _versioned_configs(store: Files, model_config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Transformers reads one of these in place of config.json, choosing by its own version."""
+    names = model_config.get("configuration_files")
+    listed = names if isinstance(names, list | dict) else ()
+    return {name: _config(store, name) for name in sorted(store.names) if name in listed}
+
+
+def _first_templates(store: Files, found: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    """SGLang takes the first of several named templates for every request, so their order counts."""
+    for name in (TOKENIZER_CONFIG, TOKEN_MAP, *PROCESSOR_CONFIGS):
+        named = configs.templates_in(found.get(name, {}).get("chat_template"), store.label(name))
+        if len(named) > 1 and named[0].name != DEFAULT:
+            yield f"{name}: first named template", named[0].name
+
+
+def _fallback_stop_tokens(model_configs: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
+    """Where generation_config.json gives no stop tokens, engines take them from the model's config."""
+    for name, config in model_configs.items():
+        for place, part in (("", config), ("text_config.", config.get("text_config"))):
+            if isinstance(part, dict) and part.get("eos_token_id") not in (None, []):
+                yield f"{name}: {place}eos_token_id", _as_sorted_list(part["eos_token_id"])
+
+
 def _stop_tokens(store: Files) -> dict[str, Any]:
     """What ends generation, by its meaning: one id and a list of that id are the same, in any order."""
     if _GENERATION_CONFIG not in store.names:
@@ -122,11 +160,11 @@ def _stop_tokens(store: Files) -> dict[str, Any]:
         # Engines go on without this file, so the model is still usable. Its bytes are pinned instead.
         return {_UNREADABLE: hashlib.sha256(data).hexdigest()}
     found = {key: config[key] for key in ("eos_token_id", "stop_strings") if config.get(key) not in (None, [])}
-    return {key: sorted(value, key=_in_order) if isinstance(value, list) else [value] for key, value in found.items()}
+    return {key: _as_sorted_list(value) for key, value in found.items()}
 
 
-def _in_order(value: Any) -> tuple[int, str]:
-    return len(str(value)), str(value)
+def _as_sorted_list(value: Any) -> list[Any]:
+    return sorted(value, key=lambda each: (len(str(each)), str(each))) if isinstance(value, list) else [value]
 
 
 def _merged_tokens(file: TokenizerFile, declared: list[Token], config: Mapping[str, Any]) -> tuple[Token, ...]:
@@ -154,16 +192,3 @@ def _file_digest(store: Files, name: str) -> str:
     if name.endswith((".txt", ".tiktoken", ".py")):
         data = b"\n".join(data.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n").splitlines())
     return hashlib.sha256(data).hexdigest()
-
-
-def _code_digests(store: Files, classes: list[str]) -> dict[str, str]:
-    """The modules that define `classes`, and every module in the folder that they import."""
-    digests: dict[str, str] = {}
-    modules = [name.rpartition("--")[2].rpartition(".")[0] for name in classes]
-    while modules:
-        file = modules.pop().replace(".", "/") + ".py"
-        if file in store.names and file not in digests:
-            digests[file] = _file_digest(store, file)
-            for module, members in _RELATIVE_IMPORT.findall(store.read(file, limits.CONFIG_BYTES)):
-                modules += re.findall(r"[\w.]+", (module or members).decode())
-    return digests

@@ -12,6 +12,7 @@ from chatproof.sources.store import Store
 from chatproof.support.errors import InputError
 from chatproof.support.files import decode
 
+ARCHITECTURE = "general.architecture"
 _TEMPLATE = "tokenizer.chat_template"
 _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 _SHARD = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.gguf)", re.IGNORECASE)
@@ -45,6 +46,9 @@ def read_gguf(store: Store, name: str) -> Surface:
     # llama.cpp strips whitespace after markers for a model with this name.
     if re.search("phi-?3", _text(metadata.get("general.name")), re.IGNORECASE):
         settings["general.name holds phi-3"] = True
+    # Ollama takes this as the model's family, which can switch on a built-in renderer.
+    if ARCHITECTURE in metadata:
+        settings[ARCHITECTURE] = _text(metadata[ARCHITECTURE])
     variables, tokens = _tokens(metadata, label)
     unmeasured = any(header.trailing_bytes is None for header in headers)
     return Surface(

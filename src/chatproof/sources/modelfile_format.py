@@ -21,6 +21,13 @@ class Command(NamedTuple):
     #: between the two, so `PARAMETER system …` sets the system prompt.
     name: str
     value: str
+    #: The whole file, and where in it the value starts.
+    file: str
+    start: int
+
+    @property
+    def text_before(self) -> str:
+        return self.file[: self.start]
 
 
 def parse_modelfile(data: bytes, label: str) -> list[Command]:
@@ -33,8 +40,9 @@ def parse_modelfile(data: bytes, label: str) -> list[Command]:
 
 
 def _commands(text: str, label: str) -> Iterator[Command]:
-    lines = enumerate(re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text), 1)
-    for number, line in lines:
+    lines = enumerate(re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text), 1)
+    for number, found in lines:
+        line = found[0]
         if _BLANK_OR_COMMENT.fullmatch(line):
             continue
         place = f"{label}: line {number}"
@@ -51,14 +59,16 @@ def _commands(text: str, label: str) -> Iterator[Command]:
             rest = second[2]
         elif name == "from":
             name = "model"
-        yield Command(name, prefix + _value(rest, (more for _, more in lines), place))
+        rest = rest.lstrip(" \t")
+        quotes = next(quotes for quotes in ('"""', '"', "") if rest.startswith(quotes))
+        first = rest.removeprefix(quotes)
+        value = _value(first, quotes, (more[0] for _, more in lines), place)
+        yield Command(name, prefix + value, text, found.end() - len(first))
 
 
-def _value(first: str, following: Iterator[str], place: str) -> str:
+def _value(first: str, quotes: str, following: Iterator[str], place: str) -> str:
     """A quoted value runs to the first line that ends with the same quotes. Nothing in it is an escape."""
-    first = first.lstrip(" \t")
-    quotes = next(quotes for quotes in ('"""', '"', "") if first.startswith(quotes))
-    lines = [first.removeprefix(quotes)]
+    lines = [first]
     while not lines[-1].rstrip().endswith(quotes):
         if (line := next(following, None)) is None:
             raise InputError(f"{place}: the text that opens with {quotes} never ends; close it at the end of a line")

@@ -16,6 +16,7 @@ from chatproof.sources.ollama_parts import (
     PARAMETER,
     go_fields,
     injected_text,
+    message_fields,
     other_renderer,
     unread_code,
 )
@@ -28,8 +29,8 @@ _PREFIX = "application/vnd.ollama.image."
 _READ = ("model", "json", "template", "system", "messages", "params", "adapter")
 _HOLDS_NO_PROMPT = ("license", "projector", "tensor", "draft", "embed")
 _KINDS = {_PREFIX + kind: kind for kind in (*_READ, *_HOLDS_NO_PROMPT)} | {_PREFIX + "prompt": "template"}
-# The family switches on code that edits messages, and the capabilities switch on thinking.
-_CONFIG_KEYS = ("renderer", "parser", "remote_host", "remote_model", "model_family", "capabilities")
+# Every other key of the config is pinned. Even the model's size counts, since it chooses between Gemma 4's renderers.
+_ABOUT_THE_FILES = ("file_type", "rootfs", "os", "architecture", "requires")
 
 
 def read_ollama(address: str) -> Surface:
@@ -59,7 +60,7 @@ def _surface(address: str, manifest: Fields) -> Surface:
             return None
         return decode(store.read_blob(address, layers[kind][-1]), f"{address} ({kind} layer)", "utf-8")
 
-    settings = {f"ollama {key}": config[key] for key in _CONFIG_KEYS if config.get(key)}
+    settings = {f"ollama {key}": value for key, value in config.items() if value and key not in _ABOUT_THE_FILES}
     for layer in layers["params"]:  # Ollama decodes each of these into the same map.
         parameters = parse_object(store.read_blob(address, layer), f"{address} (params layer)")
         settings.update({PARAMETER + name: value for name, value in parameters.items()})
@@ -69,10 +70,13 @@ def _surface(address: str, manifest: Fields) -> Surface:
         raise InputError(f"{address}: has several messages layers, which Ollama would mix; do not use this model")
     messages = parse_json(last_text("messages") or "null", f"{address} (messages layer)")
 
+    injected = injected_text(last_text("system"), messages, address)
+    settings.update(message_fields(messages, address))
+
     text = last_text("template")
     go = None if text is None else Template(GO_TEMPLATE, text, address, "template layer", "go")
     base = replace(_weights(address, layers), source=address, kind="ollama")
-    model = as_ollama_serves(base, go, injected_text(last_text("system"), messages, address), settings)
+    model = as_ollama_serves(base, go, injected, settings)
     templates = tuple(replace(template, source=address) for template in model.templates)
     return replace(model, templates=templates, unread=(*model.unread, *dict.fromkeys(unknown)))
 

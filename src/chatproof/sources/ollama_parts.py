@@ -50,9 +50,19 @@ def injected_text(system: Any, messages: Any, label: str) -> dict[str, str]:
     for index, entry in enumerate(messages or []):
         message = go_fields(entry, f"{label} (message {index})")
         rest = {key: value for key, value in message.items() if value and key not in ("role", "content")}
-        text = str(message.get("content", "")) + (json.dumps(rest, sort_keys=True) if rest else "")
+        text = str(message.get("content") or "") + (json.dumps(rest, sort_keys=True) if rest else "")
         injected[f"message {index} ({str(message.get('role')).lower()})"] = text
     return injected
+
+
+def message_fields(messages: Any, label: str) -> dict[str, str]:
+    """What a message holds besides its role and text, in order. In `injected_text`, the text could imitate it."""
+    found = {}
+    for index, entry in enumerate(messages or []):
+        fields = sorted(go_fields(entry, f"{label} (message {index})").items())
+        if rest := {key: value for key, value in fields if value and key not in ("role", "content")}:
+            found[f"ollama message {index}"] = json.dumps(rest)
+    return found
 
 
 def shaping_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:

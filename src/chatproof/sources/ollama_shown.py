@@ -27,14 +27,19 @@ def shown_by_ollama(source: str, shown: dict[str, Any]) -> Surface:
         parts.REMOTE_HOST: shown.get("remote_host"),
         parts.REMOTE_MODEL: shown.get("remote_model"),
     }
-    settings = {key: value for key, value in routing.items() if value}
+    details = shown["details"] if isinstance(shown.get("details"), dict) else {}
+    # The family and the size choose between Ollama's built-in renderers.
+    kind = {"ollama model_family": details.get("family"), "ollama model_type": details.get("parameter_size")}
+    settings = {key: value for key, value in (routing | kind).items() if value}
     settings |= parts.shaping_parameters(_parameters(str(shown.get("parameters") or "")))
+    injected = parts.injected_text(shown.get("system"), shown.get("messages"), source)
+    settings |= parts.message_fields(shown.get("messages"), source)
     renderer = parts.other_renderer(settings)
     return Surface(
         source,
         "server",
         tuple(templates),
-        injected=parts.injected_text(shown.get("system"), shown.get("messages"), source),
+        injected=injected,
         settings=settings,
         unread=(parts.unread_code(renderer) if renderer else "any template that Ollama did not select",),
         engine=OLLAMA,

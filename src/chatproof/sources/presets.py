@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from chatproof.model.surface import DEFAULT, Surface, Template
+from chatproof.model.surface import DEFAULT, Surface, Template, digest_of
 from chatproof.sources.folder_templates import read_template_file
 from chatproof.sources.store import Store
 from chatproof.support import limits
@@ -24,6 +24,7 @@ _SAMPLING_OR_SPEED = frozenset(
 )
 _NAMES_A_MODEL = ("m", "model", "mu", "model-url", "hf", "hfr", "hf-repo", "dr", "docker-repo")
 _PROMPT_TEXT = re.compile(r"prompt$|^sys$|^p$|prefix$|suffix$|message$|manualPromptTemplate", re.IGNORECASE)
+_NOT_TEXT = re.compile(r"true|false|null|~|[-+]?\.?\d[\w.+-]*", re.IGNORECASE)
 # LM Studio shows these to people, and not to the model.
 _CAPTION = re.compile(r"(?:displayName|description)$|^suggestions.*message$")
 
@@ -40,7 +41,9 @@ def read_preset(store: Store, name: str) -> Surface:
         elif option == "chat-template-file" and posixpath.normpath(value) in store.names:
             templates.append(replace(read_template_file(store, posixpath.normpath(value)), file=place))
         elif option == "chat-template-kwargs":
-            entries.update(_leaves(parse_object(value, f"{label}: {place}"), place, label))
+            variables = parse_object(value, f"{label}: {place}")
+            entries.update(_leaves(variables, place, label))
+            entries[place] = digest_of(variables)  # As text, `false` and "False" would be the same.
         elif option not in _SAMPLING_OR_SPEED:
             entries[place] = value
             if option in _NAMES_A_MODEL or option.endswith(("file", "template")):
@@ -88,6 +91,12 @@ def _load_yaml(text: str, label: str) -> Any:
     class Loader(yaml.BaseLoader):
         """Builds only strings, lists and dictionaries, and refuses a key that appears twice."""
 
+        def construct_scalar(self, node: Any) -> str:
+            """Keeps the quotes where, without them, the value would be a number, a boolean or null."""
+            value = str(super().construct_scalar(node))
+            is_text = node.style or node.tag != self.DEFAULT_SCALAR_TAG
+            return f"'{value}'" if is_text and _NOT_TEXT.fullmatch(value) else value
+
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             mapping = super().construct_mapping(node, deep)
             if len(mapping) != len(node.value):
@@ -102,12 +111,14 @@ def _load_yaml(text: str, label: str) -> Any:
 
 
 def _leaves(value: Any, place: str, label: str, depth: int = 0) -> Iterator[tuple[str, str]]:
-    """Each value with its dotted path. A list item that has a `key` goes by that, so its position does not matter."""
+    """Each value with its dotted path. A list item that has a `key` goes by that, and not by its position."""
     if depth > limits.NESTING:
         raise InputError(f"{label}: nested more than {limits.NESTING} levels deep; flatten it")
     if not isinstance(value, dict | list) or not value:
         yield place, str(value)
         return
+    if isinstance(value, list) and place == "customFields":  # Their effects add to the system prompt in this order.
+        yield place, ",".join(str(member.get("key")) for member in value if isinstance(member, dict))
     for step, member in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(value, list) and isinstance(member, dict) and isinstance(member.get("key"), str):
             step, member = member["key"], {key: each for key, each in member.items() if key != "key"}

@@ -15,6 +15,7 @@ from chatproof.sources.engine_files import (
 from chatproof.sources.errors import Unreadable
 from chatproof.sources.folder import folder_surface
 from chatproof.sources.folder_templates import TEMPLATE_SUFFIXES
+from chatproof.sources.other_models import unread_models
 from chatproof.sources.store import Listing, Store, is_python_environment
 from chatproof.support import limits
 from chatproof.support.errors import InputError, some_of
@@ -55,7 +56,8 @@ def models_in(store: Store, *, deep: bool = True) -> list[Model]:
         folder.models = [_with_files(model, folder, folders) for model in folder.models]
     for folder in folders.values():
         if folder.files and not folder.files_are_used:
-            folder.models += _files_alone(folder)
+            below = (m for path, f in folders.items() if path.startswith(folder.listing.folder) for m in f.models)
+            folder.models += _files_alone(folder, any(isinstance(m, Surface) and m.kind == "gguf" for m in below))
 
     models = []
     for path, folder in folders.items():
@@ -67,6 +69,8 @@ def models_in(store: Store, *, deep: bool = True) -> list[Model]:
                 models.append(model)
     if loose := [store.label(name) for name in _loose_templates(folders)]:
         unread.append(f"template files that belong to no model ({some_of(loose)}); name them to examine them")
+    if others := list(unread_models(store, ((f.listing, bool(f.models)) for f in folders.values()))):
+        unread.append(f"files that may be other models ({some_of(others)}); name a GGUF among them to examine it")
     return _with_unread(models or [Surface(store.label(), "folder", ())], unread)
 
 
@@ -109,9 +113,9 @@ def _read_ggufs(folder: _Folder, names: list[str]) -> None:
 def _has_model_of_its_own(folder: _Folder) -> bool:
     """Away from any weights, `system`, `params` and `model.yaml` are usually some other program's files."""
     for name in folder.listing.files:
-        if is_modelfile(name) or name in ("template", "preset.ini"):
+        if is_modelfile(name) or name.lower() in ("template", "preset.ini"):
             return True
-        if name == "model.yaml":
+        if name.lower() == "model.yaml":
             try:
                 return bool(re.search(rb"llm\.prediction|(?m:^base:)", folder.store.read(name, limits.CONFIG_BYTES)))
             except InputError:
@@ -148,7 +152,7 @@ def _with_files(model: Model, folder: _Folder, folders: dict[str, _Folder]) -> M
         return Unreadable(model.source, str(error))
 
 
-def _files_alone(folder: _Folder) -> Iterator[Model]:
+def _files_alone(folder: _Folder, is_above_a_gguf: bool) -> Iterator[Model]:
     """With no weights to belong to, each Modelfile is a model, and the other files together are one."""
     store = folder.store
     for name in filter(is_modelfile, folder.files):
@@ -157,7 +161,7 @@ def _files_alone(folder: _Folder) -> Iterator[Model]:
         except InputError as error:
             yield Unreadable(store.label(name), str(error))
     others = {name: part for name, part in folder.files.items() if not is_modelfile(name)}
-    if any(part.templates or part.injected or part.unread for part in others.values()):
+    if any(p.templates or p.injected or p.unread or (p.settings and is_above_a_gguf) for p in others.values()):
         yield without_weights(add_engine_files(Surface(store.label(), "folder", (), home=store.label()), others))
 
 

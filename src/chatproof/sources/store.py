@@ -11,9 +11,6 @@ from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import open_regular, read_bytes
 
-# Git's objects, and the empty files by which the Hub cache remembers what a repository lacks.
-_BOOKKEEPING = (".git", ".no_exist")
-
 
 class Files(Protocol):
     @property
@@ -85,10 +82,16 @@ class LocalFolder:
             if is_python_environment(listing):
                 continue
             for name in listing.subfolders:
-                if name not in _BOOKKEEPING:
+                if not self._is_bookkeeping(listing, name):
                     # Links wait until last, so that a folder with two names is known by its real one.
                     enqueue = waiting.append if os.path.islink(self._root / folder / name) else waiting.appendleft
                     enqueue(f"{folder}{name}/")
+
+    def _is_bookkeeping(self, listing: Listing, name: str) -> bool:
+        """Git's objects, and the empty files by which the Hub cache remembers what a repository lacks."""
+        if name == ".git":
+            return os.path.lexists(self._root / listing.folder / name / "HEAD")
+        return name == ".no_exist" and not {"snapshots", "refs"}.isdisjoint(listing.subfolders)
 
     def inside(self, folder: str) -> "LocalFolder":
         return LocalFolder(self._root / folder) if folder else self
