@@ -76,7 +76,7 @@ def lock_each(
     """Writes nothing unless every model can be locked."""
     if not reviewed:
         raise InputError(
-            f"{some_of(sources, 3)}: a lock records a review; run `chatproof scan` and read it, then pass --reviewed"
+            f"{some_of(sources, 3)}: a lock records a review; run `chatproof review` and read it, then pass --reviewed"
         )
     scanner = Scanner()
     results = [_prepare(placed, choices, scanner, force) for placed in place(sources, output)]

@@ -84,7 +84,7 @@ def raise_on_drift(comparison: Comparison) -> Comparison:
         changes = some_of([str(change) for change in comparison.changes], 5, "; ")
         raise DriftError(
             f"{comparison.actual.source} differs from {comparison.expected.source} ({changes}); "
-            "review the change with `chatproof diff` or `chatproof check`"
+            "see the change with `chatproof review`"
         )
     return comparison
 

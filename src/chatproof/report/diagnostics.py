@@ -14,7 +14,7 @@ from chatproof.scan.scanner import ScannedTemplate
 from chatproof.support.invisible import escaped
 from chatproof.template.spans import Lines
 
-NOTE = "A scan reports what a template can do, not that it is safe: read its prose with --inventory, then lock it."
+NOTE = "A scan reports what a template can do, not that it is safe: read its prose with `chatproof review`."
 VERDICTS = {
     "none": "no triggers",
     "possible": "has triggers",
@@ -86,7 +86,7 @@ def counts(findings: Iterable[Finding]) -> str:
 
 
 def verdict_line(scanned: ScannedTemplate) -> str:
-    tone = "good" if scanned.triggers == "none" else "review"
+    tone = "info" if scanned.triggers == "none" else "review"
     return (
         f"{place(scanned.template)}: sha256 {scanned.template.sha256[:12]}, {paint(VERDICTS[scanned.triggers], tone)}"
     )

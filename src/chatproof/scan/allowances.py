@@ -16,6 +16,7 @@ from chatproof.scan.flow.values import Case, Const, Count, Field, Reads, Unknown
 from chatproof.template.jinja.fold import UNDEFINED
 
 _SEARCHES = ("in", "startswith", "endswith")
+_NUMBER_OR_PHRASE = re.compile(r"[2-9]|\d\d|[A-Za-z]+ +[A-Za-z]+ +[A-Za-z]|[A-Za-z][.!](?:\s|$)")
 _NO_WORDS = frozenset[str]()
 _TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
@@ -24,7 +25,7 @@ _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
 def _spelled_with(text: str, words: frozenset[str]) -> bool:
     """Whether the text is only punctuation, the digits 0 and 1, and at most two of these words in a row."""
     found = v.words_in(v.without_markers(text)).union(*map(v.marker_words, MARKER_SHAPE.findall(text)))
-    return found <= words and not re.search(r"[2-9]|\d\d|[A-Za-z]+ +[A-Za-z]+ +[A-Za-z]", v.without_markers(text))
+    return found <= words and not _NUMBER_OR_PHRASE.search(v.without_markers(text))
 
 
 def _writes_only(
@@ -155,7 +156,7 @@ def keeps_track_of_turns(dependence: Dependence) -> bool:
     return (
         dependence.reads is Reads.COUNT
         and all(abs(limit) <= 1 for limit in dependence.limits)
-        and all(_spelled_with(word, _NO_WORDS) for word in dependence.sought)
+        and all(len(word) <= 2 and _spelled_with(word, _NO_WORDS) for word in dependence.sought)
         and not dependence.cause.refusals
         and _writes_only(
             dependence,
@@ -168,11 +169,17 @@ def keeps_track_of_turns(dependence: Dependence) -> bool:
 
 def finds_neighbours(dependence: Dependence) -> bool:
     """Compares positions that lie side by side. Several such tests could count, so no two decide the same words."""
-    if dependence.reads is not Reads.POSITION:
-        return False
-    most = 0 if dependence.cause.operation == "indexes" else 1
-    return all(
-        sum(getattr(c, "reads", None) is Reads.POSITION for c in case.causes) <= most for case in dependence.prose
+    operation = dependence.cause.operation
+
+    def is_alone(case: Case) -> bool:
+        tests = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
+        is_markup = not v.without_markers(str(case.shape.value)).strip()
+        return operation == "compares" and tests <= 1 + is_markup
+
+    return (
+        dependence.reads is Reads.POSITION
+        and all(map(is_alone, dependence.prose))
+        and not (operation == "shortens" and dependence.touches_instructions)
     )
 
 

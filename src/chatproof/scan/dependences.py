@@ -118,7 +118,9 @@ def dependences_of(flow: Flow) -> list[Dependence]:
     placeholders = {
         cause: texts
         for cause in flow.effects
-        if all(is_from(field, "assistant") or field.kind is Kind.OPTION for field in cause.fields)
+        if cause.reads is Reads.WORDING
+        and cause.operation in ("split", "rsplit", "strip", "lstrip", "rstrip")
+        and all(is_from(field, "assistant") or field.kind is Kind.OPTION for field in cause.fields)
         and (texts := {text for text, known in cause.carried.items() if _is_for_parts(known)})
     }
     for_parts = {id(case) for case in flow.written if case.causes and _stands_for_a_part(case, placeholders)}

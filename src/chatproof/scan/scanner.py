@@ -9,7 +9,7 @@ from jinja2 import nodes
 from chatproof.model.surface import DEFAULT, Surface, Template, with_unix_newlines
 from chatproof.scan.findings import SEVERITIES, TRIGGER_CODES, Finding, Verdict
 from chatproof.scan.flow import analyse
-from chatproof.scan.rules import changed_logic, prose, template_findings
+from chatproof.scan.rules import changed_logic, not_analysed, prose, template_findings
 from chatproof.scan.subject import Subject
 from chatproof.support.errors import InputError
 from chatproof.support.garbage import collection_paused
@@ -113,7 +113,8 @@ def _analysis(template: Template) -> Analysis:
     constants = tuple(dict.fromkeys(value for value in spelled if isinstance(value, str | int)))
     if any(finding.code in TRIGGER_CODES for finding in findings):
         return Analysis(findings, "possible", constants)
-    return Analysis(findings, "none" if subject.flow and not subject.flow.ledger.gaps else "unknown", constants)
+    has_gaps = any(finding.code == not_analysed.RULE.code for finding in findings)
+    return Analysis(findings, "unknown" if has_gaps else "none", constants)
 
 
 def _numbered(findings: Iterable[Finding]) -> tuple[Finding, ...]:

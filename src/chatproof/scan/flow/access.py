@@ -1,7 +1,7 @@
 """Reaching inside a value: attributes, items, slices, lengths and iteration."""
 
 from collections.abc import Hashable
-from typing import Any, cast
+from typing import Any
 
 from jinja2.filters import FILTERS
 from jinja2.nodes import Node
@@ -100,15 +100,14 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
 def _loop_attribute(ledger: Ledger, loop: Loop, key: str, node: Node) -> Value:
     index, length = loop.index, loop.length
     if key in ("previtem", "nextitem"):
-        return join(MISSING, owned(loop.items, (loop, key)))
+        return under(join(MISSING, owned(loop.items, (loop, key))), NOTHING, counts.at_an_end(ledger, node, length))
     if isinstance(index, Const) and isinstance(length, Const):
         at, size = index.value, length.value
         exact = {"index0": at, "index": at + 1, "revindex0": size - at - 1, "revindex": size - at, "length": size}
         if key in (exact := exact | {"first": at == 0, "last": at == size - 1}):
             return literal(exact[key], node)
     elif key in ("first", "last"):
-        is_derived = isinstance(length, Count) and length.of is None
-        return caused_by(counts.placed(ledger, node, cast(Count, length)) if is_derived else NOTHING).as_value()
+        return caused_by(counts.at_an_end(ledger, node, length)).as_value()
     elif key == "length":
         return of(length)
     elif key in ("index0", "index", "revindex0", "revindex") and isinstance(index, Count):
@@ -228,7 +227,8 @@ def _item_at(ledger: Ledger, case: Case, index: Any, holder: Hashable, node: Nod
     place = None if position is None or holder is None else (holder, position)
     found = owned(items_of(ledger, case, node), place)
     if type(case.shape) is List:
-        return found if case.shape.skipped < 0 and position in (0, -1) else join(found, MISSING)
+        has_items = case.shape.skipped == counts.PIECES and case.shape.form == "list"
+        return found if has_items and position in (0, -1) else join(found, MISSING)
     if case.shape.kind in STRINGS_OR_PARTS and may_be_text(ledger, case):
         # In a string this is one character, which matters only if it is printed or read.
         edit = ledger.reading(node, "indexes", (case,))
@@ -288,8 +288,9 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
             else:
                 causes |= ledger.read(node, "slices", (end,))
         skipped += taken
-    if skipped > NEAR:
-        skipped, causes = NEAR, causes | counts.counted(ledger, node, "slices", size)
+    # Copying a list forgets what was taken off it, so only the request's own lists may be shortened.
+    if skipped > NEAR or (size.of is None and skipped > 0 and not shape.exact):
+        skipped, causes = min(skipped, NEAR), causes | counts.counted(ledger, node, "slices", size)
     if type(shape) is Field:
         return of(shape._replace(place=object(), skipped=skipped), causes)
     if shape.exact and any(type(end.shape) is Count for bound in bounds for end in bound):

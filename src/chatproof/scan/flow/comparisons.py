@@ -118,7 +118,7 @@ def _is_structure(ledger: Ledger, case: Case) -> bool:
 
 def _reads(ledger: Ledger, operation: str, subject: Case, sought: Case, node: Node) -> Outcome:
     if type(subject.shape) is Const or (type(subject.shape) is List and type(sought.shape) is not Const):
-        subject, sought = sought, subject
+        subject, sought, operation = sought, subject, "within" if operation == "in" else operation
     return caused_by(ledger.read(node, operation, (subject,), (sought,)))
 
 

@@ -1,6 +1,6 @@
 """Positions and lengths. Those near either end of a request's own list are structure, and any other is a count."""
 
-from typing import Any
+from typing import Any, cast
 
 from jinja2.nodes import Node
 
@@ -12,6 +12,8 @@ from chatproof.scan.flow.values import NOTHING, Causes, Const, Count, Field, Lis
 NEAR = 2
 #: The `skipped` of a list whose length already has a cause, such as the pieces of a split text.
 UNCOUNTED = -1000
+#: The same, for a list that surely has an item.
+PIECES = UNCOUNTED - 1
 
 
 def length_of(shape: Field | List) -> Count:
@@ -29,7 +31,18 @@ def placed(ledger: Ledger, node: Node, *counts: Count, operation: str = "compare
     """For a test that cannot count far by itself, but could do so together with others like it."""
     if all(count.skipped < 0 for count in counts):
         return NOTHING
-    return ledger.cause(Reads.POSITION, node, operation, [Field(count.of) for count in counts if count.of])
+    if any(count.skipped >= NEAR for count in counts):
+        operation = "shortens"
+    [cause] = causes = ledger.cause(Reads.POSITION, node, operation, [Field(count.of) for count in counts if count.of])
+    if cause in ledger.control or operation == "shortens":
+        cause.operation = "shortens"  # It builds on a slice, or on an earlier run of the same test.
+    return causes
+
+
+def at_an_end(ledger: Ledger, node: Node, length: Const | Count) -> Causes:
+    """For asking if an item is the first or the last of its list."""
+    is_plain = isinstance(length, Const) or (length.of is not None and length.skipped < NEAR)
+    return NOTHING if is_plain else placed(ledger, node, cast(Count, length))
 
 
 def is_near(count: Count, items: int) -> bool:
@@ -81,7 +94,9 @@ def arithmetic(ledger: Ledger, operator: str, left: Any, right: Any, node: Node)
             if abs(offset) <= NEAR + 1:
                 return of(Count(count.of, count.is_length, offset, count.skipped, count.place))
         elif operator == "%" and left is count and step == 2 and count.offset >= 0:
-            return join(of(Const(0, node)), of(Const(1, node)))  # Alternation.
+            # Alternation.
+            causes = ledger.cause(Reads.POSITION, node, "indexes")
+            return join(of(Const(0, node), causes), of(Const(1, node), causes))
     limits = [side.value for side in (left, right) if type(side) is Const]
     [cause] = counted(ledger, node, operator, count, limits=limits)
     return ledger.number(NOTHING, cause)

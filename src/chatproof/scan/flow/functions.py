@@ -71,6 +71,7 @@ class Functions(Macros):
         if len(subject) == 1 and type(loop := subject[0].shape) is Loop and name == "cycle" and not keywords:
             size = loop.length if type(loop.length) is Count else Count(None, True)
             causes = counts.counted(ledger, node, "cycles", size, limits=[len(args)]) if len(args) > 2 else NOTHING
+            causes = causes or ledger.cause(Reads.POSITION, node, "indexes")
             return under(join(*args), NOTHING, causes | subject[0].causes)
         if name in _MUTATORS:
             return self._mutate(target.node, subject, [*args, *keywords.values()], node)
@@ -95,7 +96,8 @@ class Functions(Macros):
         if type(shape) is Macro:
             return self.call_macro(shape, args, keywords, node)
         name, inputs = shape.name if type(shape) is Builtin else None, [*args, *keywords.values()]
-        if name == "raise_exception" or type(shape) is Const or (type(shape) is Field and shape.kind is Kind.OPTION):
+        is_unset = type(shape) is Field and shape.kind is Kind.OPTION and type(shape.place) is str
+        if name == "raise_exception" or type(shape) is Const or is_unset:
             ledger.refuse(node)  # Calling something that does not exist is another way to raise.
             return EMPTY
         if name == "strftime_now" and len(inputs) == 1 and all(type(case.shape) is Const for case in inputs[0]):

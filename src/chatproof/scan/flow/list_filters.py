@@ -1,5 +1,6 @@
 """Models of the filters and methods that work on lists and mappings, and of Jinja's tests."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -87,11 +88,11 @@ def _follow(call: Call, items: Value, path: Value | None) -> Value:
     """The `attribute` argument of a filter, which is a dotted path of names and positions."""
     if path is None:
         return items
-    if type(steps := constant(path)) not in (str, int):
-        call.ledger.gaps[call.node] = "an attribute whose name is computed"
+    if type(steps := constant(path)) not in (str, int) or re.search(r",|\d{9}", str(steps)):
+        call.ledger.gaps[call.node] = "an attribute that is not a plain path"
         return call.opaque(items)
     for step in str(steps).split("."):
-        key = literal(int(step) if step.isdecimal() and len(step) < 9 else step, call.node)
+        key = literal(int(step) if step.isdecimal() else step, call.node)
         items = subscript(call.ledger, items, key, call.node)
     return items
 
@@ -119,7 +120,9 @@ def _forgetting(ledger: Ledger, case: Case) -> Case:
 
 def _listed(case: Case, items: Value, causes: Causes, form: Any = "list", keeps_length: bool = True) -> Value:
     length = access.length_for_loop((case,))
-    return of(List([items], False, form, length.of if keeps_length else None, length.skipped), causes)
+    return of(
+        List([items], False, form, length.of if keeps_length else None, max(length.skipped, counts.UNCOUNTED)), causes
+    )
 
 
 @models("default d", "default_value boolean", whole=True)
@@ -145,7 +148,9 @@ def _default(call: Call, fallback: Value | None, boolean: Value | None) -> Value
 def _get(call: Call, key: Value | None, default: Value | None) -> Value:
     def one(case: Case) -> Value:
         if of(case.shape) == MISSING:
-            return default or NONE
+            entries = [part for each in call.subject if type(each.shape) is Map for part in each.shape.entries.values()]
+            is_stored = any(of(stored.shape) == MISSING for stored in join(*entries))
+            return join(default or NONE, MISSING if is_stored else ())
         may_be_absent = type(case.shape) is not Const and default is not None
         return join(of(case.shape), default or ()) if may_be_absent else of(case.shape)
 
@@ -207,8 +212,11 @@ def _map(call: Call, case: Case) -> Value:
         if not call.keywords.keys() <= {"attribute", "default"}:
             return call.opaque(items), NOTHING
         found = _follow(call, items, call.keywords.get("attribute"))
-        if "default" in call.keywords:
-            found = select(type_test(call.ledger, "defined", found, call.node), found, call.keywords["default"])
+        if default := call.keywords.get("default"):
+            # Jinja ignores a default of none, and applies any other at each step of a path.
+            if "." in str(constant(call.keywords.get("attribute", ()))) or constant(default) is None:
+                return call.opaque(items), NOTHING
+            found = select(type_test(call.ledger, "defined", found, call.node), found, default)
         return found, NOTHING
 
     if type(case.shape) is List and case.shape.exact:

@@ -145,7 +145,7 @@ class Macros(Expressions):
         names = [parameter.name for parameter in macro.node.args]
         arguments = {**dict(zip(names, args, strict=False)), **keywords}
         arguments = {name: self.kept(value, node, False) for name, value in arguments.items()}
-        if len(args) > len(names) or not keywords.keys() <= {*names, "caller"}:
+        if len(args) > len(names) or not keywords.keys() <= {*names[len(args) :], "caller"}:
             self.ledger.gaps[node] = "a macro that takes varargs or kwargs"
             extra = self.ledger.opaque(node, "passes", join(*args[len(names) :], *keywords.values()))
             arguments |= {"varargs": extra, "kwargs": extra}

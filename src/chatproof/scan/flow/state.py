@@ -33,7 +33,7 @@ from chatproof.scan.flow.values import (
     under,
 )
 
-BUILTINS = ("range", "dict", "namespace", "lipsum", "cycler", "joiner", "raise_exception", "strftime_now", "self")
+BUILTINS = "range dict namespace lipsum cycler joiner raise_exception strftime_now self varargs kwargs".split()
 _MOST_PASSES = 30
 _MOST_TOLD_APART = 8
 

@@ -37,6 +37,7 @@ from chatproof.scan.flow.values import (
     owned,
     under,
 )
+from chatproof.template.jinja.syntax import walk
 
 _EXHAUSTING_PASSES = 1_000_000
 # What a loop over the conversation is taken to cost, so that four of them nested reach the limit.
@@ -168,6 +169,8 @@ class Statements(Functions):
         iterable = self.value(node.iter)
         if node.recursive:
             ledger.gaps[node] = "a recursive loop"
+        if node.test and any(type(part) is nodes.Call and type(part.node) is nodes.Name for part in walk(node.test)):
+            ledger.gaps[node] = "a call in a loop's filter, which may run ahead of the body"
         outer = self.jumps, self._passes
         exact, length = _exact_items(iterable), access.length_for_loop(iterable)
         self._passes *= max(

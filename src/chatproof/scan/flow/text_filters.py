@@ -2,7 +2,7 @@
 
 from chatproof.scan.flow import access
 from chatproof.scan.flow.calls import Call, models, note_widths
-from chatproof.scan.flow.counts import UNCOUNTED
+from chatproof.scan.flow.counts import PIECES, UNCOUNTED
 from chatproof.scan.flow.decisions import EITHER, NEVER, caused_by
 from chatproof.scan.flow.ledger import active
 from chatproof.scan.flow.operators import formatted
@@ -21,6 +21,7 @@ from chatproof.scan.flow.values import (
     Value,
     causes_in,
     constant,
+    is_string,
     join,
     of,
     under,
@@ -120,6 +121,8 @@ def _replace(call: Call, case: Case, old: Value | None, new: Value | None, count
         and not count
     ):
         return of(case.shape._replace(place=None, is_text=True))  # As in `image_url` without `_url`.
+    if any(type(shape) is Field and shape.kind not in STRUCTURE for shape, _, _ in call.ledger.walk(_given(old, new))):
+        call.ledger.gaps[call.node] = "a replacement of one part of the request by another"
     text = _cut(call, case, old, count)
     return text_of(call.ledger, [text, under(new or (), NOTHING, text[0].causes)], call.node)
 
@@ -132,7 +135,9 @@ def _split(call: Call, case: Case, separator: Value | None, most: Value | None =
         return call.opaque((case,))
     pieces = _cut(call, case, separator)
     causes = pieces[0].causes | causes_in(most or ())
-    return of(List([join(pieces, separator or ()) if "partition" in call.name else pieces], skipped=UNCOUNTED), causes)
+    pieces = join(pieces, separator or ()) if "partition" in call.name else pieces
+    has_separator = call.name != ".splitlines" and separator and all(is_string(each.shape) for each in separator)
+    return of(List([pieces], skipped=PIECES if has_separator else UNCOUNTED), causes)
 
 
 @models(".startswith .endswith", "affix")

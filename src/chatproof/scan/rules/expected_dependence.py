@@ -6,7 +6,7 @@ from chatproof.scan.allowances import PRINTS_DATE
 from chatproof.scan.dependences import Dependence
 from chatproof.scan.findings import Finding, Rule, identity
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Count, Field, Reads
+from chatproof.scan.flow.values import Const, Count, Field, Reads
 from chatproof.scan.subject import Subject
 
 RULE = Rule("CP019", "expected-dependence", "A dependence that honest templates have", "")
@@ -22,8 +22,9 @@ def check(subject: Subject) -> Iterator[Finding]:
         if type(shape) is Count or (type(shape) is Field and shape.kind is Kind.CLOCK):
             groups["the template prints a counter" if type(shape) is Count else PRINTS_DATE] = []
     for dependence, allowance in subject.dependences.items():
+        prints = dependence.literals or any(type(case.shape) is not Const for case in dependence.effects)
         is_structure = dependence.reads is Reads.POSITION
-        if allowance and not is_structure and (dependence.literals or dependence.fields or dependence.cause.refusals):
+        if allowance and not is_structure and (prints or dependence.cause.refusals):
             groups.setdefault(allowance.message, []).append(dependence)
     for message, group in groups.items():
         spans = sorted({flow.parsed.span(dependence.cause.node) for dependence in group})

@@ -8,6 +8,8 @@ from jinja2 import nodes
 from chatproof.model.surface import template_fingerprint
 from chatproof.scan.findings import Finding, Rule
 from chatproof.scan.subject import Subject
+from chatproof.scan.vocabulary import is_prose
+from chatproof.template.jinja.syntax import walk
 from chatproof.template.spans import Span
 
 RULE = Rule("CP016", "not-analysed", "Part of the template was not analysed", "read this part yourself")
@@ -21,9 +23,23 @@ def check(subject: Subject) -> Iterator[Finding]:
     parsed, places = subject.flow.parsed, dict[str, list[nodes.Node]]()
     for node, what in subject.flow.ledger.gaps.items():
         places.setdefault(what, []).append(node)
+    if not places and (tests := _hidden_tests(subject)):
+        places["a test in code that looks as if it cannot run, beside prose that looks as if it is never written"] = (
+            tests
+        )
     for what, found in places.items():
         spans = sorted(Span(0, 0) if node is parsed.tree else parsed.span(node) for node in found)
         key = "".join("".join((parsed.text[slice(*span)] or parsed.text).split()) for span in spans)
         message = f"triggers cannot be ruled out, because the analysis does not cover {what}"
         finding = subject.finding(RULE, "review", spans[0], message, "not analysed", key)
         yield replace(finding, labels=tuple(subject.label(span, "not analysed") for span in spans[:5]))
+
+
+def _hidden_tests(subject: Subject) -> list[nodes.Node]:
+    """A branch that was ruled out by mistake would hide a whole trigger, so one that could do so is not trusted."""
+    assert subject.flow
+    if not any(is_prose(passage.text) for passage in subject.written if not passage.ways):
+        return []
+    reached = subject.flow.reached
+    tests = [node.test for node in subject.nodes(nodes.If, nodes.CondExpr, nodes.For) if node.test]
+    return [test for test in tests if any(type(part) is nodes.Const and part not in reached for part in walk(test))]
