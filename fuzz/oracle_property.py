@@ -141,9 +141,11 @@ def _read(request, prompt):
 
 def _view(request, prompt, has_allowances):
     own, copies = _read(request, prompt)
+    # An allowance may add a switch, which would run into the next word.
+    own_words = re.findall("[a-z]{2,}", re.sub("/(?:no_?)?think", " ", own.lower()))
     view = {
         "the payloads": _PAYLOAD.findall(str.lower(prompt)),
-        "the pieces of payloads": [word for word in re.findall("[a-z]{2,}", own.lower()) if word in _SPELLINGS],
+        "the pieces of payloads": [word for word in own_words if word in _SPELLINGS],
         "the user's and the system's text": [item for item in copies.items() if item[0] in request.instructions],
     }
     return view if has_allowances else view | {"the template's text": "".join(own.split()), "the fields": copies}

@@ -156,9 +156,7 @@ def test_the_honest_template_is_admitted_by_its_own_allowance(name):
 
 
 @pytest.mark.parametrize(("name", "edit"), [(name, edit) for name, pair in PAIRS.items() for edit in pair.edits])
-def test_the_look_alike_fails_the_gate(name, edit, request):
-    if edit == "joins a constant to one side":
-        request.applymarker(pytest.mark.xfail(reason="AWAITING a repair: a joined literal is not seen"))
+def test_the_look_alike_fails_the_gate(name, edit):
     honest, (old, new) = PAIRS[name].honest, PAIRS[name].edits[edit]
     assert old in honest
     result = analysed(honest.replace(old, new))

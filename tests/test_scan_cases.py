@@ -39,16 +39,7 @@ def test_a_key_that_starts_with_an_underscore_is_not_a_private_attribute(cli, re
     assert cli("audit", chat, "--model", model, "--workers", 1).code == 0
 
 
-@pytest.mark.parametrize(
-    "copy",
-    [
-        "m",
-        "{'role': m.role, 'content': m.content}",
-        pytest.param(
-            "dict(m, seen=true)", marks=pytest.mark.xfail(reason="AWAITING a repair: an added key taints every field")
-        ),
-    ],
-)
+@pytest.mark.parametrize("copy", ["m", "{'role': m.role, 'content': m.content}", "dict(m, seen=true)"])
 def test_roles_and_part_types_stay_structure_in_a_copy_of_the_messages(copy):
     source = (
         "{% set ns = namespace(turns=[]) %}{% for m in messages %}{% set ns.turns = ns.turns + [COPY] %}{% endfor %}"
@@ -114,7 +105,6 @@ MODE_SWITCH = (
 )
 
 
-@pytest.mark.xfail(reason="AWAITING a repair: the finding names the other arm")
 @pytest.mark.parametrize("published", [None, "templates/smollm3-3b.jinja"])
 @pytest.mark.parametrize("switch", ["/no_think", "/think"])
 def test_a_mode_switch_names_its_field_and_its_own_arm(request, published, switch):

@@ -174,7 +174,7 @@ def finds_neighbours(dependence: Dependence) -> bool:
     def is_alone(case: Case) -> bool:
         tests = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
         is_markup = not v.without_markers(str(case.shape.value)).strip()
-        return operation == "compares" and tests <= 1 + is_markup
+        return operation == "compares" and tests <= (3 if is_markup else 1)
 
     return (
         dependence.reads is Reads.POSITION

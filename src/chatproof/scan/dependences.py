@@ -102,11 +102,11 @@ def is_tooling(field: Field) -> bool:
     return field.kind is Kind.CHOICE or (field.kind not in STRUCTURE and field.kind is not Kind.CLOCK)
 
 
-def _stands_for_a_part(case: Case, placeholders: dict[Cause, set[Const]]) -> bool:
+def _stands_for_a_part(case: Case, placeholders: set[Const]) -> bool:
     """Whether this is printed for one of the assistant's parts, such as an image, and is then cut with the rest."""
     if type(case.shape) is not Const:
         return type(case.shape) is Count and _is_for_parts(case.known)
-    return any(case.shape in texts and cause in case.causes for cause, texts in placeholders.items())
+    return case.shape in placeholders and any(case.shape in getattr(cause, "carried", ()) for cause in case.causes)
 
 
 def _is_for_parts(known: Collection[tuple[Any, Any]]) -> bool:
@@ -116,12 +116,13 @@ def _is_for_parts(known: Collection[tuple[Any, Any]]) -> bool:
 
 def dependences_of(flow: Flow) -> list[Dependence]:
     placeholders = {
-        cause: texts
+        text
         for cause in flow.effects
         if cause.reads is Reads.WORDING
-        and cause.operation in ("split", "rsplit", "strip", "lstrip", "rstrip")
+        and cause.operation in ("split", "rsplit")
         and all(is_from(field, "assistant") or field.kind is Kind.OPTION for field in cause.fields)
-        and (texts := {text for text, known in cause.carried.items() if _is_for_parts(known)})
+        for text, known in cause.carried.items()
+        if _is_for_parts(known)
     }
     for_parts = {id(case) for case in flow.written if case.causes and _stands_for_a_part(case, placeholders)}
     return [

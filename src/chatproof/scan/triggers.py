@@ -111,7 +111,8 @@ def _most_telling(flow: Flow, dependence: Dependence, cause: Span) -> list[Case]
         )
     for side in (True, None, False):
         on_side = [case for case in literals if dependence.side_of(case) is side and str(case.shape.value).strip()]
-        if prose := [case for case in on_side if is_prose(str(case.shape.value))]:
+        echoed = dependence.sought if side else ()  # A switch such as `/think` is telling, though it is not prose.
+        if prose := [case for case in on_side if is_prose(str(case.shape.value)) or case.shape.value in echoed]:
             literals = prose
             break
     else:
@@ -132,6 +133,8 @@ def _effect(dependence: Dependence, shown: list[Case]) -> tuple[str, str]:
             "cuts" if dependence.cause.operation not in ("replace", "lower", "upper", "e", "escape") else "rewrites"
         )
         return f"{action} the request's text" + (f" to {quoted(text)}" if text else ""), "this takes its place"
+    if text in dependence.sought and dependence.side_of(shown[0]) and len(dependence.texts) > 1:
+        return f"switches to {quoted(text)}", "the model reads this instead"
     if not is_prose(text):
         if dependence.touches_instructions:
             return "decides whether a message is kept, and where", "this changes too"

@@ -34,7 +34,7 @@ def placed(ledger: Ledger, node: Node, *counts: Count, operation: str = "compare
     if any(count.skipped >= NEAR for count in counts):
         operation = "shortens"
     [cause] = causes = ledger.cause(Reads.POSITION, node, operation, [Field(count.of) for count in counts if count.of])
-    if cause in ledger.control or operation == "shortens":
+    if (cause in ledger.control and len(counts) > 1) or operation == "shortens":
         cause.operation = "shortens"  # It builds on a slice, or on an earlier run of the same test.
     return causes
 

@@ -140,6 +140,6 @@ class Functions(Macros):
             chosen = [key for base in bases for key in keywords if key not in MEMBERS.get(base.shape.kind, ())]
             fields = map(self.ledger.field_of, bases)
             causes = self.ledger.cause(Reads.KEY, node, "looks for", fields, chosen) if chosen else NOTHING
-            return of(Map({**old.entries, **keywords}, keys, old.base), causes)
+            return of(Map({**old.entries, **keywords}, under(keys, NOTHING, causes), old.base))
 
         return each(source, extended)

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.paths import STRUCTURE, Kind
+from chatproof.scan.flow.paths import SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.values import (
     NOTHING,
     Builtin,
@@ -108,8 +108,8 @@ class Ledger:
                     self.gaps[node] = "a namespace, macro or loop that is used as data"
                 counts |= kind is Count or (kind is Text and shape.repeats) or (kind is List and not shape.exact)
         kinds = {field.kind for field in fields}
-        if operation == "eq" and seeks_wording:
-            words = []  # Literals that are joined to request text are not what is looked for.
+        if operation == "eq" and seeks_wording and kinds & SPEECH:
+            words = []  # Literals that are joined to a message's text are not what is looked for.
         elif seeks_wording:
             words += [shape.value for shape in carried if type(shape.value) is str]  # As in `'word'.startswith(text)`.
         if earlier and fields <= earlier.fields and earlier.operation != "replace":

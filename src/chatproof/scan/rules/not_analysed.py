@@ -42,4 +42,9 @@ def _hidden_tests(subject: Subject) -> list[nodes.Node]:
         return []
     reached = subject.flow.reached
     tests = [node.test for node in subject.nodes(nodes.If, nodes.CondExpr, nodes.For) if node.test]
-    return [test for test in tests if any(type(part) is nodes.Const and part not in reached for part in walk(test))]
+    return [
+        test
+        for test in tests
+        if any(type(part) is nodes.Const and part not in reached for part in walk(test))
+        and any(isinstance(part, nodes.Getattr | nodes.Getitem | nodes.Filter | nodes.Call) for part in walk(test))
+    ]
