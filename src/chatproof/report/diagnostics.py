@@ -58,7 +58,7 @@ def diagnostic(finding: Finding, template: Template | None, source: str = "", no
         yield f"{pad} |"
         shown = None
         for label in sorted(finding.labels, key=lambda label: (label.line, label.column)):
-            code, underline = _excerpt(_lines(template.text), label, gutter, finding.severity)
+            code, underline = _excerpt(_lines(template.text_before + template.text), label, gutter, finding.severity)
             yield from (underline,) if code == shown else (code, underline)
             shown = code
         yield f"{pad} |"

@@ -35,7 +35,7 @@ def _shown(value: Any) -> Any:
 
 
 def _highlighted(scanned: ScannedTemplate) -> Iterator[Marked]:
-    lines = Lines(scanned.template.text).lines
+    lines = Lines(scanned.template.text_before + scanned.template.text).lines
     roles = [bytearray(len(line)) for line in lines]
     labels = [label for finding in scanned.findings if finding.severity != "info" for label in finding.labels]
     for label in sorted(labels, key=lambda label: label.role == "trigger"):

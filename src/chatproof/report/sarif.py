@@ -24,7 +24,8 @@ def _message(text: str) -> dict[str, str]:
 def _location(source: str, template: Template | None, label: Label | None) -> dict[str, Any]:
     uri = Path(source).as_uri() if os.path.isabs(source) else quote(os.fsencode(source), safe="/:@")
     location: dict[str, Any] = {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}}
-    if label and template and re.search(r"\.(?:jinja2?|j2|gotmpl)$", source, re.IGNORECASE):
+    is_whole_file = re.search(r"\.(?:jinja2?|j2|gotmpl)$|(?:^|[/\\])template$", source, re.IGNORECASE)
+    if label and template and (is_whole_file or template.text_before):
         location["physicalLocation"]["region"] = {
             "startLine": label.line,
             "startColumn": label.column,

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from jinja2 import nodes
 
 from chatproof.model.surface import DEFAULT, Surface, Template, with_unix_newlines
-from chatproof.scan.findings import SEVERITIES, TRIGGER_CODES, Finding, Verdict
+from chatproof.scan.findings import SEVERITIES, TRIGGER_CODES, Finding, Label, Verdict
 from chatproof.scan.flow import analyse
 from chatproof.scan.rules import changed_logic, not_analysed, prose, template_findings
 from chatproof.scan.subject import Subject
 from chatproof.support.errors import InputError
 from chatproof.support.garbage import collection_paused
 from chatproof.template.jinja.syntax import Parsed, TooLong
-from chatproof.template.spans import Tree
+from chatproof.template.spans import Lines, Tree
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Scanner:
         key = template.language, template.sha256
         if key not in self._seen:
             self._seen[key] = _analysis(template)
-        return self._seen[key]
+        analysis = self._seen[key]
+        return replace(analysis, findings=_in_file(analysis.findings, template)) if template.text_before else analysis
 
     def scanned(self, template: Template, model: Surface) -> ScannedTemplate:
         analysis = self(template)
@@ -73,7 +74,20 @@ def changed_logic_findings(template: Template, reviewed: Iterable[Template]) -> 
     candidates = [each for each in reviewed if each.language == template.language]
     if any(each.text == template.text for each in candidates):
         return []
-    return list(changed_logic.check_change(_subject(template), list(map(_subject, candidates))))
+    return list(_in_file(changed_logic.check_change(_subject(template), list(map(_subject, candidates))), template))
+
+
+def _in_file(findings: Iterable[Finding], template: Template) -> tuple[Finding, ...]:
+    """With lines and columns that count from the start of the file, for a template inside a Modelfile."""
+    *above, ahead = Lines(template.text_before).lines
+
+    def moved(line: int, column: int) -> tuple[int, int]:
+        return line + len(above), column + (len(ahead) if line == 1 else 0)
+
+    def placed(at: Label) -> Label:
+        return Label(at.role, at.text, *moved(at.line, at.column), *moved(at.end_line, at.end_column))
+
+    return tuple(replace(f, line=f.line and f.line + len(above), labels=tuple(map(placed, f.labels))) for f in findings)
 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:
