@@ -24,13 +24,16 @@ def text_or_bytes(value: bytes) -> str | bytes:
 
 def arrow_rows(batch: Any) -> list[dict[str, Any] | InputError]:
     """A row that cannot be read is an error in its place."""
+    names = batch.schema.names
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        return [InputError(f"the column {repeated[:80]!r} appears twice; keep one")] * int(batch.num_rows)
     try:
-        columns = [_values(name, column) for name, column in zip(batch.schema.names, batch.columns, strict=True)]
+        columns = [_values(name, column) for name, column in zip(names, batch.columns, strict=True)]
     except (ValueError, OverflowError, pyarrow.ArrowException) as error:
         if batch.num_rows > 1:
             return [row for index in range(batch.num_rows) for row in arrow_rows(batch.slice(index, 1))]
         return [error if isinstance(error, InputError) else InputError(f"the row cannot be read ({error}); repair it")]
-    names = batch.schema.names
     return [{n: v for n, v in zip(names, row, strict=True) if v is not None} for row in zip(*columns, strict=True)]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from chatproof.data.messages import messages_in_text, role_in
+from chatproof.data.messages import are_messages, are_text_parts, is_lone_message, role_in, structure_in_text
 from chatproof.guard.masks.flags import FLAGS
 from chatproof.support.errors import RequestError
 
@@ -34,7 +34,10 @@ def filled(row: Any) -> Row:
             continue
         name = str(key).lower()  # Spreadsheets have capitals in their headers.
         result[name if name in _KNOWN and name not in row and name not in result else key] = value
-    if isinstance(request := result.get("input"), dict) and "messages" in request and request.keys().isdisjoint(result):
+    request = result.get("input")
+    if isinstance(request, str) and "preferred_output" in result:
+        request = structure_in_text(request, "input")
+    if isinstance(request, dict) and "messages" in request and request.keys().isdisjoint(result):
         del result["input"]  # OpenAI's preference files keep the whole request there.
         result = {**filled(request), **result}
     if row.get("prompt") == "" and not first_of(result, PROMPT + CHAT) and "completion" in result:
@@ -44,17 +47,20 @@ def filled(row: Any) -> Row:
 
 
 def _decode_messages(row: dict[str, Any]) -> None:
-    """CSV holds a list of messages as text. A task may also be about a chat, so the turns must fit the column."""
+    """CSV holds messages and parts as text. A task may also be about a chat, so the turns must fit the column."""
     has_chat_prompt = False
     for column in filter(row.__contains__, _WITH_MESSAGES):
-        if not isinstance(text := row[column], str) or not (messages := messages_in_text(text, column)):
+        if not isinstance(text := row[column], str) or not (value := structure_in_text(text, column)):
             continue
-        if column in PROMPT:
+        messages = [value] if is_lone_message(value) else value
+        if not are_messages(messages):
+            fits = column not in CHAT and are_text_parts(value)
+        elif column in PROMPT:
             fits = has_chat_prompt = awaits_reply(messages)
         else:
             fits = column not in REPLY or has_chat_prompt or role_in(messages[0]) == "assistant"
         if fits:
-            row[column] = messages
+            row[column] = value
 
 
 def awaits_reply(messages: Any) -> bool:

@@ -22,6 +22,8 @@ class Conversation:
     variables: dict[str, Any] = field(default_factory=dict)
     #: Why it must not be trained on. It can still be audited.
     objection: str = ""
+    #: The column of a reply whose prompt already ends with one.
+    second_reply: str = ""
 
     def say(self, role: str, text: str, place: str) -> None:
         self.messages.append({"role": role, "content": text})

@@ -13,8 +13,9 @@ from chatproof.data.messages import Place, as_text, decoded, role_in, tool_of
 from chatproof.guard.masks.flags import FLAGS, is_fraction, is_masked, truth_of
 
 _BAD_WORDS = frozenset({"bad", "rejected", "undesirable", "incorrect", "wrong"})
-_TURN = re.compile(r"(?:^\s*|\n\n)(Human|Assistant): ?")
-_LAST_HEADER = "\n\nAssistant:"
+_TURN = re.compile(r"(?:^\s*|\r?\n\r?\n)(Human|Assistant): ?")
+_REPLY_HEADER = re.compile(r"\r?\n\r?\nAssistant:")
+_LAST_HEADER = re.compile(_REPLY_HEADER.pattern + "$")
 
 
 def conversations_in(row: Row) -> list[Conversation]:
@@ -22,6 +23,8 @@ def conversations_in(row: Row) -> list[Conversation]:
     chat, prompt = first_of(row, CHAT), first_of(row, PROMPT)
     chosen, rejected = first_of(row, CHOSEN), first_of(row, REJECTED)
     reply = "solution" if prompt == "problem" and "solution" in row else first_of(row, REPLY)
+    if _verdict_column(row):
+        chosen = rejected = None
     if chosen or (rejected and rejected != "rejected_response"):
         pair = [column for column in (chosen, rejected) if column]
         if not (chat or prompt or all(_is_whole(row[column]) for column in pair)):
@@ -29,9 +32,7 @@ def conversations_in(row: Row) -> list[Conversation]:
         opening = prompt or chat
         found = [_conversation(row, None if _is_whole(row[column]) else opening, column) for column in pair]
         if not chosen:
-            found[
-                0
-            ].objection = f"chosen is missing, and {rejected} is never trained on; fill it in or filter such rows"
+            found[0].objection = f"chosen is missing, and {rejected} is never trained on; filter such rows"
         elif rejected and row[chosen] == row[rejected]:
             found[0].objection = f"{chosen} is the same as {rejected}, so it is marked as bad too; filter such rows"
         return found
@@ -45,10 +46,20 @@ def conversations_in(row: Row) -> list[Conversation]:
     return [_conversation(row, "text", None)] if _is_transcript(row.get("text")) else []
 
 
+def _verdict_column(row: Row) -> str | None:
+    """A lone `chosen` or `rejected` that is true or false judges the row's own reply, and is not a reply itself."""
+    if ("chosen" in row) == ("rejected" in row):
+        return None
+    column, chat = "chosen" if "chosen" in row else "rejected", first_of(row, CHAT)
+    has_reply = first_of(row, REPLY) or (chat and not awaits_reply(decoded(row[chat], chat)))
+    is_flag = truth_of(row[column]) is not None and not is_fraction(row[column])
+    return column if has_reply and is_flag else None
+
+
 def _is_transcript(value: Any) -> bool:
     """Anthropic's HH data writes a whole conversation as one string."""
     match = _TURN.match(value) if isinstance(value, str) else None
-    return match is not None and match[1] == "Human" and _LAST_HEADER in value
+    return match is not None and match[1] == "Human" and bool(_REPLY_HEADER.search(value))
 
 
 def _is_whole_chat(reply: Any) -> bool:
@@ -69,8 +80,10 @@ def _conversation(row: Row, opening: str | None, reply: str | None) -> Conversat
     if reply:
         prompt_length = len(conversation.messages)
         _add_reply(conversation, row, reply, opening)
+        roles = list(map(role_in, conversation.messages))
+        if opening and roles[prompt_length - 1 : prompt_length + 1] == ["assistant", "assistant"]:
+            conversation.second_reply = reply
         if not opening:
-            roles = list(map(role_in, conversation.messages))
             prompt_length = max((index for index, role in enumerate(roles) if role == "user"), default=0)
         # Alpaca's history is part of what the row teaches. In a preference pair it is only the prompt.
         conversation.skip.update(range(history if reply in REPLY else 0, prompt_length))
@@ -103,7 +116,7 @@ def _add_history(conversation: Conversation, row: Row, opening: str | None) -> N
 def _add_opening(conversation: Conversation, row: Row, column: str, has_reply: bool) -> None:
     value = row[column]
     if _is_transcript(value):
-        _add_transcript(conversation, value.rstrip().removesuffix(_LAST_HEADER) if has_reply else value, column)
+        _add_transcript(conversation, _LAST_HEADER.sub("", value.rstrip()) if has_reply else value, column)
         return
     conversation.add(decoded(value, column) if column in CHAT else value, column, "user")
     for extra in ("input", "context") if column in PROMPT and as_text(value) is not None else ():
@@ -133,6 +146,8 @@ def _add_reply(conversation: Conversation, row: Row, column: str, opening: str |
             conversation.objection = f"{column}: has more turns after the reply that was rated; filter such rows"
     elif opening and isinstance(value, str) and _is_transcript(row[opening]):
         conversation.say("assistant", value.lstrip().removeprefix("Assistant:").lstrip(), column)
+        if _TURN.search(conversation.messages[-1]["content"]):
+            conversation.objection = f"{column}: holds more turns than the one reply; move them to {opening}"
     else:
         conversation.add(value, column, "assistant")
 
@@ -162,6 +177,9 @@ def _add_steps(conversation: Conversation, row: Row) -> None:
 
 def _add_flags(conversation: Conversation, row: Row, opening: str | None) -> None:
     bad = []
+    if verdict := _verdict_column(row):
+        conversation.columns.add(verdict)
+        bad += [verdict] if truth_of(row[verdict]) != (verdict == "chosen") else []
     for column in filter(row.__contains__, VERDICT):
         value = row[column]
         if truth_of(value) is False or (isinstance(value, str) and value.strip().lower() in _BAD_WORDS):

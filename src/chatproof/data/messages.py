@@ -5,11 +5,13 @@ import json
 import math
 import re
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 from chatproof.chat.openai import with_decoded_arguments
+from chatproof.guard.masks.flags import FLAGS
 from chatproof.support import limits
-from chatproof.support.errors import RequestError
+from chatproof.support.errors import InputError, RequestError
 from chatproof.support.files import parse_json
 
 _CALL_SPEAKERS = ("function_call", "tool_call")
@@ -19,8 +21,12 @@ _SPEAKERS = {
     **dict.fromkeys(("observation", "function", "function_response", "tool_response"), "tool"),
 }
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*(["'])""")
-_SPEAKER_KEY = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](?:system|user|human|assistant|gpt)["']""")
+#: What OpenAI, Llama's own data, LangChain and Anthropic call a call's arguments.
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_OBJECTS = re.compile(r"""\s*(?:\[\s*)?\{\s*(["'])""")
+_SPEAKER_OR_PART = re.compile(
+    rf"""["'](?:role|from|type)["']\s*:\s*["'](?:{"|".join([*_ROLES, *_SPEAKERS, "text"])})["']""", re.IGNORECASE
+)
 _FIRST_MESSAGE = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content)["']""")
 
 
@@ -56,19 +62,34 @@ def decoded(value: Any, place: str) -> Any:
     ]
 
 
-def messages_in_text(text: str, place: str) -> list[Any] | None:
-    """The messages in a cell that holds them as JSON or, as pandas writes them, in Python's notation."""
-    if not (opening := _LIST_OF_OBJECTS.match(text)) or not _SPEAKER_KEY.search(text):
+def structure_in_text(text: str, place: str) -> Any:
+    """What a cell that may hold messages or parts holds, as JSON or, as pandas writes it, in Python's notation."""
+    if not (opening := _OBJECTS.match(text)) or not _SPEAKER_OR_PART.search(text):
         return None
     value = None
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError, InputError):
         if opening[1] == '"':
             value = parse_json(text, place)
         elif len(text) <= limits.MIB:
             value = json.loads(json.dumps(ast.literal_eval(text.strip())))
     if value is None and _FIRST_MESSAGE.match(text):
         raise RequestError(f"{place}: looks like a list of messages, but cannot be read as one; write it as JSON")
-    return value if isinstance(value, list) and all(role_in(each) in _ROLES for each in value) else None
+    return value
+
+
+def are_messages(value: Any) -> bool:
+    return isinstance(value, list) and all(role_in(each) in _ROLES for each in value)
+
+
+def is_lone_message(value: Any) -> bool:
+    """Other keys suggest a reply that is itself JSON."""
+    return role_in(value) in _ROLES and value.keys() in ({"role", "content"}, {"from", "value"})
+
+
+def are_text_parts(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(part, dict) and part.keys() == {"type", "text"} and part["type"] == "text" for part in value
+    )
 
 
 def speaker_of(message: Any) -> Any:
@@ -122,18 +143,30 @@ def messages_of(given: Any, path: str) -> list[tuple[Any, Place]]:
         if message["role"] == "assistant" and len(message) == 2:
             raise RequestError(f"{place.content}: missing; give the reply its text")
         del message["content"]
-    return results if results and not message["content"] else [*results, (message, place)]
+    if results and not message["content"]:
+        # The message's other keys go on with its results, so that they are used or named as unused.
+        return [({**message, **result}, at) for result, at in results]
+    return [*results, (message, place)]
 
 
 def _checked_call(call: Any, place: str) -> Any:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise RequestError(f"{place}: expected calls that each have a function's name and its arguments")
-    if "arguments" not in function:  # Llama's own data calls them `parameters`.
-        function = {("arguments" if key == "parameters" else key): value for key, value in function.items()}
+    outer = {key: value for key, value in call.items() if key != "function"} if "function" in call else {}
+    function = dict(function)
+    for holder, key in product((function, outer), _ARGUMENT_KEYS):
+        if function.get("arguments") is None and holder.get(key) is not None:
+            function["arguments"] = holder.pop(key)
+    # Some exports encode the arguments twice.
+    function = with_decoded_arguments(with_decoded_arguments(function))
     if function.get("arguments", {}) is None:
-        function = {**function, "arguments": {}}
-    return with_decoded_arguments({**call, "function": function} if "function" in call else function)
+        function["arguments"] = {}
+    if "function" not in call:
+        return function
+    # Many templates print the function whole, and a flag is no part of it.
+    flags = {key: function.pop(key) for key in FLAGS if key in function}
+    return {key: outer.get(key, function) for key in call if key in outer or key == "function"} | flags
 
 
 def _nested(call: Any) -> Any:
@@ -150,7 +183,7 @@ def _take_anthropic_blocks(message: dict[str, Any], place: Place) -> list[tuple[
         kind = block.get("type") if isinstance(block, dict) else None
         if kind == "tool_use" and isinstance(calls := message.setdefault("tool_calls", []), list):
             call = _nested({"name": block.get("name"), "arguments": block.get("input", {})})
-            message["tool_calls"] = [*calls, {"id": block.get("id"), **call}]
+            message["tool_calls"] = [*calls, {"id": block.get("id"), **call, **_rest(block, "name", "input")}]
         elif kind == "tool_result":
             if message["role"] == "assistant":
                 raise RequestError(
@@ -158,12 +191,18 @@ def _take_anthropic_blocks(message: dict[str, Any], place: Place) -> list[tuple[
                 )
             result = {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": block.get("content", "")}
             path = f"{place.content}[{index}]"
+            result = _rest(block, "tool_use_id") | result
             results.append((result, Place(path, f"{path}.content", path)))
         else:
             others.append(block)
     if len(others) < len(message["content"]):
         message["content"] = others or ""
     return results
+
+
+def _rest(block: dict[str, Any], *taken: str) -> dict[str, Any]:
+    """A block's other keys, such as a flag or `is_error`, which must not vanish with the block."""
+    return {key: value for key, value in block.items() if key not in ("type", *taken) and value is not None}
 
 
 def tool_of(given: Any, is_function: bool) -> Any:

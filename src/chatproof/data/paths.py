@@ -23,7 +23,7 @@ class DataFiles:
     files: list[str] = field(default_factory=list)
     #: Files in a folder that are not of a kind that holds rows.
     skipped: list[str] = field(default_factory=list)
-    #: Files that a folder brought in beside others, and that are named like a test or validation split.
+    #: Files that a folder or a glob brought in beside others, and that are named like a test or validation split.
     held_out: list[str] = field(default_factory=list)
 
 
@@ -40,6 +40,9 @@ def data_files(names: Sequence[str]) -> DataFiles:
         if not files:
             raise InputError(f"{name}: holds no JSON, CSV, Parquet or Arrow file; check the path")
         found.files += files
+        if len(matches) > 1:
+            found.held_out += _held_out(list(files), os.path.commonpath(matches) or os.curdir)
+    found.held_out = list(dict.fromkeys(found.held_out))
     return found
 
 
@@ -47,9 +50,13 @@ def _files_of(name: str, found: DataFiles, is_match: bool) -> list[str]:
     if not os.path.isdir(name):
         return [] if is_match and os.path.basename(name) in _METADATA else [name]
     files = list(_walk(name, found.skipped, set()))
-    held_out = [file for file in files if _HELD_OUT.search(os.path.relpath(file, name))]
-    found.held_out += held_out if len(held_out) < len(files) else []
+    found.held_out += _held_out(files, name)
     return files
+
+
+def _held_out(files: list[str], folder: str) -> list[str]:
+    named = [file for file in files if _HELD_OUT.search(os.path.relpath(file, folder))]
+    return named if len(named) < len(files) else []
 
 
 def _walk(folder: str, skipped: list[str], seen: set[str]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from chatproof.data.fitting import fitted
 from chatproof.data.layouts import conversations_in, unused_columns
 from chatproof.guard.guard import Guard, core_of
 from chatproof.guard.masks.masker import Labelled, Masker
+from chatproof.guard.masks.unused import lost_in_joining
 from chatproof.support.errors import ChatproofError, RequestError, some_of
 
 IGNORED = -100
@@ -72,6 +73,7 @@ class Preparer:
             return result
         remarks = [*labelled.notes, *_remarks_on(conversation, labelled)]
         result.remarks = [Remark(kind, conversation.in_row(path), marker) for kind, path, marker in remarks]
+        result.remarks += [Remark(kind, given.in_row(path)) for kind, path in _remarks_on_row(given, conversation)]
         for column in unused_columns(row, [conversation]):
             if str(column).lower() not in map(str.lower, self._choices.keep):
                 result.remarks.append(Remark("rejected" if column in REJECTED else "unused", str(column)))
@@ -123,10 +125,26 @@ def _remarks_on(conversation: Conversation, labelled: Labelled) -> Iterator[Rema
         match = _MESSAGE_KEY.match(found.field)
         if match and messages[int(match[1])]["role"] == "assistant" and int(match[1]) not in conversation.skip:
             yield Remark("spelled", found.field, found.marker)
-    for index, message in enumerate(messages):
-        parts = message.get("content") if isinstance(message.get("content"), list) else ()
-        if any(isinstance(part, dict) and _MEDIA_TYPES.search(str(part.get("type"))) for part in parts):
-            yield Remark("media", f"messages[{index}].content")
+
+
+def _remarks_on_row(given: Conversation, repaired: Conversation) -> Iterator[tuple[str, str]]:
+    """These look at the row before its repairs, which can turn parts and arguments into text."""
+    if given.second_reply:
+        yield "second_reply", given.second_reply
+    if any(isinstance(message.get("content"), list) for message in given.messages):
+        yield from (("unused", path) for path in lost_in_joining(given.messages, repaired.messages))
+    for index, message in enumerate(given.messages):
+        if isinstance(parts := message.get("content"), list) and any(_is_media(part, message) for part in parts):
+            yield "media", f"messages[{index}].content"
+        for number, call in enumerate(message.get("tool_calls") or ()):
+            if index not in given.skip and not isinstance(call.get("function", call).get("arguments", {}), dict):
+                yield "arguments", f"messages[{index}].tool_calls[{number}].function.arguments"
+
+
+def _is_media(part: Any, message: dict[str, Any]) -> bool:
+    kind = str(part.get("type")) if isinstance(part, dict) else ""
+    # A tool's result can be any list, such as a folder's entries of type "file".
+    return bool(_MEDIA_TYPES.search(kind)) and not (message["role"] in TOOL_ROLES and "file" in kind)
 
 
 def _kind_of_unused(path: str, messages: list[Any], has_tools: bool) -> str | None:
@@ -140,6 +158,8 @@ def _kind_of_unused(path: str, messages: list[Any], has_tools: bool) -> str | No
         return None
     if role in TOOL_ROLES and key in ("id", "name"):
         return None
+    if key == "tool_calls" and re.fullmatch(r"\[\d+\]\.index", rest):
+        return None  # A streamed call's position in its list.
     if key == "content" and role != "assistant" and (not rest or rest.endswith(".text")):
         return "lost" if str(messages[int(match[1])]["content"]).strip() else None
     return "unused"

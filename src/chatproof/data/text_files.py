@@ -126,8 +126,9 @@ def _csv_rows(stream: io.BufferedReader) -> Iterator[Sized]:
     lines = iter(lambda: text.readline(limits.ROW_BYTES), "")
     header = next((line for line in lines if line.strip()), "")
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
-    separator = max(",\t;", key=header.count)
-    is_spaced = f"{separator} " in header
+    unquoted = re.sub('"[^"]*"', "_", header)  # A quoted name may hold any of the separators.
+    separator = max(",\t;", key=unquoted.count)
+    is_spaced = 0 < unquoted.count(f"{separator} ") == unquoted.count(separator)
     records = csv.reader(chain([header], lines), delimiter=separator, skipinitialspace=is_spaced, strict=True)
     try:
         names = [name.strip() for name in next(records, [])]

@@ -12,13 +12,17 @@ WARNINGS = {
     "remove the marker, or pass --drop-stray",
     "inline_reasoning": "{field} starts with a <think> block, which is trained outside this model's own reasoning "
     "block; move its text to reasoning_content",
-    "unknown": "{field} has characters that the vocabulary lacks, so the unknown token is trained; remove them",
+    "unknown": "{field} has characters that the vocabulary lacks, so they are trained as the unknown token "
+    "or left out; remove them",
     "untrained": "{field} is printed but not all of it is trained, because the template's generation tags leave it "
     "out or a token joins it to someone else's text; pass another --template",
     "moved": "the template moved {field} out of an assistant's turn; check it with --show",
     "lost": f"{{field}} never reached the prompt, so the reply is trained without it; {_OTHER_TEMPLATE}",
     "spelled": "{field} holds the stray marker {marker}, and the model is trained to spell it out as text; "
     "remove it, or pass --drop-stray",
+    "arguments": "{field} is not a JSON object, so the model learns a call that servers cannot parse; correct it",
+    "second_reply": "the prompt before {field} already ends with a reply, so {field} is trained as a second one; "
+    "join the two, or remove that reply from the prompt",
     "empty": "{field} is an empty reply, so the model learns to say nothing; mask it with weight: 0, or remove it",
     "media": "{field} holds an image or other media, which is not encoded; use the model's processor for such rows",
 }

@@ -9,7 +9,6 @@ from chatproof.chat.paths import Path, json_path
 from chatproof.chat.types import Untrusted, text_of
 from chatproof.chat.walker import as_data
 from chatproof.guard.masks.fields import CALL_KEYS, PROSE_KEYS, Field, is_reply_text, markers_between
-from chatproof.guard.masks.flags import FLAGS, is_fraction, truth_of
 from chatproof.guard.masks.forms import Message
 from chatproof.guard.masks.shape import TurnShape
 from chatproof.guard.masks.turns import Turn
@@ -147,32 +146,3 @@ class TextCheck:
         if closers and not (source.startswith(own[0]) and pairs.get(own[0]) == closers[0]):
             return Note("split", json_path(path), closers[0])
         return None
-
-
-def unused_fields(rendered: Rendered, messages: Sequence[Message], source: str) -> Iterator[str]:
-    """The JSON paths of what neither the template nor the mask reads."""
-    reached = {origin.path for _, origin in rendered.runs}
-    for path in rendered.fields:
-        if path not in reached and not (path[0] == "messages" and path[2] in FLAGS):
-            yield json_path(path)
-    # Origins follow only text. A number or a boolean counts as read if the template names its key.
-    for index, message in enumerate(messages):
-        for key, value in message.items() if len(message) > 2 else ():
-            if key not in FLAGS:
-                is_unused = key not in PROSE_KEYS and _holds_only_scalars(value) and not _names(source, str(key))
-            elif rendered.roles[index] == "assistant":
-                is_unused = is_fraction(value)
-            else:
-                is_unused = truth_of(value) == FLAGS[key]  # It asks to train on someone else's text.
-            if is_unused:
-                yield json_path(("messages", index, str(key)))
-
-
-def _names(source: str, key: str) -> bool:
-    return any(spelling in source for spelling in (f".{key}", f"'{key}'", f'"{key}"'))
-
-
-def _holds_only_scalars(value: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return bool(value) and all(map(_holds_only_scalars, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, int | float)

@@ -19,6 +19,11 @@ _WORDS = {"true": True, "yes": True, "false": False, "no": False}
 
 def truth_of(value: Any) -> bool | None:
     """A flag as any file format holds it, or None if it is no flag. A number is true when it is positive."""
+    number = _number_of(value)
+    return None if number is None else number > 0
+
+
+def _number_of(value: Any) -> float | None:
     if isinstance(value, str):
         if (word := value.strip().lower()) in _WORDS:
             return _WORDS[word]
@@ -26,12 +31,12 @@ def truth_of(value: Any) -> bool | None:
             value = float(word)
         except ValueError:
             return None
-    return value > 0 if isinstance(value, int | float) and value == value else None
+    return value if isinstance(value, int | float) and value == value else None
 
 
 def is_fraction(value: Any) -> bool:
     """Labels cannot weigh a reply, so a weight such as 0.5 is only partly used."""
-    return isinstance(value, int | float) and value > 0 and value != 1
+    return (number := _number_of(value)) is not None and number > 0 and number != 1
 
 
 def is_masked(holder: Mapping[str, Any], path: Path) -> bool:
@@ -44,18 +49,33 @@ def is_masked(holder: Mapping[str, Any], path: Path) -> bool:
             masked |= truth != FLAGS[key]
         elif key in _RANGE_KEYS and value:
             raise malformed((*path, key), "only a whole reply can be masked; split the reply, or remove this")
-    content = holder.get("content")
-    if not masked and isinstance(content, list | tuple):
-        parts = [is_masked(p, (*path, "content", n)) for n, p in enumerate(content) if isinstance(p, Mapping)]
-        if any(parts) and not all(parts):
-            raise malformed((*path, "content"), "only a whole reply can be masked, not one part; split the reply")
-        return any(parts)
     return masked
+
+
+def _is_reply_masked(reply: Mapping[str, Any], path: Path) -> bool:
+    """A flag on every part and call of a reply counts as one on the reply."""
+    if is_masked(reply, path):
+        return True
+    pieces = []
+    for key in ("content", "tool_calls"):
+        if isinstance(value := reply.get(key), list | tuple):
+            pieces += [_is_piece_masked(piece, (*path, key, index)) for index, piece in enumerate(value)]
+        elif value:
+            pieces.append(False)
+    if any(pieces) and not all(pieces):
+        raise malformed(path, "only a whole reply can be masked, not one part or call; split the reply")
+    return any(pieces)
+
+
+def _is_piece_masked(piece: Any, path: Path) -> bool:
+    if not isinstance(piece, Mapping):
+        return False
+    return is_masked(piece, path) or _is_piece_masked(piece.get("function"), (*path, "function"))
 
 
 def masked_replies(messages: Sequence[Mapping[str, Any]]) -> frozenset[int]:
     return frozenset(
         index
         for index, message in enumerate(messages)
-        if role_of(message) == "assistant" and is_masked(message, ("messages", index))
+        if role_of(message) == "assistant" and _is_reply_masked(message, ("messages", index))
     )

@@ -1,5 +1,6 @@
 """Builds the mask of one conversation."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,13 +9,14 @@ from typing import Any, NamedTuple
 from chatproof.chat.paths import Found, json_path
 from chatproof.chat.validation import checked_messages
 from chatproof.guard.core import GuardCore
-from chatproof.guard.masks.checks import Note, TextCheck, covers, turn_notes, unused_fields
+from chatproof.guard.masks.checks import Note, TextCheck, covers, turn_notes
 from chatproof.guard.masks.fields import Field, fields_of
 from chatproof.guard.masks.flags import masked_replies
 from chatproof.guard.masks.forms import TOOLS, Forms, Message
 from chatproof.guard.masks.shape import TurnShape
 from chatproof.guard.masks.tokens import Tokens, tokens_of
 from chatproof.guard.masks.turns import Turn, TurnFinder, generation_blocks, merged, tagged_spans
+from chatproof.guard.masks.unused import lost_in_joining, unused_fields
 from chatproof.guard.tracing import traced as t
 from chatproof.guard.tracing.renderer import Rendered
 from chatproof.guard.tracing.traced import Span
@@ -22,7 +24,15 @@ from chatproof.support.errors import ChatproofError, OriginError, RequestError
 
 _MOST_SHAPES = 64
 _CHANGES = ("cut", "split", "garbled", "moved", "untrained", "unknown")
-_RENDER_OPTIONS = ("add_generation_prompt", "continue_final_message")
+_RENDER_OPTIONS = (
+    "add_generation_prompt",
+    "continue_final_message",
+    "tokenize",
+    "return_dict",
+    "padding",
+    "truncation",
+)
+_REASONING_OPTION = re.compile("think|reason")
 
 
 @dataclass(frozen=True)
@@ -65,17 +75,18 @@ class Masker:
         surface = core.surface
         stops = {token.content for token in surface.tokens or () if token.id in surface.stop_ids}
         self.stops = core.markers.spellings.intersection([*stops, surface.variables.get("eos_token")])
-        unknown = {surface.variables.get("unk_token")} - self.stops
-        self._unknown = next((token.id for token in surface.tokens or () if token.content in unknown), None)
+        unknown = surface.variables.get("unk_token")
+        self._unknown = next((token.id for token in surface.tokens or () if token.content == unknown), -1)
+        self._spellable: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Masker, (self._core,)
 
     def _shape(self, tools: Any, options: Mapping[str, Any]) -> TurnShape:
         source = self._core.renderer.source(options.get("chat_template"), tools)
-        # A switch such as `enable_thinking` changes what the generation prompt writes for the model.
-        switches = {key: value for key, value in options.items() if type(value) is bool and key not in _RENDER_OPTIONS}
-        key = (source, *switches.items())
+        switches = {key: value for key, value in options.items() if _is_switch(key, value)}
+        # To a template, 0 is not false.
+        key = (source, repr(switches))
         if (shape := self._shapes.get(key)) is None:
             if len(self._shapes) >= _MOST_SHAPES:
                 self._shapes.clear()
@@ -113,7 +124,7 @@ class Masker:
             result.tokens.ids,
             result.tokens.mask(),
             result.kept_as_text,
-            tuple(dict.fromkeys([*result.unused, *changed])),
+            tuple(dict.fromkeys([*result.unused, *lost_in_joining(given, messages), *changed])),
             all(note.kind != "no_stop" for note in notes),
             tuple(notes),
         )
@@ -138,17 +149,33 @@ class Masker:
         notes += turn_notes(replies.turns, replies.spans, shape, skip)
         notes += TextCheck(rendered, messages, replies.fields, core.markers, shape).notes(replies.spans, skip)
         notes += [Note("untrained", json_path(path)) for span in tokens.shared if (path := rendered.path_at(*span))]
-        if self._unknown is not None and any(self._unknown in tokens.ids[a:b] for a, b in tokens.trained):
-            notes += self._unknown_characters(rendered, replies.spans)
+        notes += self._unknown_characters(rendered, replies)
         source = core.renderer.source(options.get("chat_template"), tools)
-        unused = list(unused_fields(rendered, messages, source))
+        variables = {key: value for key, value in options.items() if key not in _RENDER_OPTIONS}
+        unused = list(unused_fields(rendered, messages, variables, source))
         kept = tuple(core.forged(rendered).values())
         return Labelled(rendered, replies.spans, tokens, list(dict.fromkeys(notes)), kept, unused)
 
-    def _unknown_characters(self, rendered: Rendered, spans: list[Span]) -> Iterator[Note]:
-        for index, start, end in self._core.encoder.locate(rendered.text, rendered.vouched):
-            if index == self._unknown and covers(spans, start, end) and (path := rendered.path_at(start, end)):
-                yield Note("unknown", json_path(path))
+    def _unknown_characters(self, rendered: Rendered, replies: _Replies) -> Iterator[Note]:
+        """A vocabulary gives its unknown token for a character that it lacks or, if it has none, leaves it out."""
+        for field in replies.fields:
+            if not field.is_reply or self._spellable.issuperset(text := rendered.text[field.start : field.end]):
+                continue
+            self._spellable.update(filter(self._can_spell, set(text) - self._spellable))
+            if not self._spellable.issuperset(text) and covers(replies.spans, field.start, field.end):
+                yield Note("unknown", json_path(field.path))
+
+    def _can_spell(self, character: str) -> bool:
+        # Alone, a character can yield a prefix token even if it is left out, so it follows a letter.
+        ids, without = (self._core.encoder.encode(text, ()) for text in ("a" + character, "a"))
+        return character.isspace() or (ids != without and self._unknown not in ids)
+
+
+def _is_switch(name: str, value: Any) -> bool:
+    """Whether a variable, such as `enable_thinking` or `reasoning_effort`, may change what is written for the model."""
+    if type(value) is bool:
+        return name not in _RENDER_OPTIONS
+    return type(value) in (int, str) and len(str(value)) < 32 and bool(_REASONING_OPTION.search(name))
 
 
 def _replies_in(rendered: Rendered, shape: TurnShape, skip: frozenset[int]) -> _Replies:
