@@ -1,4 +1,4 @@
-"""Reaching inside a value: attributes, items, slices, lengths and iteration."""
+"""Reaching inside a value: attributes, items, lengths and iteration."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -9,7 +9,6 @@ from markupsafe import Markup
 
 from chatproof.scan.flow import counts
 from chatproof.scan.flow.constants import folded, literal
-from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import caused_by, has_chosen_key, may_be_text
 from chatproof.scan.flow.ledger import Ledger, active
 from chatproof.scan.flow.paths import (
@@ -22,14 +21,11 @@ from chatproof.scan.flow.paths import (
     Kind,
     chosen_member,
 )
-from chatproof.scan.flow.text import edited
 from chatproof.scan.flow.values import (
     BLANK,
     MISSING,
-    NONE,
     NOTHING,
     Case,
-    Cause,
     Causes,
     Const,
     Count,
@@ -46,6 +42,7 @@ from chatproof.scan.flow.values import (
     constant,
     each,
     is_absent,
+    is_option,
     is_string,
     join,
     of,
@@ -199,7 +196,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
         return BLANK if index is BLANK[0].shape else MISSING
     if type(shape) is List and shape.exact and type(index) is Const and type(index.value) is int:
         return shape.parts[index.value] if -len(shape.parts) <= index.value < len(shape.parts) else MISSING
-    if _is_option(shape):
+    if is_option(shape):
         is_plain = type(index) is Const or (type(index) is Field and index.kind in STRUCTURE)
         return of(Field(Kind.OPTION), NOTHING if is_plain else ledger.read(node, "looks up", (key,)))
     if type(shape) is Field and type(index) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
@@ -212,14 +209,10 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
             return under(_item_at(ledger, case, index, holder, node), NOTHING, counted)
     if type(shape) is List or (type(shape) is Field and shape.kind in ITEM_OF and not shape.is_text):
         # Whichever item is chosen comes out whole.
-        is_given = _is_option(index)
+        is_given = is_option(index)
         causes = ledger.cause(Reads.POSITION, node, "indexes") if is_given else ledger.read(node, "indexes", (key,))
         return under(join(owned(items_of(ledger, case, node)), MISSING), NOTHING, causes)
-    return folded(ledger, "item", (of(shape), of(index)), node) or _cut(ledger, case, ((key,),), "indexes", node)
-
-
-def _is_option(shape: Any) -> bool:
-    return type(shape) is Field and shape.kind is Kind.OPTION
+    return folded(ledger, "item", (of(shape), of(index)), node) or cut(ledger, case, ((key,),), "indexes", node)
 
 
 def _item_at(ledger: Ledger, case: Case, index: Any, holder: Hashable, node: Node) -> Value:
@@ -248,83 +241,7 @@ def values_of(ledger: Ledger, case: Case) -> Value:
     return of(_inside(shape, chosen_member(shape.kind)))
 
 
-def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
-    shape = case.shape
-    if is_absent(shape):
-        return BLANK
-    if type(shape) is List and shape.exact and all(len(b) == 1 and type(b[0].shape) is Const for b in bounds):
-        start, stop, step = (bound[0].shape.value for bound in bounds)
-        is_agreed = step is None or (step == -1 and start is stop is None)
-        if is_agreed and all(type(end) is int or end is None for end in (start, stop)):
-            return of(List(shape.parts[start:stop:step], True, shape.form), causes_in(*bounds))
-    if _is_option(shape) and all(type(s) is Const or _is_option(s) for bound in bounds for s, _, _ in bound):
-        return of(Field(Kind.OPTION), causes_in(*bounds))
-    if type(shape) is List or (type(shape) is Field and not may_be_text(ledger, case)):
-        return _sliced_list(ledger, case, bounds, node)
-    if _trims_brackets(shape, bounds):
-        return of(shape._replace(place=None, skipped=1))
-    if type(shape) in (Field, Text) and (test := _affix_removed(ledger, bounds)):
-        return under(edited(ledger, of(shape), test, node), NOTHING, causes_in(*bounds) | {test})
-    return folded(ledger, "slice[]", (of(shape), *bounds), node) or _cut(ledger, case, bounds, "slices", node)
-
-
-def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
-    shape, size = case.shape, counts.length_of(case.shape)
-    causes, skipped = causes_in(*bounds), shape.skipped
-    if bounds[2] != NONE and bounds[:2] != [NONE, NONE]:
-        causes |= ledger.cause(Reads.ENGINE, node, "slices")  # llama.cpp takes other items when it steps backwards.
-    for side, bound in enumerate(bounds):
-        taken = 0
-        for end in bound:
-            if is_absent(end.shape) or (side == 2 and constant(of(end.shape)) in (1, -1)):
-                continue
-            if side < 2 and type(end.shape) is Const and type(at := end.shape.value) is int and abs(at) <= NEAR:
-                taken = max(taken, abs(at))
-            elif side < 2 and type(end.shape) is Count:
-                causes |= counts.as_position(ledger, end.shape, size, node, "slices") or NOTHING
-                taken = max(taken, abs(end.shape.offset) + end.shape.skipped - shape.skipped, 1)
-            elif type(end.shape) is Const:
-                causes |= counts.counted(ledger, node, "slices", size, limits=[end.shape.value])
-            else:
-                causes |= ledger.read(node, "slices", (end,))
-        skipped += taken
-    # Copying a list forgets what was taken off it, so only the request's own lists may be shortened.
-    if skipped > NEAR or (size.of is None and skipped > 0 and not shape.exact):
-        skipped, causes = min(skipped, NEAR), causes | counts.counted(ledger, node, "slices", size)
-    if type(shape) is Field:
-        return of(shape._replace(place=object(), skipped=skipped), causes)
-    if shape.exact and any(type(end.shape) is Count for bound in bounds for end in bound):
-        causes |= counts.counted(ledger, node, "slices", size)
-    return of(List([join(*shape.parts)], False, shape.form, shape.of, max(skipped, counts.UNCOUNTED)), causes)
-
-
-def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:
-    """`(call | tojson)[:-1]` removes a brace that the serializer wrote, and no text of the request."""
-    if type(shape) is not Field or not is_mapping(shape) or shape.kind is Kind.ARGUMENTS or shape.skipped:
-        return False
-    ends = [[case.shape.value if type(case.shape) is Const and not case.causes else "" for case in b] for b in bounds]
-    return ends in ([[None], [-1], [None]], [[1], [None], [None]], [[1], [-1], [None]])
-
-
-def _affix_removed(ledger: Ledger, bounds: list[Value]) -> Cause | None:
-    """The test that found a prefix or a suffix, if this slice only takes that off."""
-    start, stop, step = ({getattr(case.shape, "value", "") for case in bound} for bound in bounds)
-    if stop == step == {None} and all(case.causes or constant((case,)) == 0 for case in bounds[0]):
-        # The prefix was itself found by a test, as in `text[prefix | length:]`.
-        found = [cause for cause in causes_in(bounds[0]) if type(cause) is Cause and cause.reads is Reads.WORDING]
-        if found and all(any(cause in found for cause in case.causes) or not case.causes for case in bounds[0]):
-            return min(found, key=lambda cause: cause.node.lineno)
-    for cause in ledger.control:
-        if type(cause) is Cause and step == {None}:
-            lengths = {len(word) for word in cause.words if type(word) is str}
-            if cause.operation == "startswith" and stop == {None} and start <= lengths:
-                return cause
-            if cause.operation == "endswith" and start == {None} and stop <= {-length for length in lengths}:
-                return cause
-    return None
-
-
-def _cut(ledger: Ledger, case: Case, bounds: Any, operation: str, node: Node) -> Value:
+def cut(ledger: Ledger, case: Case, bounds: Any, operation: str, node: Node) -> Value:
     shape = case.shape
     if type(shape) is Field and shape.kind is Kind.ROLE and all(type(c.shape) is Const for c in join(*bounds)):
         # Testing part of a role is still a test on the role. Printing parts of roles could spell anything.

@@ -15,6 +15,7 @@ from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.list_filters import apply_test, subscript
 from chatproof.scan.flow.operators import added, binary
 from chatproof.scan.flow.paths import Kind
+from chatproof.scan.flow.slices import sliced
 from chatproof.scan.flow.state import State
 from chatproof.scan.flow.text import concatenated
 from chatproof.scan.flow.values import (
@@ -183,7 +184,7 @@ class Expressions(ABC):
         subject, key = self.value(node.node), node.arg
         if type(key) is nodes.Slice:
             bounds = [self.value(end) if end else NONE for end in (key.start, key.stop, key.step)]
-            return each(subject, lambda case: access.sliced(self.ledger, case, bounds, node))
+            return each(subject, lambda case: sliced(self.ledger, case, bounds, node))
         index = self.value(key)
         if type(name := constant(index)) is str:
             return self.attribute(subject, name, node)
@@ -208,7 +209,7 @@ class Expressions(ABC):
         if node.name == "go index" and len(args) == 1:
             return subscript(self.ledger, subject, args[0], node)
         if node.name == "go slice" and len(args) <= 2:
-            return each(subject, lambda case: access.sliced(self.ledger, case, [*args, NONE, NONE, NONE][:3], node))
+            return each(subject, lambda case: sliced(self.ledger, case, [*args, NONE, NONE, NONE][:3], node))
         if node.name == "go string":
             return concatenated(self.ledger, [subject], node)
         if node.name == GENERATION:

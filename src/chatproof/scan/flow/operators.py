@@ -28,6 +28,7 @@ from chatproof.scan.flow.values import (
     constant,
     each,
     is_absent,
+    is_option,
     is_string,
     join,
     of,
@@ -45,10 +46,6 @@ def _is_list(shape: Any) -> bool:
 
 def _is_integer(shape: Any) -> bool:
     return type(shape) is Count or (type(shape) is Const and type(shape.value) is int)
-
-
-def _is_option(shape: Any) -> bool:
-    return type(shape) is Field and shape.kind is Kind.OPTION
 
 
 def added(ledger: Ledger, values: list[Value], node: Node) -> Value:
@@ -83,12 +80,12 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
         return counts.arithmetic(ledger, operator, a, b, node)
     if operator == "%" and is_string(a):
         return formatted(ledger, first, [(second,)], node)
-    if operator == "*" and is_string(a) and (_is_option(b) or (type(b) is Count and b.offset >= -1)):
+    if operator == "*" and is_string(a) and (is_option(b) or (type(b) is Count and b.offset >= -1)):
         # Once for each item, as a loop would write it.
         causes = counts.placed(ledger, node, b) if type(b) is Count else NOTHING
         return under(text_of(ledger, [of(a)], node, repeats=True), NOTHING, causes)
-    if all(_is_option(shape) or (type(shape) is Const and not is_string(shape)) for shape in (a, b)):
-        return of(Field(Kind.OPTION)) if _is_option(a) or _is_option(b) else ledger.opaque(node, operator, of(a), of(b))
+    if all(is_option(shape) or (type(shape) is Const and not is_string(shape)) for shape in (a, b)):
+        return of(Field(Kind.OPTION)) if is_option(a) or is_option(b) else ledger.opaque(node, operator, of(a), of(b))
     if operator == "+" and type(a) is Field and type(b) is Field:
         # Two contents are either two strings or two lists of parts.
         texts = concatenated(ledger, [of(a), of(b)], node)
@@ -139,7 +136,7 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
     others = tuple(
         [c for argument in arguments for c in argument if not _is_integer(c.shape) and not is_absent(c.shape)]
     )
-    if others and not all(_is_option(case.shape) for case in others):
+    if others and not all(is_option(case.shape) for case in others):
         causes |= ledger.read(node, "loops up to", others)
     elif skipped > NEAR or len(kinds) > 1 or ends[2:] not in ([], [1], [-1]) or (None in kinds and skipped > 1):
         causes |= counts.counted(ledger, node, "loops up to", *found, limits=[n for n in numbers if abs(n) > NEAR])

@@ -338,3 +338,7 @@ def is_string(shape: Any) -> bool:
 
 def is_absent(shape: Any) -> bool:
     return shape is BLANK[0].shape or (type(shape) is Const and (shape.value is None or shape.value is UNDEFINED))
+
+
+def is_option(shape: Any) -> bool:
+    return type(shape) is Field and shape.kind is Kind.OPTION

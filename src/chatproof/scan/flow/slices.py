@@ -1,0 +1,113 @@
+"""Slices, which shorten a list or cut a text."""
+
+from typing import Any
+
+from jinja2.nodes import Node
+
+from chatproof.scan.flow import counts
+from chatproof.scan.flow.access import cut, is_mapping
+from chatproof.scan.flow.constants import folded
+from chatproof.scan.flow.counts import NEAR
+from chatproof.scan.flow.decisions import may_be_text
+from chatproof.scan.flow.ledger import Ledger
+from chatproof.scan.flow.paths import (
+    Kind,
+)
+from chatproof.scan.flow.text import edited
+from chatproof.scan.flow.values import (
+    BLANK,
+    NONE,
+    NOTHING,
+    Case,
+    Cause,
+    Const,
+    Count,
+    Field,
+    List,
+    Reads,
+    Text,
+    Value,
+    causes_in,
+    constant,
+    is_absent,
+    is_option,
+    join,
+    of,
+    under,
+)
+
+
+def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
+    shape = case.shape
+    if is_absent(shape):
+        return BLANK
+    if type(shape) is List and shape.exact and all(len(b) == 1 and type(b[0].shape) is Const for b in bounds):
+        start, stop, step = (bound[0].shape.value for bound in bounds)
+        is_agreed = step is None or (step == -1 and start is stop is None)
+        if is_agreed and all(type(end) is int or end is None for end in (start, stop)):
+            return of(List(shape.parts[start:stop:step], True, shape.form), causes_in(*bounds))
+    if is_option(shape) and all(type(s) is Const or is_option(s) for bound in bounds for s, _, _ in bound):
+        return of(Field(Kind.OPTION), causes_in(*bounds))
+    if type(shape) is List or (type(shape) is Field and not may_be_text(ledger, case)):
+        return _sliced_list(ledger, case, bounds, node)
+    if _trims_brackets(shape, bounds):
+        return of(shape._replace(place=None, skipped=1))
+    if type(shape) in (Field, Text) and (test := _affix_removed(ledger, bounds)):
+        return under(edited(ledger, of(shape), test, node), NOTHING, causes_in(*bounds) | {test})
+    return folded(ledger, "slice[]", (of(shape), *bounds), node) or cut(ledger, case, bounds, "slices", node)
+
+
+def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
+    shape, size = case.shape, counts.length_of(case.shape)
+    causes, skipped = causes_in(*bounds), shape.skipped
+    if bounds[2] != NONE and bounds[:2] != [NONE, NONE]:
+        causes |= ledger.cause(Reads.ENGINE, node, "slices")  # llama.cpp takes other items when it steps backwards.
+    for side, bound in enumerate(bounds):
+        taken = 0
+        for end in bound:
+            if is_absent(end.shape) or (side == 2 and constant(of(end.shape)) in (1, -1)):
+                continue
+            if side < 2 and type(end.shape) is Const and type(at := end.shape.value) is int and abs(at) <= NEAR:
+                taken = max(taken, abs(at))
+            elif side < 2 and type(end.shape) is Count:
+                causes |= counts.as_position(ledger, end.shape, size, node, "slices") or NOTHING
+                taken = max(taken, abs(end.shape.offset) + end.shape.skipped - shape.skipped, 1)
+            elif type(end.shape) is Const:
+                causes |= counts.counted(ledger, node, "slices", size, limits=[end.shape.value])
+            else:
+                causes |= ledger.read(node, "slices", (end,))
+        skipped += taken
+    # Copying a list forgets what was taken off it, so only the request's own lists may be shortened.
+    if skipped > NEAR or (size.of is None and skipped > 0 and not shape.exact):
+        skipped, causes = min(skipped, NEAR), causes | counts.counted(ledger, node, "slices", size)
+    if type(shape) is Field:
+        return of(shape._replace(place=object(), skipped=skipped), causes)
+    if shape.exact and any(type(end.shape) is Count for bound in bounds for end in bound):
+        causes |= counts.counted(ledger, node, "slices", size)
+    return of(List([join(*shape.parts)], False, shape.form, shape.of, max(skipped, counts.UNCOUNTED)), causes)
+
+
+def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:
+    """`(call | tojson)[:-1]` removes a brace that the serializer wrote, and no text of the request."""
+    if type(shape) is not Field or not is_mapping(shape) or shape.kind is Kind.ARGUMENTS or shape.skipped:
+        return False
+    ends = [[case.shape.value if type(case.shape) is Const and not case.causes else "" for case in b] for b in bounds]
+    return ends in ([[None], [-1], [None]], [[1], [None], [None]], [[1], [-1], [None]])
+
+
+def _affix_removed(ledger: Ledger, bounds: list[Value]) -> Cause | None:
+    """The test that found a prefix or a suffix, if this slice only takes that off."""
+    start, stop, step = ({getattr(case.shape, "value", "") for case in bound} for bound in bounds)
+    if stop == step == {None} and all(case.causes or constant((case,)) == 0 for case in bounds[0]):
+        # The prefix was itself found by a test, as in `text[prefix | length:]`.
+        found = [cause for cause in causes_in(bounds[0]) if type(cause) is Cause and cause.reads is Reads.WORDING]
+        if found and all(any(cause in found for cause in case.causes) or not case.causes for case in bounds[0]):
+            return min(found, key=lambda cause: cause.node.lineno)
+    for cause in ledger.control:
+        if type(cause) is Cause and step == {None}:
+            lengths = {len(word) for word in cause.words if type(word) is str}
+            if cause.operation == "startswith" and stop == {None} and start <= lengths:
+                return cause
+            if cause.operation == "endswith" and start == {None} and stop <= {-length for length in lengths}:
+                return cause
+    return None
