@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from chatproof.model.markers import MARKER_SHAPE, closes
 from chatproof.scan import vocabulary as v
-from chatproof.scan.dependences import BLANKS, Dependence, is_from, is_speech, is_tooling
+from chatproof.scan.dependences import BLANKS, Dependence, is_from, is_instruction, is_speech, is_tooling
 from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.values import Case, Const, Count, Field, Reads, Unknown
 from chatproof.template.jinja.fold import UNDEFINED
 
 _SEARCHES = ("in", "startswith", "endswith")
-_NUMBER_OR_PHRASE = re.compile(r"[2-9]|\d\d|[A-Za-z]+ +[A-Za-z]+ +[A-Za-z]|[A-Za-z][.!](?:\s|$)")
+_PHRASE = re.compile(r"[A-Za-z]+:?\s+[A-Za-z]+:?\s+[A-Za-z]|[A-Za-z][.!](?:\s|$)")
+_NUMBER = re.compile(r"[2-9]|\d\d")
 _NO_WORDS = frozenset[str]()
 _TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
@@ -25,7 +26,8 @@ _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
 def _spelled_with(text: str, words: frozenset[str]) -> bool:
     """Whether the text is only punctuation, the digits 0 and 1, and at most two of these words in a row."""
     found = v.words_in(v.without_markers(text)).union(*map(v.marker_words, MARKER_SHAPE.findall(text)))
-    return found <= words and not _NUMBER_OR_PHRASE.search(v.without_markers(text))
+    plain = v.without_markers(text)
+    return found <= words and not _NUMBER.search(plain) and not _PHRASE.search(plain)
 
 
 def _writes_only(
@@ -41,7 +43,9 @@ def _writes_only(
             )
         return numbers and (isinstance(shape, Count) or (isinstance(shape, Unknown) and not shape.parts))
 
-    return all(map(is_allowed, {case.shape for case in dependence.effects}))
+    # A maker's name is any word, so several of them could spell a sentence.
+    makers = {maker for text in dependence.texts for maker in v.makers_in(text)}
+    return len(makers) <= 1 and all(map(is_allowed, {case.shape for case in dependence.effects}))
 
 
 def _is_marker_of(text: str, terms: frozenset[str], others: frozenset[str] = _NO_WORDS) -> bool:
@@ -171,16 +175,16 @@ def finds_neighbours(dependence: Dependence) -> bool:
     """Compares positions that lie side by side. Several such tests could count, so no two decide the same words."""
     operation = dependence.cause.operation
 
-    def is_alone(case: Case) -> bool:
+    def is_allowed(case: Case) -> bool:
         tests = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
-        is_markup = not v.without_markers(str(case.shape.value)).strip()
-        return operation == "compares" and tests <= (3 if is_markup else 1)
+        if isinstance(case.shape, Field):
+            return not is_instruction(case.shape) or (operation != "shortens" and tests <= 4)
+        text = str(case.shape.value) if isinstance(case.shape, Const) else ""
+        if not v.is_prose(text) and not _PHRASE.search(v.without_markers(text)):
+            return True
+        return operation == "compares" and tests <= (1 if v.without_markers(text).strip() else 3)
 
-    return (
-        dependence.reads is Reads.POSITION
-        and all(map(is_alone, dependence.prose))
-        and not (operation == "shortens" and dependence.touches_instructions)
-    )
+    return dependence.reads is Reads.POSITION and all(map(is_allowed, dependence.effects))
 
 
 def regroups_messages(dependence: Dependence) -> bool:
@@ -206,7 +210,8 @@ def prints_the_date(dependence: Dependence) -> bool:
 
     def is_date(text: str) -> bool:
         plain = re.sub(r"%-?[dmYbB]|\b(?:19|20)\d\d\b|\b[0-3]?\d\b", "", text)
-        return v.words_in(plain) <= v.DATES and not re.search(r"\d", plain)
+        words = v.DATES if dependence.reads is Reads.CLOCK_EXISTS else v.MONTHS
+        return v.words_in(plain) <= words and not re.search(r"\d", plain)
 
     return (
         dependence.reads in (Reads.CLOCK, Reads.CLOCK_EXISTS)

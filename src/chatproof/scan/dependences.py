@@ -83,7 +83,7 @@ class Dependence:
     @property
     def touches_instructions(self) -> bool:
         """It can drop, move or change what the user or the system said."""
-        return any(is_speech(field) and not is_from(field, "assistant", "tool") for field in self.fields)
+        return any(map(is_instruction, self.fields))
 
 
 def is_speech(field: Field) -> bool:
@@ -93,6 +93,10 @@ def is_speech(field: Field) -> bool:
 def is_from(field: Field, *roles: str) -> bool:
     """Whether the field's message surely has one of these roles, or else a role that the API does not define."""
     return field.roles <= {*roles, "other"}
+
+
+def is_instruction(field: Field) -> bool:
+    return is_speech(field) and not is_from(field, "assistant", "tool")
 
 
 def is_tooling(field: Field) -> bool:

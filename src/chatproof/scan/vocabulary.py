@@ -35,14 +35,16 @@ SCHEMAS = _set(
 )
 #: How escapes are spelled, as in `\\n` and `&amp;`.
 ESCAPES = _set("n r t amp lt gt quot apos")
-DATES = _set(
+MONTHS = _set(
     """jan feb mar apr may jun jul aug sep oct nov dec january february march april june july august september october
-    november december today s current date is the"""
+    november december"""
 )
+DATES = MONTHS | _set("today s current date is the")
 _FRAMING = SYSTEM | SPEAKERS | TURNS | MEDIA | REASONING | TOOLS | EDGES | SCHEMAS
 
 # Camel case is cut into its words. Anything else that is neither ASCII nor a space is a word of its own.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[^\x00-\x7f｜▁◁▷]+|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_PREFIXED = re.compile(r"<[/|｜]*([A-Za-z]{2,8})[:｜]([A-Za-z_|｜]+)>")
 _PHRASE = re.compile(r"[^\W\d_]+ +[^\W\d_]+ +[^\W\d_]")
 
 
@@ -55,10 +57,14 @@ def without_markers(text: str) -> str:
     return MARKER_SHAPE.sub("\n", text)
 
 
+def makers_in(text: str) -> set[str]:
+    return {maker for maker, _ in _PREFIXED.findall(text) if maker.lower() not in _FRAMING}
+
+
 def marker_words(marker: str) -> frozenset[str]:
     """The words of a marker, without the maker's name that some begin with, as in `<acme:think>`."""
-    prefixed = re.fullmatch(r"<[/|｜]*[A-Za-z]{2,8}[:｜]([A-Za-z_|｜]+)>", marker)
-    return words_in(prefixed[1]) if prefixed and words_in(prefixed[1]) <= REASONING | TOOLS else words_in(marker)
+    prefixed = _PREFIXED.fullmatch(marker)
+    return words_in(prefixed[2]) if prefixed and words_in(prefixed[2]) <= REASONING | TOOLS else words_in(marker)
 
 
 @lru_cache(maxsize=4096)

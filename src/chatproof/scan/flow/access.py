@@ -210,7 +210,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
     if type(shape) is List or (type(shape) is Field and shape.kind in ITEM_OF and not shape.is_text):
         # Whichever item is chosen comes out whole.
         is_given = is_option(index)
-        causes = ledger.cause(Reads.POSITION, node, "indexes") if is_given else ledger.read(node, "indexes", (key,))
+        causes = ledger.cause(Reads.POSITION, node, "shortens") if is_given else ledger.read(node, "indexes", (key,))
         return under(join(owned(items_of(ledger, case, node)), MISSING), NOTHING, causes)
     return folded(ledger, "item", (of(shape), of(index)), node) or cut(ledger, case, ((key,),), "indexes", node)
 
@@ -238,7 +238,8 @@ def values_of(ledger: Ledger, case: Case) -> Value:
     shape = case.shape
     if type(shape) is Map:
         return join(*shape.entries.values(), each(shape.base, lambda base: values_of(ledger, base)))
-    return of(_inside(shape, chosen_member(shape.kind)))
+    text = of(_inside(shape, Kind.CONTENT)) if shape.kind in SPEECH else ()
+    return join(text, of(_inside(shape, chosen_member(shape.kind))))
 
 
 def cut(ledger: Ledger, case: Case, bounds: Any, operation: str, node: Node) -> Value:

@@ -39,6 +39,11 @@ def placed(ledger: Ledger, node: Node, *counts: Count, operation: str = "compare
     return causes
 
 
+def computed_option(ledger: Ledger, node: Node) -> Value:
+    """What is worked out from one of the caller's options. If that is unset, this may be any number or text."""
+    return of(Field(Kind.OPTION), ledger.cause(Reads.POSITION, node, "shortens"))
+
+
 def at_an_end(ledger: Ledger, node: Node, length: Const | Count) -> Causes:
     """For asking if an item is the first or the last of its list."""
     is_plain = isinstance(length, Const) or (length.of is not None and length.skipped < NEAR)
@@ -75,7 +80,7 @@ def as_position(ledger: Ledger, shape: Any, length: Count, node: Node, operation
     near = is_own and -1 - shape.is_length <= shape.offset <= 1
     if near or length.skipped < 0:
         # A counter that the template keeps could stand at any number.
-        return placed(ledger, node, length, operation="compares" if shape.of else "indexes")
+        return placed(ledger, node, length, operation="compares" if shape.of else "shortens")
     return counted(ledger, node, operation, shape, length)
 
 
@@ -95,7 +100,7 @@ def arithmetic(ledger: Ledger, operator: str, left: Any, right: Any, node: Node)
                 return of(Count(count.of, count.is_length, offset, count.skipped, count.place))
         elif operator == "%" and left is count and step == 2 and count.offset >= 0:
             # Alternation.
-            causes = ledger.cause(Reads.POSITION, node, "indexes")
+            causes = ledger.cause(Reads.POSITION, node, "indexes" if count.of else "shortens")
             return join(of(Const(0, node), causes), of(Const(1, node), causes))
     limits = [side.value for side in (left, right) if type(side) is Const]
     [cause] = counted(ledger, node, operator, count, limits=limits)

@@ -99,7 +99,8 @@ class Expressions(ABC):
                 self.ledger.gaps[node] = "a namespace, macro or loop that is kept in a list or dictionary"
             elif type(shape) is List and shape.form == "generator":
                 # Each use takes items out of it, so a template could count with it.
-                value = under(value, NOTHING, self.ledger.cause(Reads.COUNT, node, "uses up"))
+                rest = of(List([join(*shape.parts)], False, "generator"))
+                value = under(join(value, rest), NOTHING, self.ledger.cause(Reads.COUNT, node, "uses up"))
         return value
 
     def test(self, node: nodes.Node) -> Outcome:

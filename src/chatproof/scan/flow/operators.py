@@ -10,7 +10,7 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import may_be_text
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import ITEM_OF, Kind
+from chatproof.scan.flow.paths import ITEM_OF
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     BLANK,
@@ -85,7 +85,8 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
         causes = counts.placed(ledger, node, b) if type(b) is Count else NOTHING
         return under(text_of(ledger, [of(a)], node, repeats=True), NOTHING, causes)
     if all(is_option(shape) or (type(shape) is Const and not is_string(shape)) for shape in (a, b)):
-        return of(Field(Kind.OPTION)) if is_option(a) or is_option(b) else ledger.opaque(node, operator, of(a), of(b))
+        is_given = is_option(a) or is_option(b)
+        return counts.computed_option(ledger, node) if is_given else ledger.opaque(node, operator, of(a), of(b))
     if operator == "+" and type(a) is Field and type(b) is Field:
         # Two contents are either two strings or two lists of parts.
         texts = concatenated(ledger, [of(a), of(b)], node)

@@ -25,6 +25,7 @@ from chatproof.scan.flow.values import (
     Field,
     List,
     Reads,
+    Size,
     Text,
     Value,
     causes_in,
@@ -47,7 +48,7 @@ def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value
         if is_agreed and all(type(end) is int or end is None for end in (start, stop)):
             return of(List(shape.parts[start:stop:step], True, shape.form), causes_in(*bounds))
     if is_option(shape) and all(type(s) is Const or is_option(s) for bound in bounds for s, _, _ in bound):
-        return of(Field(Kind.OPTION), causes_in(*bounds))
+        return under(counts.computed_option(ledger, node), NOTHING, causes_in(*bounds))
     if type(shape) is List or (type(shape) is Field and not may_be_text(ledger, case)):
         return _sliced_list(ledger, case, bounds, node)
     if _trims_brackets(shape, bounds):
@@ -98,16 +99,15 @@ def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:
 def _affix_removed(ledger: Ledger, bounds: list[Value]) -> Cause | None:
     """The test that found a prefix or a suffix, if this slice only takes that off."""
     start, stop, step = ({getattr(case.shape, "value", "") for case in bound} for bound in bounds)
-    if stop == step == {None} and all(case.causes or constant((case,)) == 0 for case in bounds[0]):
-        # The prefix was itself found by a test, as in `text[prefix | length:]`.
-        found = [cause for cause in causes_in(bounds[0]) if type(cause) is Cause and cause.reads is Reads.WORDING]
-        if found and all(any(cause in found for cause in case.causes) or not case.causes for case in bounds[0]):
-            return min(found, key=lambda cause: cause.node.lineno)
-    for cause in ledger.control:
-        if type(cause) is Cause and step == {None}:
-            lengths = {len(word) for word in cause.words if type(word) is str}
-            if cause.operation == "startswith" and stop == {None} and start <= lengths:
-                return cause
-            if cause.operation == "endswith" and start == {None} and stop <= {-length for length in lengths}:
-                return cause
+    # The test either encloses the slice, or chose its bound, as in `text[prefix | length:]`.
+    tests = [cause for cause in ledger.control | causes_in(*bounds) if type(cause) is Cause]
+    for cause in sorted(tests, key=lambda cause: cause.node.lineno) if step == {None} else ():
+        lengths = {0, *(len(word) for word in cause.words if type(word) is str)}
+        measured = [end for end in bounds[0] if type(end.shape) is Size and cause in end.causes]
+        if cause.operation == "split" and stop == {None} and measured:
+            return cause
+        if cause.operation == "startswith" and stop == {None} and start <= lengths:
+            return cause
+        if cause.operation == "endswith" and start == {None} and stop <= {-length for length in lengths}:
+            return cause
     return None

@@ -84,7 +84,10 @@ def _strip(call: Call, case: Case, characters: Value | None) -> Value:
     if type(text[0].shape) is Const and text[0].shape.value:
         # Engines differ on what counts as whitespace outside ASCII.
         text = of(Text([text], False, frozenset([call.ledger.latent(Reads.ENGINE, call.node, "trims")])))
-    return under(text, NOTHING, causes_in(characters or ()))
+    # Whether one character is whitespace is a matter of wording.
+    fields = [shape for shape, _, _ in call.ledger.walk(text) if type(shape) is Field]
+    picked = active([field.edit for field in fields if field.kind is Kind.CHARACTER and field.edit])
+    return under(text, NOTHING, causes_in(characters or ()) | picked)
 
 
 @models(".removeprefix .removesuffix", "affix")
