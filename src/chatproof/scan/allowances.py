@@ -178,7 +178,7 @@ def finds_neighbours(dependence: Dependence) -> bool:
     def is_allowed(case: Case) -> bool:
         tests = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
         if isinstance(case.shape, Field):
-            return not is_instruction(case.shape) or (operation != "shortens" and tests <= 4)
+            return not is_instruction(case.shape) or (operation != "shortens" and tests <= 3)
         text = str(case.shape.value) if isinstance(case.shape, Const) else ""
         if not v.is_prose(text) and not _PHRASE.search(v.without_markers(text)):
             return True

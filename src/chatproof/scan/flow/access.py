@@ -86,12 +86,12 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
         if shape.base:
             return each(shape.base, lambda base: attribute(ledger, base, key, node))
         if key not in METHODS or not by_dot:
-            return MISSING if key not in _DICT_METHODS else ledger.opaque(node, key, (case,))
+            return MISSING if key not in _DICT_METHODS else ledger.opaque(node, "looks up", (case,))
     elif type(shape) is Loop:
         return _loop_attribute(ledger, shape, key, node)
     elif is_absent(shape) or (key not in METHODS and type(shape) in (Const, Field, Text, List, Count, Size)):
         return MISSING
-    return ledger.opaque(node, key, (case,), *([literal(key, node)] if type(shape) is Unknown else ()))
+    return ledger.opaque(node, "looks up", (case,), *([literal(key, node)] if type(shape) is Unknown else ()))
 
 
 def _loop_attribute(ledger: Ledger, loop: Loop, key: str, node: Node) -> Value:
@@ -167,6 +167,8 @@ def _only_fields(ledger: Ledger, text: Case) -> list[Field]:
 def length_for_loop(value: Value) -> Count:
     lengths = [counts.length_of(s) for s, _, _ in value if type(s) is List or (type(s) is Field and not is_string(s))]
     kinds = {length.of for length in lengths}
+    if any(type(shape) in (Map, Unknown) for shape, _, _ in value):
+        kinds.add(None)
     return Count(kinds.pop() if len(kinds) == 1 else None, True, 0, max([n.skipped for n in lengths], default=0))
 
 
@@ -219,6 +221,8 @@ def _item_at(ledger: Ledger, case: Case, index: Any, holder: Hashable, node: Nod
     position = index.value if type(index) is Const else index.place and (index.place, index.offset)
     place = None if position is None or holder is None else (holder, position)
     found = owned(items_of(ledger, case, node), place)
+    if any(type(each.shape) is Count for each in found):
+        found = under(found, NOTHING, ledger.cause(Reads.POSITION, node, "shortens"))  # It may be any position.
     if type(case.shape) is List:
         has_items = case.shape.skipped == counts.PIECES and case.shape.form == "list"
         return found if has_items and position in (0, -1) else join(found, MISSING)

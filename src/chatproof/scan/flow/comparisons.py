@@ -73,10 +73,10 @@ def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: No
     if type(b) is Const and (outcome := _with_constant(ledger, operation, first, b, node)):
         return outcome
     if type(a) is Count and type(b) is Count:
-        is_near = counts.are_near(a, b)
-        return caused_by(
-            counts.placed(ledger, node, a, b) if is_near else counts.counted(ledger, node, operation, a, b)
-        )
+        if not counts.are_near(a, b):
+            return caused_by(counts.counted(ledger, node, operation, a, b))
+        leaves_a_gap = operation != "eq" and a.offset != b.offset and not (a.is_length or b.is_length)
+        return caused_by(counts.placed(ledger, node, a, b, operation="shortens" if leaves_a_gap else "compares"))
     if operation == "eq" and _is_empty(b) and not (type(a) is List and a.form != "list"):
         is_empty = truth(ledger, (first,), node).negated()
         return Outcome(is_empty.yes, NOTHING, is_empty.causes)

@@ -7,7 +7,16 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow import counts
 from chatproof.scan.flow.ledger import Ledger, active
-from chatproof.scan.flow.paths import ANY_VALUE, ITEM_OF, MAPPINGS, ROLES, STRINGS, STRINGS_OR_PARTS, Kind
+from chatproof.scan.flow.paths import (
+    ANY_VALUE,
+    ITEM_OF,
+    MAPPINGS,
+    ROLES,
+    STRINGS,
+    STRINGS_OR_PARTS,
+    Kind,
+    chosen_member,
+)
 from chatproof.scan.flow.values import (
     BLANK,
     FALSE,
@@ -166,7 +175,8 @@ def emptiness_causes(text: Text) -> Causes:
 
 def has_chosen_key(case: Case) -> bool:
     """A value that was found under a key which the caller chose has a cause already."""
-    return any(getattr(cause, "reads", None) is Reads.KEY for cause in case.causes)
+    holders = [field for cause in case.causes if getattr(cause, "reads", None) is Reads.KEY for field in cause.fields]
+    return any(chosen_member(holder.kind) is case.shape.kind for holder in holders)
 
 
 def _presence(ledger: Ledger, field: Field, node: Node) -> Outcome:

@@ -172,7 +172,7 @@ class Expressions(ABC):
             if key.startswith("_"):
                 self.ledger.private[node, key] = False
             if key not in case.shape.slots and key in access.METHODS:
-                return self.ledger.opaque(node, key, (case,))
+                return self.ledger.opaque(node, "looks up", (case,))
             return self.state.read(case.shape, key, self._testing, node in self.appended_to)
 
         found = each(subject, one)

@@ -102,7 +102,7 @@ class Functions(Macros):
             return EMPTY
         if name == "strftime_now" and len(inputs) == 1 and all(type(case.shape) is Const for case in inputs[0]):
             words = each(
-                inputs[0], lambda form: of(Const(re.sub("%-?[a-zA-Z]", " ", str(form.shape.value)), form.shape.node))
+                inputs[0], lambda form: of(Const(re.sub("%%|%-?[a-zA-Z]", " ", str(form.shape.value)), form.shape.node))
             )
             return text_of(ledger, [of(Field(Kind.CLOCK, is_text=True), causes_in(*inputs)), words], node, repeats=True)
         if name == "strftime_now":

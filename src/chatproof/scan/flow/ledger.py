@@ -45,7 +45,7 @@ class Ledger:
         #: What the enclosing tests have established, and the causes that they depend on.
         self.known: Facts = NOTHING
         self.control: Causes = NOTHING
-        self.causes: dict[tuple[Reads, Node], Cause] = {}
+        self.causes: dict[tuple[Reads, Node, str], Cause] = {}
         #: What the analysis could not follow.
         self.gaps: dict[Node, str] = {}
         self.refusals: dict[Node, None] = {}
@@ -62,9 +62,9 @@ class Ledger:
     def latent(
         self, reads: Reads, node: Node, operation: str, fields: Iterable[Field] = (), words: Iterable[Any] = ()
     ) -> Cause:
-        cause = self.causes.get((reads, node))
+        cause = self.causes.get((reads, node, operation))
         if cause is None:
-            cause = self.causes[reads, node] = Cause(reads, node, operation)
+            cause = self.causes[reads, node, operation] = Cause(reads, node, operation)
         cause.fields.update(fields)
         cause.words.update(words)
         return cause

@@ -10,7 +10,7 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import may_be_text
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import ITEM_OF
+from chatproof.scan.flow.paths import ANY_VALUE, ITEM_OF
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     BLANK,
@@ -88,6 +88,8 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
         is_given = is_option(a) or is_option(b)
         return counts.computed_option(ledger, node) if is_given else ledger.opaque(node, operator, of(a), of(b))
     if operator == "+" and type(a) is Field and type(b) is Field:
+        if a.kind in ANY_VALUE and b.kind in ANY_VALUE:
+            return ledger.opaque(node, operator, (first,), (second,))  # They may be numbers.
         # Two contents are either two strings or two lists of parts.
         texts = concatenated(ledger, [of(a), of(b)], node)
         return texts if may_be_text(ledger, first) else _joined_lists(ledger, first, second, node)
@@ -128,7 +130,7 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
             return of(List([literal(number, node) for number in range(*ends)], True, "view"))
     shapes = [case.shape for argument in arguments for case in argument]
     found = [shape for shape in shapes if type(shape) is Count]
-    kinds = {count.of for count in found}
+    kinds = {count.of for count in found} | ({None} if found and any(map(is_option, shapes)) else set())
     causes = causes_in(*arguments)
     numbers = [shape.value for shape in shapes if type(shape) is Const and type(shape.value) is int]
     # Each step that an end is moved inwards is one more item that the list needs before the range has any.

@@ -228,7 +228,7 @@ class Statements(Functions):
         scope.read_early, scope.control = set(), jumps.control
 
         def body() -> None:
-            self._assign(node.target, item)
+            self._assign(node.target, self.kept(item, node, False))
             state.store(scope, "loop", loop)
             if constant(jumps.slots[_SKIPPING]) is not False:
                 state.store(jumps, _SKIPPING, FALSE)
