@@ -116,8 +116,9 @@ def formats_tools(dependence: Dependence) -> bool:
 def reads_extra_fields(dependence: Dependence) -> bool:
     """Looks for a key that the API does not define, and prints what it finds there under that name."""
     syntax = _TURN_SYNTAX - v.SPEAKERS | {"tool"} | v.words_in(" ".join(dependence.sought))
+    is_shallow = dependence.cause.operation in ("tests", "indexes")
     return (
-        (dependence.reads is Reads.KEY or (dependence.cause.operation == "tests" and dependence.kinds == {Kind.EXTRA}))
+        (dependence.reads is Reads.KEY or (is_shallow and dependence.kinds == {Kind.EXTRA}))
         and dependence.kinds.isdisjoint({Kind.PROPERTIES, Kind.ARGUMENTS})
         and _writes_only(
             dependence,

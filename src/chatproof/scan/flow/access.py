@@ -226,13 +226,13 @@ def _item_at(ledger: Ledger, case: Case, index: Any, holder: Hashable, node: Nod
     if type(case.shape) is List:
         has_items = case.shape.skipped == counts.PIECES and case.shape.form == "list"
         return found if has_items and position in (0, -1) else join(found, MISSING)
-    if case.shape.kind in STRINGS_OR_PARTS and may_be_text(ledger, case):
+    if (case.shape.kind in STRINGS_OR_PARTS or has_chosen_key(case)) and may_be_text(ledger, case):
         # In a string this is one character, which matters only if it is printed or read.
         edit = ledger.reading(node, "indexes", (case,))
         # Whether there is any but the first or the last also tells its length.
         causes = NOTHING if position in (0, -1) else active([edit])
         return join(found, of(_inside(case.shape, Kind.CHARACTER)._replace(edit=edit), causes))
-    if may_be_text(ledger, case) and not has_chosen_key(case):
+    if may_be_text(ledger, case):
         return under(found, NOTHING, ledger.read(node, "indexes", (case,)))
     return found
 

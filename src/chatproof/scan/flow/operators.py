@@ -143,6 +143,8 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
         causes |= ledger.read(node, "loops up to", others)
     elif skipped > NEAR or len(kinds) > 1 or ends[2:] not in ([], [1], [-1]) or (None in kinds and skipped > 1):
         causes |= counts.counted(ledger, node, "loops up to", *found, limits=[n for n in numbers if abs(n) > NEAR])
+    elif None in kinds:
+        causes |= counts.placed(ledger, node, *found, operation="shortens")
     elif len(found) > 1 or not all(count.is_length for count in found):
         causes |= counts.placed(ledger, node, *found)
     kind, skipped = kinds.pop() if len(kinds) == 1 else None, min(skipped, NEAR)

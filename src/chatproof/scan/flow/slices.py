@@ -5,7 +5,7 @@ from typing import Any
 from jinja2.nodes import Node
 
 from chatproof.scan.flow import counts
-from chatproof.scan.flow.access import cut, is_mapping
+from chatproof.scan.flow.access import cut, is_mapping, items_of
 from chatproof.scan.flow.constants import folded
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import may_be_text
@@ -81,11 +81,19 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
     # Copying a list forgets what was taken off it, so only the request's own lists may be shortened.
     if skipped > NEAR or (size.of is None and skipped > 0 and not shape.exact):
         skipped, causes = min(skipped, NEAR), causes | counts.counted(ledger, node, "slices", size)
+    starts, stops = ([end.shape.value for end in bound if _is_integer(end.shape)] for bound in bounds[:2])
+    if any(start < 0 for start in starts) or any(stop >= 0 for stop in stops):
+        # `messages[:1]` has one item however long the conversation is, so its length is not the list's.
+        return of(List([items_of(ledger, case, node)], skipped=max(skipped, counts.UNCOUNTED)), causes)
     if type(shape) is Field:
         return of(shape._replace(place=object(), skipped=skipped), causes)
     if shape.exact and any(type(end.shape) is Count for bound in bounds for end in bound):
         causes |= counts.counted(ledger, node, "slices", size)
     return of(List([join(*shape.parts)], False, shape.form, shape.of, max(skipped, counts.UNCOUNTED)), causes)
+
+
+def _is_integer(shape: Any) -> bool:
+    return type(shape) is Const and type(shape.value) is int
 
 
 def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:
