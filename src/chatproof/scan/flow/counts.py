@@ -6,7 +6,19 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.paths import ITEM_OF, Kind
-from chatproof.scan.flow.values import NOTHING, Causes, Const, Count, Field, List, Reads, Value, join, of
+from chatproof.scan.flow.values import (
+    NOTHING,
+    Causes,
+    Const,
+    Count,
+    Field,
+    List,
+    Reads,
+    Value,
+    is_constant_integer,
+    join,
+    of,
+)
 
 #: A template may tell none, one and more apart, which lets it find the first two and the last two items.
 NEAR = 2
@@ -34,8 +46,8 @@ def placed(ledger: Ledger, node: Node, *counts: Count, operation: str = "compare
     if any(count.skipped >= NEAR for count in counts):
         operation = "shortens"
     [cause] = causes = ledger.cause(Reads.POSITION, node, operation, [Field(count.of) for count in counts if count.of])
-    if (cause in ledger.control and len(counts) > 1) or operation == "shortens":
-        cause.operation = "shortens"  # It builds on a slice, or on an earlier run of the same test.
+    if cause in ledger.control and len(counts) > 1:
+        cause.operation = "shortens"  # It builds on an earlier run of the same test.
     return causes
 
 
@@ -69,7 +81,7 @@ def are_near(first: Count, second: Count) -> bool:
 
 def as_position(ledger: Ledger, shape: Any, length: Count, node: Node, operation: str) -> Causes | None:
     """The causes of using a number as a position in a list. None if it is not a number that we follow."""
-    if type(shape) is Const and type(shape.value) is int:
+    if is_constant_integer(shape):
         near = is_near(length, shape.value + 1 if shape.value >= 0 else -shape.value)
         if not near:
             return counted(ledger, node, operation, length, limits=[shape.value])

@@ -28,6 +28,7 @@ from chatproof.scan.flow.values import (
     constant,
     each,
     is_absent,
+    is_constant_integer,
     is_option,
     is_string,
     join,
@@ -45,7 +46,7 @@ def _is_list(shape: Any) -> bool:
 
 
 def _is_integer(shape: Any) -> bool:
-    return type(shape) is Count or (type(shape) is Const and type(shape.value) is int)
+    return type(shape) is Count or is_constant_integer(shape)
 
 
 def added(ledger: Ledger, values: list[Value], node: Node) -> Value:
@@ -132,7 +133,7 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
     found = [shape for shape in shapes if type(shape) is Count]
     kinds = {count.of for count in found} | ({None} if found and any(map(is_option, shapes)) else set())
     causes = causes_in(*arguments)
-    numbers = [shape.value for shape in shapes if type(shape) is Const and type(shape.value) is int]
+    numbers = [shape.value for shape in shapes if is_constant_integer(shape)]
     # Each step that an end is moved inwards is one more item that the list needs before the range has any.
     skipped = max([c.skipped for c in found], default=0) + max([abs(c.offset) for c in found], default=0)
     skipped += max([abs(number) for number in numbers if number != -1], default=0)

@@ -10,9 +10,7 @@ from chatproof.scan.flow.constants import folded
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import may_be_text
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import (
-    Kind,
-)
+from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.text import edited
 from chatproof.scan.flow.values import (
     BLANK,
@@ -31,6 +29,7 @@ from chatproof.scan.flow.values import (
     causes_in,
     constant,
     is_absent,
+    is_constant_integer,
     is_option,
     join,
     of,
@@ -68,8 +67,8 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
         for end in bound:
             if is_absent(end.shape) or (side == 2 and constant(of(end.shape)) in (1, -1)):
                 continue
-            if side < 2 and type(end.shape) is Const and type(at := end.shape.value) is int and abs(at) <= NEAR:
-                taken = max(taken, abs(at))
+            if side < 2 and is_constant_integer(end.shape) and abs(end.shape.value) <= NEAR:
+                taken = max(taken, abs(end.shape.value))
             elif side < 2 and type(end.shape) is Count:
                 causes |= counts.as_position(ledger, end.shape, size, node, "slices") or NOTHING
                 taken = max(taken, abs(end.shape.offset) + end.shape.skipped - shape.skipped, 1)
@@ -81,7 +80,7 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
     # Copying a list forgets what was taken off it, so only the request's own lists may be shortened.
     if skipped > NEAR or (size.of is None and skipped > 0 and not shape.exact):
         skipped, causes = min(skipped, NEAR), causes | counts.counted(ledger, node, "slices", size)
-    starts, stops = ([end.shape.value for end in bound if _is_integer(end.shape)] for bound in bounds[:2])
+    starts, stops = ([end.shape.value for end in bound if is_constant_integer(end.shape)] for bound in bounds[:2])
     if any(start < 0 for start in starts) or any(stop >= 0 for stop in stops):
         # `messages[:1]` has one item however long the conversation is, so its length is not the list's.
         return of(List([items_of(ledger, case, node)], skipped=max(skipped, counts.UNCOUNTED)), causes)
@@ -90,10 +89,6 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
     if shape.exact and any(type(end.shape) is Count for bound in bounds for end in bound):
         causes |= counts.counted(ledger, node, "slices", size)
     return of(List([join(*shape.parts)], False, shape.form, shape.of, max(skipped, counts.UNCOUNTED)), causes)
-
-
-def _is_integer(shape: Any) -> bool:
-    return type(shape) is Const and type(shape.value) is int
 
 
 def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:

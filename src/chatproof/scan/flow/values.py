@@ -340,5 +340,9 @@ def is_absent(shape: Any) -> bool:
     return shape is BLANK[0].shape or (type(shape) is Const and (shape.value is None or shape.value is UNDEFINED))
 
 
+def is_constant_integer(shape: Any) -> bool:
+    return type(shape) is Const and type(shape.value) is int
+
+
 def is_option(shape: Any) -> bool:
     return type(shape) is Field and shape.kind is Kind.OPTION
