@@ -6,11 +6,12 @@ from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
-from jinja2.lexer import Token, TokenStream
 from jinja2.parser import Parser
 
 from chatproof.model.surface import with_unix_newlines
 from chatproof.support.errors import InputError
+from chatproof.template.jinja.tokens import Stream, Tokenizer
+from chatproof.template.jinja.tokens import TooLong as TooLong
 from chatproof.template.spans import Span
 
 #: The filter that a `{% generation %}` block parses to. A template cannot spell this name.
@@ -35,14 +36,6 @@ DIALECT: dict[str, Any] = {
 _ENVIRONMENT = Environment(**DIALECT)
 
 
-# Published templates have under 3,000. Jinja's parser takes a second or two for this many.
-_MOST_TOKENS = 120_000
-
-
-class TooLong(InputError):
-    """The template has too many tokens to parse in reasonable time."""
-
-
 class Parsed:
     def __init__(self, source: str, label: str = "template") -> None:
         self.text = with_unix_newlines(source)
@@ -54,6 +47,8 @@ class Parsed:
             raise _syntax_error(source, label) from None
         except TooLong:
             raise
+        except SyntaxError:  # Jinja takes the digits of any script for a float, and hands them to Python.
+            raise InputError(f"{label}: a number has digits that Python cannot read; correct it") from None
         except (RecursionError, ValueError) as error:
             cause = "nests too deeply" if isinstance(error, RecursionError) else "holds an enormous number"
             raise InputError(f"{label}: the template {cause} to parse; do not use it") from None
@@ -68,7 +63,7 @@ class Parsed:
         if isinstance(node, nodes.If | nodes.For):
             node = node.test or node.iter  # type: ignore[union-attr]
         first, last = self._extents.get(node) or self._hull(node)
-        return Span(self._tokens[first][0], self._tokens[last][1])
+        return Span(self._tokens[first].start, self._tokens[last].end)
 
     def _hull(self, node: nodes.Node) -> tuple[int, int]:
         extents = self._extents
@@ -111,27 +106,10 @@ class _SpanParser(Parser):
 
     def __init__(self, text: str) -> None:
         super().__init__(_ENVIRONMENT, "")
-        self.tokens: list[tuple[int, int]] = []
+        tokenizer = Tokenizer(_ENVIRONMENT.lexer, text)
+        self.tokens = tokenizer.tokens
         self.extents: dict[nodes.Node, tuple[int, int]] = {}
-        self.stream = TokenStream(self._indexed(text), None, None)
-
-    def _indexed(self, text: str) -> Iterator[Token]:
-        start = end = 0
-
-        def located() -> Iterator[tuple[int, str, str]]:
-            nonlocal start, end
-            for token in _ENVIRONMENT.lexer.tokeniter(text, None):
-                if token[1] != "whitespace":
-                    # Only whitespace is skipped, so the next occurrence is the token.
-                    start = text.find(token[2], end)
-                    end = start + len(token[2])
-                    yield token
-
-        for index, (_, kind, value) in enumerate(_ENVIRONMENT.lexer.wrap(located())):
-            if index > _MOST_TOKENS:
-                raise TooLong(f"a template of more than {_MOST_TOKENS:,} tokens is not parsed")
-            self.tokens.append((start, end))
-            yield Token(index, kind, value)
+        self.stream = Stream(tokenizer, None, None)  # type: ignore[arg-type]
 
     def _ends_here(self, node: nodes.Expr, first: int) -> Any:
         self.extents[node] = (first, max(first, self.stream.current.lineno - 1))
