@@ -10,7 +10,7 @@ import builders
 from chatproof.model.surface import with_unix_newlines
 from chatproof.support.errors import InputError
 from chatproof.template.jinja.syntax import DIALECT, Parsed, TooLong
-from chatproof.template.jinja.tokens import Tokenizer
+from chatproof.template.jinja.tokens import tokenize
 
 STOCK = Environment(**DIALECT)
 # Jinja lets Python's own errors through for some numbers.
@@ -137,7 +137,7 @@ def is_accepted_alike(source):
     assert repr(parsed.tree) == repr(expected), source  # Equality would take 1 for 1.0 or for true.
     assert parsed.all_nodes == [expected, *expected.find_all(nodes.Node)], source
     text = with_unix_newlines(source)
-    ours = [(token.type, token.value, token.start, token.end) for token in Tokenizer(STOCK.lexer, text)]
+    ours = [(token.type, token.value, token.start, token.end) for token in tokenize(STOCK.lexer, text)]
     assert ours == list(stock_tokens(text)), source
     return True
 

@@ -10,7 +10,7 @@ from jinja2.parser import Parser
 
 from chatproof.model.surface import with_unix_newlines
 from chatproof.support.errors import InputError
-from chatproof.template.jinja.tokens import Stream, Tokenizer
+from chatproof.template.jinja.tokens import Stream, tokenize
 from chatproof.template.jinja.tokens import TooLong as TooLong
 from chatproof.template.spans import Span
 
@@ -106,10 +106,9 @@ class _SpanParser(Parser):
 
     def __init__(self, text: str) -> None:
         super().__init__(_ENVIRONMENT, "")
-        tokenizer = Tokenizer(_ENVIRONMENT.lexer, text)
-        self.tokens = tokenizer.tokens
+        self.tokens = tokenize(_ENVIRONMENT.lexer, text)
         self.extents: dict[nodes.Node, tuple[int, int]] = {}
-        self.stream = Stream(tokenizer, None, None)  # type: ignore[arg-type]
+        self.stream = Stream(self.tokens)
 
     def _ends_here(self, node: nodes.Expr, first: int) -> Any:
         self.extents[node] = (first, max(first, self.stream.current.lineno - 1))

@@ -5,7 +5,6 @@ of the time of a parse. tests/test_jinja_syntax.py compares the two.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from jinja2 import lexer as jinja
 
 from chatproof.support.errors import InputError
 
-# Published templates have under 3,000. Jinja's parser takes a second or two for this many.
+# Published templates have under 3,000. Parsing takes up to a second for this many.
 _MOST_TOKENS = 120_000
 
 _NAME = jinja.name_re  # type: ignore[attr-defined]
@@ -56,73 +55,93 @@ class Token:
 
 
 class Stream(jinja.TokenStream):
+    """Jinja's stream over a list. The parser asks it several questions for each token, so each answer is direct."""
+
+    current: Any
+
+    def __init__(self, tokens: list[Token]) -> None:
+        end = Token(len(tokens), jinja.TOKEN_EOF, "", 0, 0)
+        self.current, *self._following = [*tokens, end, end]
+        self.name = self.filename = None
+
+    def __bool__(self) -> bool:
+        return self.current.type is not jinja.TOKEN_EOF
+
+    def __next__(self) -> Any:
+        token = self.current
+        self.current = self._following[token.lineno]
+        return token
+
+    def look(self) -> Any:
+        return self._following[self.current.lineno]
+
     def skip_if(self, expr: str) -> bool:
-        """The parser asks this several times for each operand, and the answer is nearly always no."""
-        return self.current.test(expr) and super().skip_if(expr)
+        token = self.current
+        if expr != token.key and expr != token.type:
+            return False
+        self.current = self._following[token.lineno]
+        return True
+
+    def expect(self, expr: str) -> Any:
+        token = self.current
+        return token if self.skip_if(expr) else super().expect(expr)
 
 
-class Tokenizer:
-    """For a text with Unix newlines. It reads no further than the parser asks, so the first fault is the one raised."""
+def tokenize(lexer: jinja.Lexer, text: str) -> list[Token]:
+    """For a text with Unix newlines. Errors carry no line, since it is the stock parser's that users see."""
+    text = text.removesuffix("\n")
+    tokens: list[Token] = []
+    at, state = 0, "root"
+    while match := lexer.rules[state][0].pattern.match(text, at):
+        if state != "comment_begin" and (data := _text_before_tag(match)):
+            tokens.append(Token(len(tokens), "data", data, at, at + len(data)))
+        at, state = match.end(), match.lastgroup or "root"
+        if state in ("block_begin", "variable_begin"):
+            tokens.append(Token(len(tokens), state, match[state], match.start(state), at))
+            _finish_tag(lexer, text, tokens)
+            at, state = tokens[-1].end, "root"
+        _check_count(tokens)
+    if at < len(text):
+        if state != "root":
+            raise TemplateSyntaxError("a comment or a raw block has no end", 0)
+        tokens.append(Token(len(tokens), "data", text[at:], at, len(text)))
+    _check_count(tokens)
+    return tokens
 
-    def __init__(self, lexer: jinja.Lexer, text: str) -> None:
-        self._lexer, self._text = lexer, text.removesuffix("\n")
-        self._at = 0
-        self.tokens: list[Token] = []
 
-    def __iter__(self) -> Iterator[Token]:
-        tokens = self.tokens
-        for token in self._template():
-            if len(tokens) > _MOST_TOKENS:
-                raise TooLong(f"a template of more than {_MOST_TOKENS:,} tokens is not parsed")
-            tokens.append(token)
-            yield token
+def _check_count(tokens: list[Token]) -> None:
+    if len(tokens) > _MOST_TOKENS:
+        raise TooLong(f"a template of more than {_MOST_TOKENS:,} tokens is not parsed")
 
-    def _template(self) -> Iterator[Token]:
-        text, tokens, state = self._text, self.tokens, "root"
-        while self._at < len(text):
-            start = self._at
-            match = self._lexer.rules[state][0].pattern.match(text, start)
-            if match is None:
-                if state != "root":
-                    raise TemplateSyntaxError("a comment or a raw block has no end", 0)
-                yield Token(len(tokens), "data", text[start:], start, len(text))
+
+def _finish_tag(lexer: jinja.Lexer, text: str, tokens: list[Token]) -> None:
+    """Adds the rest of the tag that the last token opens. A tag can end only outside all brackets."""
+    closing: Any = lexer.rules[tokens[-1].type][0]
+    end = tokens[-1].end
+    unclosed: list[str] = []
+    for index in range(len(tokens), _MOST_TOKENS + 1):  # Past that, the caller refuses the template.
+        if not (match := _INSIDE_TAG.match(text, end)):
+            raise TemplateSyntaxError("a tag has a stray character or no end", 0)
+        kind = match.lastgroup or ""
+        spelling, end = match[kind], match.end()
+        start = end - len(spelling)
+        if kind == "name" and spelling.isidentifier():
+            tokens.append(Token(index, "name", spelling, start, end, "name:" + spelling))
+        elif kind == "operator":
+            # Every end of a tag starts like an operator.
+            if not unclosed and (last := closing.pattern.match(text, start)):
+                tokens.append(Token(index, closing.tokens, last[0], start, last.end()))
                 return
-            self._at = match.end()
-            if state != "comment_begin" and (data := _text_before_tag(match)):
-                yield Token(len(tokens), "data", data, start, start + len(data))
-            state = match.lastgroup or "root"
-            if state in ("block_begin", "variable_begin"):
-                yield Token(len(tokens), state, match[state], *match.span(state))
-                yield from self._tag(self._lexer.rules[state][0])
-                state = "root"
-
-    def _tag(self, closing: Any) -> Iterator[Token]:
-        """The rest of a tag, up to a match of Jinja's rule `closing` that is outside all brackets."""
-        text, tokens, end = self._text, self.tokens, self._at
-        unclosed: list[str] = []
-        while match := _INSIDE_TAG.match(text, end):
-            kind = match.lastgroup or ""
-            start, end = match.span(kind)
-            spelling = text[start:end]
-            if kind == "operator":
-                # Every end of a tag starts like an operator.
-                if not unclosed and (last := closing.pattern.match(text, start)):
-                    self._at = last.end()
-                    yield Token(len(tokens), closing.tokens, last[0], start, self._at)
-                    return
-                if spelling in _CLOSER_OF:
-                    unclosed.append(_CLOSER_OF[spelling])
-                elif spelling in ")]}" and (not unclosed or unclosed.pop() != spelling):
-                    break
-                yield Token(len(tokens), jinja.operators[spelling], spelling, start, end)
-            elif kind == "name" and spelling.isidentifier():
-                yield Token(len(tokens), "name", spelling, start, end, "name:" + spelling)
-            elif kind == "string" and "\\" not in spelling:
-                yield Token(len(tokens), "string", spelling[1:-1], start, end)
-            else:  # Jinja reads numbers and escapes, and refuses what is not a name.
-                [converted] = self._lexer.wrap([(0, kind, spelling)])
-                yield Token(len(tokens), kind, converted.value, start, end)
-        raise TemplateSyntaxError("a tag has a stray character or no end", 0)
+            if spelling in _CLOSER_OF:
+                unclosed.append(_CLOSER_OF[spelling])
+            elif spelling in ")]}" and (not unclosed or unclosed.pop() != spelling):
+                raise TemplateSyntaxError("a bracket closes nothing", 0)
+            tokens.append(Token(index, jinja.operators[spelling], spelling, start, end))
+        elif kind == "string" and "\\" not in spelling:
+            tokens.append(Token(index, "string", spelling[1:-1], start, end))
+        else:  # Jinja reads numbers and escapes, and refuses what is not a name.
+            [converted] = lexer.wrap([(0, kind, spelling)])
+            tokens.append(Token(index, converted.type, converted.value, start, end))
 
 
 def _text_before_tag(match: re.Match[str]) -> str:
