@@ -175,17 +175,28 @@ def test_spans_cover_whole_expressions():
         ("\n\n{{ (a] }}", "line 3: unexpected ']', expected '\\)'"),
         ("\n{{ a ? }}", "line 2: unexpected char"),
         ("{# a", "line 1: Missing end of comment tag"),
+        ("{{ " + "(" * 2000 + ")" * 2000 + " }}", "nests too deeply"),
         ("{{ " + "(" * 2000, "nests too deeply"),
         ("{{ " + "9" * 5000 + " }}", "enormous number"),
         ("{{ ١.٥ }}", "digits that Python cannot read"),
     ],
-    ids=["bracket", "character", "comment", "depth", "size", "digits"],
+    ids=["bracket", "character", "comment", "depth", "unclosed-depth", "size", "digits"],
 )
 def test_a_refusal_names_its_cause(source, cause):
     with pytest.raises(InputError, match=f"^a.jinja: .*{cause}"):
         Parsed(source, "a.jinja")
 
 
-def test_nothing_is_read_past_the_cap_on_tokens():
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ a }}" * 40_001 + "{{ ? }}",
+        "{{ " + "a " * 120_000 + "? }}",
+        "a{##}" * 120_001 + "{# ",
+        "{{ a }}" * 40_000 + "a",
+    ],
+    ids=["tags", "one-tag", "text", "last-text"],
+)
+def test_nothing_is_read_past_the_cap_on_tokens(source):
     with pytest.raises(TooLong):
-        Parsed("{{ a }}" * 40_001 + "{{ ? }}")
+        Parsed(source)

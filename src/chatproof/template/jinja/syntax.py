@@ -41,11 +41,12 @@ class Parsed:
         self.text = with_unix_newlines(source)
         self.gaps: dict[nodes.Node, str] = {}
         try:
-            parser = _SpanParser(self.text)
-            self.tree = nodes.Template(parser.subparse(), lineno=1)
-        except TemplateSyntaxError:
-            raise _syntax_error(source, label) from None
-        except TooLong:
+            try:
+                parser = _SpanParser(self.text)
+                self.tree = nodes.Template(parser.subparse(), lineno=1)
+            except TemplateSyntaxError:
+                raise _syntax_error(source, label) from None  # This parses again, and can meet the faults below.
+        except InputError:
             raise
         except SyntaxError:  # Jinja takes the digits of any script for a float, and hands them to Python.
             raise InputError(f"{label}: a number has digits that Python cannot read; correct it") from None
@@ -53,6 +54,7 @@ class Parsed:
             cause = "nests too deeply" if isinstance(error, RecursionError) else "holds an enormous number"
             raise InputError(f"{label}: the template {cause} to parse; do not use it") from None
         self._tokens, self._extents = parser.tokens, parser.extents
+        self._spans: dict[nodes.Node, Span] = {}
 
     @cached_property
     def all_nodes(self) -> list[nodes.Node]:
@@ -60,15 +62,18 @@ class Parsed:
 
     def span(self, node: nodes.Node) -> Span:
         """An expression's whole text, or the part of a statement that starts it."""
-        if isinstance(node, nodes.If | nodes.For):
-            node = node.test or node.iter  # type: ignore[union-attr]
-        first, last = self._extents.get(node) or self._hull(node)
-        return Span(self._tokens[first].start, self._tokens[last].end)
+        if node not in self._spans:
+            first, last = self._extents.get(node) or self._hull(node)
+            self._spans[node] = Span(self._tokens[first].start, self._tokens[last].end)
+        return self._spans[node]
 
     def _hull(self, node: nodes.Node) -> tuple[int, int]:
         extents = self._extents
         if isinstance(node, nodes.TemplateData):
             return node.lineno, node.lineno
+        if isinstance(node, nodes.If | nodes.For):
+            head = node.test or node.iter  # type: ignore[union-attr]
+            return extents.get(head) or self._hull(head)
         indexes = [i for part in walk(node, extents.__contains__) for i in extents.get(part, ())]
         if not indexes or isinstance(node, nodes.Not | nodes.Neg | nodes.Filter | nodes.Stmt):
             indexes.append(node.lineno or 0)
@@ -87,10 +92,12 @@ def walk(root: nodes.Node, is_leaf: Callable[[nodes.Node], bool] | None = None) 
         if is_leaf is None or not is_leaf(node):
             for name in reversed(node.fields):
                 child = getattr(node, name)
-                if isinstance(child, nodes.Node):
-                    stack.append(child)
-                elif type(child) is list:
+                if type(child) is str or not child:  # Most fields are one of these, and `isinstance` is slow on nodes.
+                    continue
+                if type(child) is list:
                     stack += [item for item in reversed(child) if isinstance(item, nodes.Node)]
+                elif isinstance(child, nodes.Node):
+                    stack.append(child)
 
 
 def _syntax_error(source: str, label: str) -> InputError:
