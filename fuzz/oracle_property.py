@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from datetime import datetime, timedelta
 from itertools import product
+from operator import methodcaller
 
 from chatproof.chat.types import request_int
 from chatproof.guard.tracing import traced as t
@@ -102,6 +103,15 @@ class Request:
             may_change_containers.reset(token)
 
 
+class Probe(Request):
+    """A request in which each field is one Yi letter of its own, so that plain text shows where each field went."""
+
+    LETTERS = "".join(map(chr, range(0xA000, 0xA400)))
+
+    def field(self, text, role=None):
+        return super().field(self.LETTERS[len(self.fields)], role)
+
+
 STRUCTURES = {
     "one question": lambda request: request.chat(["user"]),
     "a chat": lambda request: request.chat(["system", "user", "assistant", "user"], enable_thinking=False),
@@ -122,14 +132,54 @@ def _bare(text):
     return re.sub(r"\\+n|[\s\\]", "", text)
 
 
+def _field_number(origin):
+    return origin.path[0] if origin.path and type(origin.path[0]) is int else None
+
+
+def _is_guess(origin):
+    """Whether the guard gives text to a field only because it could not follow an operation."""
+    return bool(origin.lost) and _field_number(origin) is not None
+
+
+def _refilled(text, request):
+    """Text from the probe's prompt, with the request's fields in place of the probe's."""
+    numbers = map(Probe.LETTERS.find, text)
+    return t.concat(
+        _own(character) if number < 0 else t.written_by(t.Origin((number,)), request.fields[number])
+        for character, number in zip(text, numbers, strict=True)
+    )
+
+
+def _rendered(template, build, wording):
+    """A request and its prompt, which is None if the template refuses it.
+
+    The guard fails closed: it gives the whole result of `'text' % [content]` or `('text' ~ content)|center` to the
+    request. Such a piece gets its true origins here, if its plain text is the probe's with the fields exchanged.
+    """
+    request = Request(wording)
+    prompt = request.render(template, build(request))
+    if prompt is None or not any(_is_guess(origin) for _, origin in t.runs_of(prompt)):
+        return request, prompt
+    probe, explanations = Probe(0), defaultdict(list)
+    for piece, origin in t.split_runs(probe.render(template, build(probe)) or ""):
+        if _is_guess(origin):
+            text = _refilled(piece, request)
+            explanations[origin.path, _bare(text)].append(text)
+    pieces = []
+    for piece, origin in t.split_runs(prompt):
+        found = _is_guess(origin) and explanations[origin.path, _bare(piece)]
+        pieces.append(found.pop(0) if found else t.written_by(origin, piece))
+    return request, t.concat(pieces)
+
+
 def _read(request, prompt):
     """What the template wrote, and how many times each field that reached the prompt is there whole."""
     own, pieces = [], defaultdict(list)
     for piece, origin in t.split_runs(prompt):
         if origin.vouched:
             own.append(piece)
-        elif piece and origin.path and type(origin.path[0]) is int:
-            pieces[origin.path[0]].append(piece)
+        elif piece and (number := _field_number(origin)) is not None:
+            pieces[number].append(piece)
     copies = {}
     for number, found in pieces.items():
         printed, field = _bare("".join(found)), _bare(request.fields[number])
@@ -156,8 +206,8 @@ def _by_wording(template, has_allowances):
     for name, build in STRUCTURES.items():
         views = {}
         for wording in range(WORDINGS):
-            request = Request(wording)
-            if (prompt := request.render(template, build(request))) is not None:
+            request, prompt = _rendered(template, build, wording)
+            if prompt is not None:
                 views[wording] = _view(request, prompt, has_allowances)
         for wording, view in views.items():
             first = min(views)
@@ -173,9 +223,9 @@ def _by_wording(template, has_allowances):
 def _by_length(template):
     early, rendered = set(), set()
     for length, opening in product((*SHORT, *LONG), ([], ["system"])):
-        request = Request(0)
         roles = (opening + ["user", "assistant"] * length)[:length]
-        if (prompt := request.render(template, request.chat(roles))) is None:
+        request, prompt = _rendered(template, methodcaller("chat", roles), 0)
+        if prompt is None:
             continue
         copies = _read(request, prompt)[1]
         events = {f"{word} is written" for word in _PAYLOAD.findall(str.lower(prompt))}
