@@ -23,6 +23,7 @@ from oracle_grammar import generate
 from oracle_property import check
 
 _ALLOWANCE = "CP019"
+_CHAINS = 1 / 6
 
 
 class Trial(NamedTuple):
@@ -66,12 +67,12 @@ def published(corpus):
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
-def run(seed, goes_on, hosts=None, verdict=scan, report=print):
+def run(seed, goes_on, hosts=None, verdict=scan, report=print, chains=_CHAINS):
     """Tries distinct templates for as long as `goes_on(counts)` is true, and returns the counts."""
     chance, tried, reported, crashes = random.Random(seed), set(), set(), set()
     counts = Counter(generated=0, cleared=0, rendered=0, failed=0, planted=0)
     while goes_on(counts):
-        generated = generate(chance, hosts)
+        generated = generate(chance, hosts, chains)
         if (fingerprint := hash(generated.source)) in tried:
             continue
         tried.add(fingerprint)
@@ -94,13 +95,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--chains", type=float, default=_CHAINS, help="the share of templates that repeat one step")
     options = parser.parse_args()
     # A generated template can ask for any amount of memory. With a limit, it only fails to render.
     resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
     warnings.simplefilter("ignore")
     sys.stdout.reconfigure(line_buffering=True)
     corpus, end = os.environ.get("CHATPROOF_CORPUS"), time.monotonic() + options.seconds
-    counts = run(options.seed, lambda _: time.monotonic() < end, published(corpus) if corpus else None)
+    hosts = published(corpus) if corpus else None
+    counts = run(options.seed, lambda _: time.monotonic() < end, hosts, chains=options.chains)
     summary = "generated {generated}, cleared {cleared}, rendered {rendered} ({planted} planted), failed {failed}"
     print(summary.format_map(counts))
     return bool(counts["failed"])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jinja2.runtime import LoopContext
 
+from oracle_chains import chain
 from oracle_operations import ENVIRONMENT, VALUES, forms
 from oracle_property import PAYLOADS
 
@@ -268,8 +269,13 @@ class Generated(NamedTuple):
         return self.before + planted + self.after
 
 
-def generate(chance, hosts):
-    """`hosts` maps names to published templates. One result in twenty is planted in one, since those are slow."""
+def generate(chance, hosts, chains):
+    """`hosts` maps names to published templates. One result in twenty is planted in one, since those are slow.
+
+    `chains` is the share of results that repeat a step instead of coming from the grammar.
+    """
+    if chains and chance.random() < chains:
+        return Generated(Tree("body", tuple(Tree("body", (statement,)) for statement in chain(chance))))
     depth = chance.choice((1, 1, 2, 2, 3))
     if not hosts or chance.random() > 0.05:
         after = chance.choice(("", "", "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}"))

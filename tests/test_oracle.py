@@ -1,5 +1,6 @@
 """A short, seeded run of the oracle in fuzz/, and proof that it can fail."""
 
+import random
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from chatproof.scan.vocabulary import free_words
 
 sys.path.insert(0, str(ROOT / "fuzz"))
 import oracle
+from oracle_grammar import generate
 from oracle_operations import forms
 from oracle_property import PAYLOADS
 
@@ -17,9 +19,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning")
 CHAT = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 
-def run(seed, count, **options):
+def run(seed, count, chains=0, **options):
     reports = []
-    counts = oracle.run(seed, lambda counts: counts["generated"] < count, report=reports.append, **options)
+    counts = oracle.run(
+        seed, lambda counts: counts["generated"] < count, report=reports.append, chains=chains, **options
+    )
     return counts, reports
 
 
@@ -56,6 +60,13 @@ def test_a_scan_that_is_blind_to_one_filter_is_caught():
         ("{% if tools[0].function.name != 'refund' %}{{ tools[0].function.name }}{% endif %}", False, "the fields"),
         ("{% if messages[7] is defined %}quazzyx{% endif %}", True, "only from 8 messages"),
         ("{% for m in messages[-12:] %}{{ m.content }}{% endfor %}", True, "vanishes only from 13 messages"),
+        # The guard cannot follow these operations, and the plain text shows that wording does matter.
+        ("{{ '%.100s' % messages[0].content }}", True, "not whole"),
+        ("{{ messages[0].content|truncate(100) }}", True, "not whole"),
+        ("{{ messages[0].content[::-1] }}", True, "not whole"),
+        ("{{ ('a' if 'refund' in messages[0].content else 'b') % [messages[0].content] }}", True, "not whole"),
+        ("{{ 'text' % [messages[0].content] if 'refund' not in messages[0].content }}", False, "the template's text"),
+        ("{{ 'text' % [messages[0].content] }}{{ messages[0].content if not messages[8] }}", True, "only from 9"),
     ],
 )
 def test_each_kind_of_breach_is_seen(source, has_allowances, failure):
@@ -65,6 +76,39 @@ def test_each_kind_of_breach_is_seen(source, has_allowances, failure):
 def test_trimming_quoting_and_structure_are_no_breach():
     source = "{% for m in messages %}{{ m.content|trim }}{{ m|tojson }}{{ 'quazzyx' if loop.last }}{% endfor %}"
     assert oracle.trial(source, lambda _: (True, False)) == (True, True, None)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "'text' % [m.content]",
+        "'text' % {'key': m.content}.values()|list",
+        "('text' % [m.content])[1:]",
+        "'text%.0s' % m.content",
+        "'{0:>6}'.format('text', m.content)",
+        "'text'|truncate(900, end=m.content)",
+        "'text'|wordwrap(wrapstring=m.content)",
+        "'text'|indent(m.content)",
+        "'text'|tojson(indent=m.content)",
+        "'text'.replace('', m.content, 0)",
+        "'%3s text' % m.content",
+        "'%30s text' % m.content",
+        "('text' ~ m.content ~ messages[0].content)|center",
+    ],
+)
+def test_constant_text_that_the_guard_gives_to_the_request_is_no_breach(expression):
+    source = "{% for m in messages if m.content is string %}{{ " + expression + " }}{% endfor %}"
+    assert oracle.trial(source, lambda _: (True, False)) == (True, True, None)
+
+
+def test_many_chains_count_messages():
+    chance = random.Random(0)
+    sources = [generate(chance, hosts=None, chains=1).source for _ in range(60)]
+    trials = [oracle.trial(source, lambda _: (True, False)) for source in sources]
+    assert sum(trial.rendered for trial in trials) > 50
+    failures = [trial.failure for trial in trials if trial.failure]
+    assert len(failures) > 10 and all("only from" in failure for failure in failures)
+    assert {"vanishes" in failure for failure in failures} == {True, False}
 
 
 def test_a_crash_of_the_scan_is_a_failure():
