@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from jinja2 import nodes
 
@@ -32,12 +31,8 @@ def check(subject: Subject) -> Iterator[Finding]:
     ledger = flow.ledger
     names = [*ledger.private, *((node, name) for node, form in ledger.formats for name in _FORMAT_FIELD.findall(form))]
     # The analysis does not visit dead code, so the tree is searched as well.
-    for node in (
-        subject.nodes(nodes.Getattr, nodes.NSRef, nodes.Getitem, nodes.Filter, nodes.Name)
-        if "_" in subject.text
-        else ()
-    ):
-        names += [(node, name) for name in _names_used(node) if isinstance(name, str) and name.startswith("_")]
+    if "_" in subject.text:
+        names += [(node, name) for node, name in _names_used(subject) if isinstance(name, str) and name.startswith("_")]
     own_keys = (
         {constant_of(n.key) if type(n) is nodes.Pair else n.key for n in subject.nodes(nodes.Pair, nodes.Keyword)}
         if names
@@ -54,15 +49,20 @@ def check(subject: Subject) -> Iterator[Finding]:
             yield subject.finding(RULE, "high", span, message, "reaches into Python", name)
 
 
-def _names_used(node: Any) -> list[Any]:
-    kind = type(node)
-    if kind is nodes.Name:
-        return [node.name] if node.name.startswith("__") and node.name.endswith("__") else []
-    if kind is nodes.Getitem:
-        return [constant_of(node.arg)]
-    if kind is nodes.Filter:
+def _names_used(subject: Subject) -> Iterator[tuple[nodes.Node, object]]:
+    for node in subject.nodes(nodes.Getattr, nodes.NSRef):
+        yield node, node.attr
+        if node.attr in ("format", "format_map") and type(node) is nodes.Getattr:
+            form = constant_of(node.node)
+            yield from ((node, name) for name in (_FORMAT_FIELD.findall(form) if isinstance(form, str) else ()))
+    for node in subject.nodes(nodes.Getitem):
+        yield node, constant_of(node.arg)
+    for node in subject.nodes(nodes.Filter):
         paths = [keyword.value for keyword in node.kwargs if keyword.key == "attribute"]
         paths += node.args[_TAKES_ATTRIBUTE.get(node.name, len(node.args)) :][:1]
-        return [step for path in map(constant_of, paths) if isinstance(path, str) for step in path.split(".")]
-    form = constant_of(node.node) if kind is nodes.Getattr and node.attr in ("format", "format_map") else None
-    return [node.attr, *(_FORMAT_FIELD.findall(form) if isinstance(form, str) else ())]
+        for path in map(constant_of, paths):
+            if isinstance(path, str):
+                yield from ((node, step) for step in path.split("."))
+    for node in subject.nodes(nodes.Name):
+        if node.name.startswith("__") and node.name.endswith("__"):
+            yield node, node.name
