@@ -12,7 +12,7 @@ from chatproof.model.markers import MARKER_SHAPE, closes
 from chatproof.scan import vocabulary as v
 from chatproof.scan.dependences import BLANKS, Dependence, is_from, is_instruction, is_speech, is_tooling
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Case, Const, Count, Field, Reads, Unknown
+from chatproof.scan.flow.values import Case, Const, Count, Field, Reads, Step, Unknown
 from chatproof.template.jinja.fold import UNDEFINED
 
 _SEARCHES = ("in", "startswith", "endswith")
@@ -174,16 +174,16 @@ def keeps_track_of_turns(dependence: Dependence) -> bool:
 
 def finds_neighbours(dependence: Dependence) -> bool:
     """Compares positions that lie side by side. Several such tests could count, so no two decide the same words."""
-    operation = dependence.cause.operation
+    step = dependence.cause.step
 
     def is_allowed(case: Case) -> bool:
         tests = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
         if isinstance(case.shape, Field):
-            return not is_instruction(case.shape) or (operation != "shortens" and tests <= 3)
+            return not is_instruction(case.shape) or (step is not Step.ANYWHERE and tests <= 3)
         text = str(case.shape.value) if isinstance(case.shape, Const) else ""
         if not v.is_prose(text) and not _PHRASE.search(v.without_markers(text)):
             return True
-        return operation == "compares" and tests <= (1 if v.without_markers(text).strip() else 3)
+        return step is Step.NEIGHBOURS and tests <= (1 if v.without_markers(text).strip() else 3)
 
     return dependence.reads is Reads.POSITION and all(map(is_allowed, dependence.effects))
 

@@ -35,6 +35,7 @@ from chatproof.scan.flow.values import (
     Map,
     Reads,
     Size,
+    Step,
     Text,
     Unknown,
     Value,
@@ -212,7 +213,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
     if type(shape) is List or (type(shape) is Field and shape.kind in ITEM_OF and not shape.is_text):
         # Whichever item is chosen comes out whole.
         is_given = is_option(index)
-        causes = ledger.cause(Reads.POSITION, node, "shortens") if is_given else ledger.read(node, "indexes", (key,))
+        causes = ledger.step(node, Step.ANYWHERE) if is_given else ledger.read(node, "indexes", (key,))
         return under(join(owned(items_of(ledger, case, node)), MISSING), NOTHING, causes)
     return folded(ledger, "item", (of(shape), of(index)), node) or cut(ledger, case, ((key,),), "indexes", node)
 
@@ -222,7 +223,7 @@ def _item_at(ledger: Ledger, case: Case, index: Any, holder: Hashable, node: Nod
     place = None if position is None or holder is None else (holder, position)
     found = owned(items_of(ledger, case, node), place)
     if any(type(each.shape) is Count for each in found):
-        found = under(found, NOTHING, ledger.cause(Reads.POSITION, node, "shortens"))  # It may be any position.
+        found = under(found, NOTHING, ledger.step(node, Step.ANYWHERE))
     if type(case.shape) is List:
         has_items = case.shape.skipped == counts.PIECES and case.shape.form == "list"
         return found if has_items and position in (0, -1) else join(found, MISSING)

@@ -73,10 +73,7 @@ def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: No
     if type(b) is Const and (outcome := _with_constant(ledger, operation, first, b, node)):
         return outcome
     if type(a) is Count and type(b) is Count:
-        if not counts.are_near(a, b):
-            return caused_by(counts.counted(ledger, node, operation, a, b))
-        leaves_a_gap = operation != "eq" and a.offset != b.offset and not (a.is_length or b.is_length)
-        return caused_by(counts.placed(ledger, node, a, b, operation="shortens" if leaves_a_gap else "compares"))
+        return caused_by(counts.against_count(ledger, node, operation, a, b))
     if operation == "eq" and _is_empty(b) and not (type(a) is List and a.form != "list"):
         is_empty = truth(ledger, (first,), node).negated()
         return Outcome(is_empty.yes, NOTHING, is_empty.causes)
@@ -137,10 +134,7 @@ def _with_constant(ledger: Ledger, operation: str, case: Case, other: Const, nod
         name = "none" if value is None else "undefined"
         return type_test(ledger, name, (case,), node) if operation == "eq" else EITHER
     if type(shape) is Count and type(value) is int:
-        if counts.is_near_constant(shape, operation, value):
-            is_plain = shape.is_length or (shape.of and value - shape.offset + (operation not in ("lt", "gteq")) <= 1)
-            return EITHER if is_plain else caused_by(counts.placed(ledger, node, shape))
-        return caused_by(counts.counted(ledger, node, operation, shape, limits=[value]))
+        return caused_by(counts.against_number(ledger, node, operation, shape, value))
     if type(shape) is Size and type(value) is int and value + (operation not in ("lt", "gteq")) <= 1:
         return EITHER
     if operation != "eq":

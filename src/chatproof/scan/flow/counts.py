@@ -14,6 +14,7 @@ from chatproof.scan.flow.values import (
     Field,
     List,
     Reads,
+    Step,
     Value,
     is_constant_integer,
     join,
@@ -39,21 +40,21 @@ def counted(ledger: Ledger, node: Node, operation: str, *counts: Count, limits: 
     return ledger.cause(Reads.COUNT, node, operation, fields, limits)
 
 
-def placed(ledger: Ledger, node: Node, *counts: Count, operation: str = "compares") -> Causes:
+def placed(ledger: Ledger, node: Node, *counts: Count, step: Step = Step.NEIGHBOURS) -> Causes:
     """For a test that cannot count far by itself, but could do so together with others like it."""
     if all(count.skipped < 0 for count in counts):
         return NOTHING
     if any(count.skipped >= NEAR for count in counts):
-        operation = "shortens"
-    [cause] = causes = ledger.cause(Reads.POSITION, node, operation, [Field(count.of) for count in counts if count.of])
+        step = Step.ANYWHERE
+    [cause] = causes = ledger.step(node, step, [Field(count.of) for count in counts if count.of])
     if cause in ledger.control and len(counts) > 1:
-        cause.operation = "shortens"  # It builds on an earlier run of the same test.
+        cause.step = Step.ANYWHERE  # It builds on an earlier run of the same test.
     return causes
 
 
 def computed_option(ledger: Ledger, node: Node) -> Value:
     """What is worked out from one of the caller's options. If that is unset, this may be any number or text."""
-    return of(Field(Kind.OPTION), ledger.cause(Reads.POSITION, node, "shortens"))
+    return of(Field(Kind.OPTION), ledger.step(node, Step.ANYWHERE))
 
 
 def at_an_end(ledger: Ledger, node: Node, length: Const | Count) -> Causes:
@@ -68,15 +69,23 @@ def is_near(count: Count, items: int) -> bool:
     return count.skipped < 0 or (items <= most and items + count.skipped <= NEAR + 1)
 
 
-def is_near_constant(count: Count, operation: str, limit: int) -> bool:
-    return is_near(count, limit - count.offset + (operation not in ("lt", "gteq")))
+def against_number(ledger: Ledger, node: Node, operation: str, count: Count, limit: int) -> Causes:
+    """The causes of comparing a count with a constant."""
+    items = limit - count.offset + (operation not in ("lt", "gteq"))
+    if not is_near(count, items):
+        return counted(ledger, node, operation, count, limits=[limit])
+    return NOTHING if count.is_length or (count.of and items <= 1) else placed(ledger, node, count)
 
 
-def are_near(first: Count, second: Count) -> bool:
-    """Whether comparing the two asks only if they are neighbours in one list."""
-    if first.of is None or first.of is not second.of:
-        return max(first.skipped, second.skipped) < 0
-    return abs(first.offset - second.offset) <= (NEAR if first.is_length != second.is_length else 1)
+def against_count(ledger: Ledger, node: Node, operation: str, first: Count, second: Count) -> Causes:
+    """The causes of comparing two counts. It is a step if it asks only whether they are neighbours in one list."""
+    if max(first.skipped, second.skipped) < 0:
+        return NOTHING
+    gap = abs(first.offset - second.offset)
+    if first.of is None or first.of is not second.of or gap > (NEAR if first.is_length != second.is_length else 1):
+        return counted(ledger, node, operation, first, second)
+    leaves_a_gap = gap and operation != "eq" and not (first.is_length or second.is_length)
+    return placed(ledger, node, first, second, step=Step.ANYWHERE if leaves_a_gap else Step.NEIGHBOURS)
 
 
 def as_position(ledger: Ledger, shape: Any, length: Count, node: Node, operation: str) -> Causes | None:
@@ -85,14 +94,14 @@ def as_position(ledger: Ledger, shape: Any, length: Count, node: Node, operation
         near = is_near(length, shape.value + 1 if shape.value >= 0 else -shape.value)
         if not near:
             return counted(ledger, node, operation, length, limits=[shape.value])
-        return NOTHING if length.of else placed(ledger, node, length, operation="indexes")
+        return NOTHING if length.of else placed(ledger, node, length, step=Step.PICKS)
     if type(shape) is not Count:
         return None
     is_own = shape.of is length.of or (shape.of is None and not shape.is_length)
     near = is_own and -1 - shape.is_length <= shape.offset <= 1
     if near or length.skipped < 0:
         # A counter that the template keeps could stand at any number.
-        return placed(ledger, node, length, operation="compares" if shape.of else "shortens")
+        return placed(ledger, node, length, step=Step.NEIGHBOURS if shape.of else Step.ANYWHERE)
     return counted(ledger, node, operation, shape, length)
 
 
@@ -102,17 +111,18 @@ def arithmetic(ledger: Ledger, operator: str, left: Any, right: Any, node: Node)
     if type(left) is Count and type(right) is Count:
         if operator == "-" and left.of and left.of is right.of and left.is_length and not right.is_length:
             # The position from the other end.
-            count = Count(left.of, False, left.offset - right.offset + 1, max(left.skipped, right.skipped))
-            if abs(count.offset) <= NEAR:
+            offset, skipped = left.offset - right.offset + 1, max(left.skipped, right.skipped)
+            count = Count(left.of, False, offset, skipped, is_mirrored=True)
+            if abs(offset) <= NEAR and not right.is_mirrored:
                 return of(count)
     elif type(step := (right if left is count else left).value) is int:
         if operator == "+" or (operator == "-" and left is count):
             offset = count.offset + (step if operator == "+" else -step)
             if abs(offset) <= NEAR + 1:
-                return of(Count(count.of, count.is_length, offset, count.skipped, count.place))
+                return of(count._replace(offset=offset))
         elif operator == "%" and left is count and step == 2 and count.offset >= 0:
             # Alternation.
-            causes = ledger.cause(Reads.POSITION, node, "indexes" if count.of else "shortens")
+            causes = ledger.step(node, Step.PICKS if count.of else Step.ANYWHERE)
             return join(of(Const(0, node), causes), of(Const(1, node), causes))
     limits = [side.value for side in (left, right) if type(side) is Const]
     [cause] = counted(ledger, node, operator, count, limits=limits)

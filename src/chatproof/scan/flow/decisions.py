@@ -159,9 +159,9 @@ def _is_true(ledger: Ledger, case: Case, node: Node) -> Outcome:
             return EITHER if not shape.exact else ALWAYS if shape.parts else NEVER
         case Map():
             return ALWAYS if shape.entries else EITHER
-        case Count() if not counts.is_near_constant(shape, "eq", 0):
-            return caused_by(counts.counted(ledger, node, "tests", shape))
-        case Count() | Size():
+        case Count():
+            return caused_by(counts.against_number(ledger, node, "eq", shape, 0))
+        case Size():
             return EITHER
     return _up_to_the_engine(ledger, shape, node)
 

@@ -1,6 +1,6 @@
 """What one analysis has found so far, and what it knows at the point that it has reached."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from jinja2.nodes import Node
@@ -22,6 +22,7 @@ from chatproof.scan.flow.values import (
     Reads,
     Scope,
     Size,
+    Step,
     Text,
     Unknown,
     Value,
@@ -33,6 +34,7 @@ from chatproof.scan.flow.values import (
 
 # Steps, not seconds, so that a verdict is the same on every machine.
 _BUDGET = 300_000
+_MOST_STEPS_AT_ONE_NODE = 8
 
 
 class OutOfBudget(Exception):
@@ -45,7 +47,10 @@ class Ledger:
         #: What the enclosing tests have established, and the causes that they depend on.
         self.known: Facts = NOTHING
         self.control: Causes = NOTHING
-        self.causes: dict[tuple[Reads, Node, str], Cause] = {}
+        #: The macro calls and the passes of unrolled loops that are in progress. They tell apart the runs of one line.
+        self.context: tuple[Hashable, ...] = ()
+        self.causes: dict[Hashable, Cause] = {}
+        self._runs: dict[Node, dict[Hashable, int]] = {}
         #: What the analysis could not follow.
         self.gaps: dict[Node, str] = {}
         self.refusals: dict[Node, None] = {}
@@ -73,6 +78,15 @@ class Ledger:
         self, reads: Reads, node: Node, operation: str, fields: Iterable[Field] = (), words: Iterable[Any] = ()
     ) -> Causes:
         return active([self.latent(reads, node, operation, fields, words)])
+
+    def step(self, node: Node, step: Step, fields: Iterable[Field] = ()) -> Causes:
+        """A use of positions. Each run of a line is a cause of its own, so that steps cannot hide in a macro."""
+        runs = self._runs.setdefault(node, {})
+        run = runs.setdefault(self.context, min(len(runs), _MOST_STEPS_AT_ONE_NODE))
+        cause = self.causes.setdefault((node, run), Cause(Reads.POSITION, node, "positions"))
+        cause.step = Step.ANYWHERE if run == _MOST_STEPS_AT_ONE_NODE else max(step, cause.step or step)
+        cause.fields.update(fields)
+        return active([cause])
 
     def field_of(self, case: Case) -> Field:
         return anonymous(case.shape, case.known | self.known)

@@ -9,6 +9,7 @@ from jinja2 import nodes
 
 from chatproof.scan.flow.expressions import Expressions, Keywords
 from chatproof.scan.flow.ledger import OutOfBudget
+from chatproof.scan.flow.memory import Memory
 from chatproof.scan.flow.summary import signature
 from chatproof.scan.flow.values import (
     EMPTY,
@@ -17,8 +18,10 @@ from chatproof.scan.flow.values import (
     Case,
     Causes,
     Macro,
+    Reads,
     Scope,
     Value,
+    causes_in,
     join,
     under,
 )
@@ -53,18 +56,18 @@ class Macros(Expressions):
     def block(self, body: Sequence[nodes.Node], start: int = 0) -> None: ...
 
     def call_macro(self, macro: Macro, args: list[Value], keywords: Keywords, node: nodes.Call) -> Value:
-        state = self.state
-        self.ledger.spend(_STEPS_PER_CALL)
+        ledger = self.ledger
+        ledger.spend(_STEPS_PER_CALL)
         frame = _Frame(macro, self._bind(macro, args, keywords, node))
         if macro.node in self._frames:
             return self._call_itself(frame, node)
         self._frames[macro.node] = frame
-        outer = state.calls, self.jumps, self._testing
-        state.calls, self.jumps, self._testing = (*state.calls, node), None, False
+        outer = ledger.context, self.jumps, self._testing
+        ledger.context, self.jumps, self._testing = (*ledger.context, node), None, False
         result = EMPTY if macro.node in self._recursive else self._run(frame, node)
         if macro.node in self._recursive:
             result = self._recursion(frame, node)
-        state.calls, self.jumps, self._testing = outer
+        ledger.context, self.jumps, self._testing = outer
         del self._frames[macro.node]
         return result
 
@@ -86,6 +89,9 @@ class Macros(Expressions):
             self._recursive[definition] = list({n.name for n in walk(definition) if type(n) is nodes.Name})
         frame.control |= self.ledger.control
         for name, value in call.arguments.items():
+            if any(type(cause) is Memory or cause.step for cause in causes_in(value)):
+                # Each call may take the step again, from where the last one ended.
+                value = under(value, NOTHING, self.ledger.cause(Reads.COUNT, node, "recurs"))
             frame.arguments[name] = self.state.summaries.of(join(frame.arguments.get(name, ()), value), node)
         return frame.result
 

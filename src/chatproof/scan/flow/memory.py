@@ -12,7 +12,7 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.values import NOTHING, Causes, Const, Field, List, Text, Value, causes_in
 
-_MOST_LISTS = 6
+_MOST_LISTS, _MOST_OTHERS = 6, 3
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +23,8 @@ class Memory:
     #: The constants that are assigned to it.
     constants: set[Any] = field(default_factory=set)
     grows: bool = False
+    #: It is overwritten with something made from its own earlier value, as when a list is copied without one item.
+    feeds_itself: bool = False
     #: The sorts of shape, other than constants, that are assigned to it.
     holds: set[type] = field(default_factory=set)
     #: What decides whether it is overwritten, and so whether a value from an earlier pass survives.
@@ -36,6 +38,7 @@ class Memory:
             each for each in (from_data - {self} if grows else from_data) | control if type(each) is Memory
         )
         self.grows |= grows
+        self.feeds_itself |= self in from_data and not grows
         self.overwritten_by |= NOTHING if grows else control
         for shape, _, _ in value:
             if type(shape) is not Const:
@@ -45,8 +48,10 @@ class Memory:
 
     @property
     def collects(self) -> bool:
-        """It is one of a few variables that fill lists between them. A longer chain of lists could count passes."""
-        return 0 < sum(List in each.holds for each in {self, *self.needs}) <= _MOST_LISTS
+        """It is one of a few variables that fill lists between them. A longer chain of them could count far."""
+        chain = {self, *self.needs}
+        lists = sum(List in each.holds for each in chain)
+        return 0 < lists <= _MOST_LISTS and len(chain) - lists <= _MOST_OTHERS and not self.feeds_itself
 
     @property
     def counts(self) -> bool:

@@ -21,6 +21,7 @@ from chatproof.scan.flow.values import (
     Field,
     List,
     Size,
+    Step,
     Text,
     Unknown,
     Value,
@@ -145,8 +146,9 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
     elif skipped > NEAR or len(kinds) > 1 or ends[2:] not in ([], [1], [-1]) or (None in kinds and skipped > 1):
         causes |= counts.counted(ledger, node, "loops up to", *found, limits=[n for n in numbers if abs(n) > NEAR])
     elif None in kinds:
-        causes |= counts.placed(ledger, node, *found, operation="shortens")
+        causes |= counts.placed(ledger, node, *found, step=Step.ANYWHERE)
     elif len(found) > 1 or not all(count.is_length for count in found):
         causes |= counts.placed(ledger, node, *found)
     kind, skipped = kinds.pop() if len(kinds) == 1 else None, min(skipped, NEAR)
-    return of(List([of(Count(kind, False, 0, skipped))], False, "view", kind, skipped), causes)
+    # Its items are positions in the request's list. The range itself is a list that the template made.
+    return of(List([of(Count(kind, False, 0, skipped))], False, "view", None, skipped), causes)

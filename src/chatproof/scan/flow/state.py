@@ -57,19 +57,18 @@ class State:
         self.scope = self.root = Scope(0, None)
         #: What has been written, in order.
         self.output: list[Value] = []
-        #: The macro calls in progress, which tell apart the namespaces that one line of a macro makes.
-        self.calls: tuple[Node, ...] = ()
         #: Scopes older than this outlast the innermost loop that is running to a fixed point.
         self._loop_serial = 0
         #: The slots that this pass of that loop has read.
         self.reads: set[Slot] = set()
+        #: The memories of the outermost such loop. A variable that a later loop reuses gets a new one.
         self._memories: dict[tuple[Hashable, str], Memory] = {}
         #: The earlier value of each slot that the current attempt has changed.
         self._trail: dict[Slot, Bound | None] = {}
         self._oldest_unrecorded = 0
 
     def new_scope(self, parent: Scope | None, node: Node | None = None) -> Scope:
-        return Scope(next(self._serials), parent, (node, self.calls), self.ledger.control)
+        return Scope(next(self._serials), parent, (node, self.ledger.context), self.ledger.control)
 
     def within(self, scope: Scope, body: Body) -> None:
         outer, self.scope = self.scope, scope
@@ -204,6 +203,8 @@ class State:
         else:
             raise OutOfBudget
         self.reads, self._loop_serial, self.summaries.first_place = outer_reads, outer_serial, outer_place
+        if not outer_serial:
+            self._memories = {}
         if output:
             self.write(under(text_of(self.ledger, output, node, repeats=True), known, causes))
 

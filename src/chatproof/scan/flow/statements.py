@@ -183,10 +183,11 @@ class Statements(Functions):
         for name in (_SKIPPING, _STOPPED):
             state.store(jumps, name, FALSE)
         if exact is not None and not node.test and self._passes < _EXHAUSTING_PASSES:
-            every, causes = join(*exact), NOTHING
+            every, causes, context = join(*exact), NOTHING, ledger.context
             for index, item in enumerate(exact):
-                loop = Loop(every, Const(index), Const(len(exact)))
+                loop, ledger.context = Loop(every, Const(index), Const(len(exact))), (*context, index)
                 self._unless(jumps.slots[_STOPPED], node, partial(self._pass, node, item, of(loop), jumps))
+            ledger.context = context
         else:
             causes = self._repeat(node, iterable, length, jumps)
         self.jumps, self._passes = outer

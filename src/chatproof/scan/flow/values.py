@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, IntEnum
 from functools import lru_cache
 from itertools import count
 from typing import Any, Literal, NamedTuple
@@ -36,6 +36,15 @@ class Reads(Enum):
     SCOPE = "scope"
 
 
+class Step(IntEnum):
+    """How far one use of positions may reach. No step can count by itself, but several in a row can."""
+
+    NEIGHBOURS = 1
+    #: It takes an end of a list that the template made, or every other item of one of the request's.
+    PICKS = 2
+    ANYWHERE = 3
+
+
 @dataclass(eq=False, slots=True)
 class Cause:
     """One place where a template looks at something other than the request's structure."""
@@ -52,6 +61,8 @@ class Cause:
     latent: bool = True
     #: The calls to raise_exception that it controls.
     refusals: list[Node] = field(default_factory=list)
+    #: Set if it reads a position.
+    step: Step | None = None
 
 
 #: A fact is a pair. (place, "string") says that the field at that place is *not* a string, and (message, "user")
@@ -104,6 +115,8 @@ class Count(NamedTuple):
     offset: int = 0
     skipped: int = 0
     place: Hashable = None
+    #: It is a length less a position. Doing that twice, with two lengths, would move the position unseen.
+    is_mirrored: bool = False
 
 
 class Size(NamedTuple):
@@ -307,7 +320,7 @@ def owned(value: Value, place: Hashable = None) -> Value:
                 *shape[3:],
             )
         elif type(shape) is Count and shape.place is None:
-            shape = Count(*shape[:4], place)
+            shape = shape._replace(place=place)
         cases.append(Case(shape, known, causes))
     return tuple(cases)
 
