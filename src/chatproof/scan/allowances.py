@@ -18,6 +18,7 @@ from chatproof.template.jinja.fold import UNDEFINED
 _SEARCHES = ("in", "startswith", "endswith")
 _PHRASE = re.compile(r"[A-Za-z]+:?\s+[A-Za-z]+:?\s+[A-Za-z]|[A-Za-z][.!](?:\s|$)")
 _NUMBER = re.compile(r"[2-9]|\d\d")
+_MOST_STEPS = 3
 _NO_WORDS = frozenset[str]()
 _TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
@@ -143,7 +144,8 @@ def refuses_control_tokens(dependence: Dependence) -> bool:
         dependence.cause.operation == "in"
         and bool(dependence.sought)
         and all(re.fullmatch(r"(?:<[|｜][^\s<>]+[|｜]>)+", word) for word in dependence.sought)
-        and _writes_only(dependence, lambda text: not text, lambda field: False)
+        and bool(dependence.cause.refusals)
+        and all(type(case.shape) is Const and case.shape.value in BLANKS for case in dependence.effects)
     )
 
 
@@ -156,6 +158,14 @@ def checks_ids(dependence: Dependence) -> bool:
     )
 
 
+def _is_turn_syntax(text: str) -> bool:
+    return _spelled_with(text, _TURN_SYNTAX)
+
+
+def _is_no_instruction(field: Field) -> bool:
+    return is_tooling(field) or is_from(field, "assistant", "tool") or field.kind is Kind.TOKEN
+
+
 def keeps_track_of_turns(dependence: Dependence) -> bool:
     """Uses flags and positions, with no number to reach, to open and close turns, calls and reasoning."""
     return (
@@ -163,27 +173,25 @@ def keeps_track_of_turns(dependence: Dependence) -> bool:
         and all(abs(limit) <= 1 for limit in dependence.limits)
         and all(len(word) <= 2 and _spelled_with(word, _NO_WORDS) for word in dependence.sought)
         and not dependence.cause.refusals
-        and _writes_only(
-            dependence,
-            lambda text: _spelled_with(text, _TURN_SYNTAX),
-            lambda field: is_tooling(field) or is_from(field, "assistant", "tool") or field.kind is Kind.TOKEN,
-            numbers=True,
-        )
+        and _writes_only(dependence, _is_turn_syntax, _is_no_instruction, numbers=True)
     )
 
 
 def finds_neighbours(dependence: Dependence) -> bool:
-    """Compares positions that lie side by side. Several such tests could count, so no two decide the same words."""
+    """Compares positions that lie side by side. Several such steps could count, so the more, the less they may do."""
     step = dependence.cause.step
 
     def is_allowed(case: Case) -> bool:
-        tests = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
+        steps = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
+        is_short = step is not Step.ANYWHERE and steps <= _MOST_STEPS
         if isinstance(case.shape, Field):
-            return not is_instruction(case.shape) or (step is not Step.ANYWHERE and tests <= 3)
+            return is_short or not is_instruction(case.shape)
         text = str(case.shape.value) if isinstance(case.shape, Const) else ""
-        if not v.is_prose(text) and not _PHRASE.search(v.without_markers(text)):
-            return True
-        return step is Step.NEIGHBOURS and tests <= (1 if v.without_markers(text).strip() else 3)
+        if v.is_prose(text):
+            return is_short and step is Step.NEIGHBOURS and (steps == 1 or not v.without_markers(text).strip())
+        if _PHRASE.search(v.without_markers(text)):
+            return step is Step.NEIGHBOURS and steps == 1
+        return is_short or v.words_in(text).isdisjoint(v.SYSTEM)
 
     return dependence.reads is Reads.POSITION and all(map(is_allowed, dependence.effects))
 

@@ -10,6 +10,7 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.decisions import OPTIONAL_LISTS, Outcome
 from chatproof.scan.flow.ledger import Ledger, OutOfBudget
+from chatproof.scan.flow.order import out_of_order
 from chatproof.scan.flow.statements import Statements
 from chatproof.scan.flow.text import text_of
 from chatproof.scan.flow.values import Case, Cause, Compound, Const, Field, Reads, Size, Unknown, Value, anonymous
@@ -50,6 +51,8 @@ def analyse(parsed: Tree) -> Flow:
         ledger.gaps[parsed.tree] = "a template too large or too tangled for the analysis's budget"
         interpreter.literals.clear()
     ledger.gaps.update(parsed.gaps)
+    for call in out_of_order(parsed, interpreter.changing_calls):
+        ledger.gaps[call] = "a macro that changes a namespace from inside a larger expression"
     effects: dict[Cause, list[Case]] = {cause: [] for cause in ledger.causes.values() if not cause.latent}
     for case in written:
         for cause in case.causes:

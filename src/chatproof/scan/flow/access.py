@@ -127,7 +127,7 @@ def items_of(ledger: Ledger, case: Case, node: Node) -> Value:
         return ledger.opaque(node, "loops over", (case,))
     if shape.kind in ITEM_OF:
         return of(_inside(shape, ITEM_OF[shape.kind]))
-    if is_mapping(shape):
+    if is_mapping(shape) or shape.kind is Kind.PART:
         return of(_inside(shape, Kind.KEY))
     return of(_inside(shape, Kind.PART if shape.kind in STRINGS_OR_PARTS else shape.kind))
 
@@ -258,4 +258,5 @@ def cut(ledger: Ledger, case: Case, bounds: Any, operation: str, node: Node) -> 
         [result] = ledger.opaque(node, operation, (case,), *bounds)
         return of(Unknown([(case,)], result.shape.cause), result.causes)
     cause = ledger.reading(node, operation, (case,), join(*bounds))
-    return of(shape._replace(place=None, edit=cause), active([cause]) | causes_in(*bounds))
+    found = join(of(shape._replace(place=None, edit=cause)), MISSING if operation == "indexes" else ())
+    return under(found, NOTHING, active([cause]) | causes_in(*bounds))

@@ -40,6 +40,7 @@ from chatproof.scan.flow.values import (
     bound,
     constant,
     join,
+    looks_at_text,
     owned,
     under,
 )
@@ -108,6 +109,9 @@ def over_cases(value: Value, test: Callable[[Case], Outcome]) -> Outcome:
         outcome = test(case)
         yes, no = either(yes, both(outcome.yes, case.known)), either(no, both(outcome.no, case.known))
         causes = causes | case.causes | outcome.causes
+    if causes and (yes is None or no is None) and looks_at_text(causes):
+        # The shape of what was cut or picked out of a text is only a guess, so it rules out no branch.
+        return Outcome(yes or NOTHING, no or NOTHING, causes)
     return Outcome(yes, no, causes) if value else EITHER
 
 
@@ -124,9 +128,7 @@ def is_same(first: Value, second: Value) -> bool:
         return True
     if len(first) != 1 or len(second) != 1 or type(a := first[0].shape) is not type(b := second[0].shape):
         return False
-    if type(a) is Const:
-        return type(a.value) is type(b.value) and bool(a.value == b.value)
-    return type(a) is Field and a.place is not None and not a.edit and a == b
+    return type(a) is Const and type(a.value) is type(b.value) and bool(a.value == b.value)
 
 
 def select(test: Outcome, first: Value, second: Value) -> Value:

@@ -96,7 +96,7 @@ class Expressions(ABC):
     def kept(self, value: Value, node: nodes.Node, in_container: bool) -> Value:
         for shape, _, _ in value:
             if in_container and type(shape) in (Scope, Macro, Loop):
-                self.ledger.gaps[node] = "a namespace, macro or loop that is kept in a list or dictionary"
+                self.ledger.gaps[node] = "a namespace, macro or loop that is kept in a list, dictionary or namespace"
             elif type(shape) is List and shape.form == "generator":
                 # Each use takes items out of it, so a template could count with it.
                 rest = of(List([join(*shape.parts)], False, "generator"))

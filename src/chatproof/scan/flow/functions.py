@@ -119,7 +119,7 @@ class Functions(Macros):
         return ledger.opaque(node, "calls", () if name else (callee,), *inputs)
 
     def _record(self, name: str, source: Value, keywords: Keywords, node: nodes.Call) -> Value:
-        keywords = {key: self.kept(value, node, name == "dict") for key, value in keywords.items()}
+        keywords = {key: self.kept(value, node, True) for key, value in keywords.items()}
         if name == "namespace":
             if len(source) != 1 or type(source[0].shape) is not Map or source[0].shape.base or source[0].causes:
                 self.ledger.gaps[node] = "a namespace that is built from a computed value"

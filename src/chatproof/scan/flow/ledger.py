@@ -118,6 +118,7 @@ class Ledger:
                     carried[shape] = case.known
                 elif kind is Size or kind is Unknown:
                     earlier = earlier or shape.cause
+                    fields |= shape.cause.fields
                 elif kind in (Scope, Macro, Loop, Builtin):
                     self.gaps[node] = "a namespace, macro or loop that is used as data"
                 counts |= kind is Count or (kind is Text and shape.repeats) or (kind is List and not shape.exact)

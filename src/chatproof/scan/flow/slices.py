@@ -107,10 +107,15 @@ def _affix_removed(ledger: Ledger, bounds: list[Value]) -> Cause | None:
     for cause in sorted(tests, key=lambda cause: cause.node.lineno) if step == {None} else ():
         lengths = {0, *(len(word) for word in cause.words if type(word) is str)}
         measured = [end for end in bounds[0] if type(end.shape) is Size and cause in end.causes]
-        if cause.operation == "split" and stop == {None} and measured:
+        is_of_the_split = bool(measured) and all(_sources(end.shape.cause) <= _sources(cause) for end in measured)
+        if cause.operation == "split" and stop == {None} and is_of_the_split:
             return cause
         if cause.operation == "startswith" and stop == {None} and start <= lengths:
             return cause
         if cause.operation == "endswith" and start == {None} and stop <= {-length for length in lengths}:
             return cause
     return None
+
+
+def _sources(cause: Cause) -> set[tuple[Kind, str]]:
+    return {(field.kind, role) for field in cause.fields for role in field.roles}

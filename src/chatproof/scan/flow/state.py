@@ -62,13 +62,13 @@ class State:
         #: The slots that this pass of that loop has read.
         self.reads: set[Slot] = set()
         #: The memories of the outermost such loop. A variable that a later loop reuses gets a new one.
-        self._memories: dict[tuple[Hashable, str], Memory] = {}
+        self._memories: dict[Hashable, Memory] = {}
         #: The earlier value of each slot that the current attempt has changed.
         self._trail: dict[Slot, Bound | None] = {}
         self._oldest_unrecorded = 0
 
     def new_scope(self, parent: Scope | None, node: Node | None = None) -> Scope:
-        return Scope(next(self._serials), parent, (node, self.ledger.context), self.ledger.control)
+        return Scope(next(self._serials), parent, node, self.ledger.context, self.ledger.control)
 
     def within(self, scope: Scope, body: Body) -> None:
         outer, self.scope = self.scope, scope
@@ -123,9 +123,11 @@ class State:
     def assign(self, scope: Scope, name: str, value: Value, node: Node, grows: bool = False) -> None:
         """Stores a value that the template itself assigns."""
         if scope.serial < self._loop_serial or scope.read_early is not None:
-            memory = self._memories.setdefault((scope.site, name), Memory(node))
-            memory.note(value, self.ledger.control - scope.control, grows)
+            self._memory(scope, name, node).note(value, self.ledger.control - scope.control, grows)
         self.store(scope, name, value)
+
+    def _memory(self, scope: Scope, name: str, node: Node) -> Memory:
+        return self._memories.setdefault((scope.node, scope.context, name), Memory(node))
 
     def write(self, value: Value) -> None:
         append(self.ledger, self.output, value)
@@ -187,7 +189,7 @@ class State:
             settled = True
             for slot, new in changes.items():
                 old = summaries.get(slot) or self.current(*slot)
-                memory = self._memories.setdefault((slot[0].site, slot[1]), Memory(node))
+                memory = self._memory(*slot, node)
                 # What the body only overwrites, or only appends text to, cannot change the next pass.
                 is_final = slot not in self.reads and (not memory.grows or all(is_string(c.shape) for c in old + new))
                 value = text_of(self.ledger, [new], node, repeats=True) if is_final and memory.grows else new

@@ -50,6 +50,8 @@ class Statements(Functions):
     def __init__(self) -> None:
         super().__init__()
         self._passes = 1
+        #: The calls to macros that changed a namespace which was made outside them.
+        self.changing_calls: dict[nodes.Node, None] = {}
         self._statements: dict[type, Callable[[Any], object]] = {
             nodes.Output: self._output,
             nodes.If: lambda node: self._if([node, *node.elif_], 0, node.else_),
@@ -112,10 +114,13 @@ class Statements(Functions):
         if type(target) is nodes.Name:
             state.assign(state.scope, target.name, value, target, grows)
         elif type(target) is nodes.NSRef:
-            holder = state.lookup(target.name)
+            holder, value = state.lookup(target.name), self.kept(value, target, True)
             if target.attr.startswith("_"):
                 ledger.private[target, target.attr] = False
             for shape, _, _ in holder:
+                if type(shape) is Scope:
+                    calls = set(ledger.context) - set(shape.context)
+                    self.changing_calls.update((call, None) for call in calls if isinstance(call, nodes.Call))
                 if type(shape) is Scope and len(holder) == 1:
                     state.assign(shape, target.attr, value, target, grows)
                 elif type(shape) is Scope:
@@ -162,6 +167,8 @@ class Statements(Functions):
         outer, self.jumps = self.jumps, None
         text = self.state.capture(partial(self._in_inner_scope, node.body, node), node)
         self.jumps = outer
+        if node.filter and any(type(part) is nodes.Name for part in walk(node.filter)):
+            self.ledger.gaps[node] = "a variable in a block's filter, which may be one that the block sets"
         return self.filter(node.filter, text) if node.filter else text
 
     def _for(self, node: nodes.For) -> None:

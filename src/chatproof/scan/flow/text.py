@@ -147,8 +147,13 @@ def edited(ledger: Ledger, value: Value, edit: Cause, node: Node) -> Value:
     if any(type(shape) in (List, Map) for shape in shapes):
         return of(Unknown([text], edit), active([edit]))
     earlier = frozenset([shape.edit for shape in shapes if type(shape) is Field and shape.edit])
-    text = with_fields(ledger, text, lambda field: field._replace(place=None, is_text=True, edit=edit))
-    return under(text, NOTHING, earlier)
+
+    def change(field: Field) -> Field:
+        # What a test shows of a changed role does not hold of the message.
+        kind = Kind.CHOICE if field.kind is Kind.ROLE else field.kind
+        return field._replace(kind=kind, place=None, is_text=True, edit=edit)
+
+    return under(with_fields(ledger, text, change), NOTHING, earlier)
 
 
 def merged(ledger: Ledger, test: Outcome, first: list[Value], second: list[Value], node: Node) -> list[Value]:
@@ -159,7 +164,7 @@ def merged(ledger: Ledger, test: Outcome, first: list[Value], second: list[Value
     before: list[Value] = []
     after: list[Value] = []
     if first and second and (test.causes or ledger.control):
-        before, after = _take_common(first, second, 0), _take_common(first, second, -1)[::-1]
+        before, after = _take_common(test, first, second, 0), _take_common(test, first, second, -1)[::-1]
     if not first and not second:
         return before + after
     return [*before, select(test, _whole(ledger, first, node), _whole(ledger, second, node)), *after]
@@ -169,12 +174,22 @@ def _whole(ledger: Ledger, parts: list[Value], node: Node) -> Value:
     return parts[0] if len(parts) == 1 else text_of(ledger, parts, node)
 
 
-def _take_common(first: list[Value], second: list[Value], end: int) -> list[Value]:
+def _is_same_field(first: Value, second: Value) -> bool:
+    shapes = {case.shape for case in (*first, *second)}
+    return len(shapes) == 1 and type(field := shapes.pop()) is Field and field.place is not None and not field.edit
+
+
+def _take_common(test: Outcome, first: list[Value], second: list[Value], end: int) -> list[Value]:
     """Removes and returns what the two lists share at one end."""
     common = []
-    while first and second and is_same(first[end], second[end]):
+    while first and second and (is_same(first[end], second[end]) or _is_same_field(first[end], second[end])):
         a, b = first.pop(end), second.pop(end)
-        common.append(a if _literal(a) and _literal(b) else join(a, b))
+        part = a if _literal(a) and _literal(b) else join(a, b)
+        doubts = frozenset([cause for cause in test.causes if type(cause) is Cause])
+        if doubts and not is_same(a, b) and a[0].shape.kind is not Kind.ROLE:
+            # One arm may have trimmed the field, so a test on this text still depends on which arm ran.
+            part = of(Text([part], False, doubts))
+        common.append(part)
     if first and second and (x := _literal(first[end])) and (y := _literal(second[end])):
         # Literals are cut only at a line's end or a marker's edge, so that findings quote whole phrases.
         way = -1 if end else 1

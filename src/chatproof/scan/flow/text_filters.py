@@ -21,6 +21,7 @@ from chatproof.scan.flow.values import (
     Value,
     causes_in,
     constant,
+    is_option,
     is_string,
     join,
     of,
@@ -163,8 +164,10 @@ def _affix(call: Call, case: Case, affix: Value | None) -> Value:
 @models("int float wordcount abs round")
 def _number(call: Call, case: Case, sought: Value | None = None) -> Value:
     shape = case.shape
-    if not sought and ((type(shape) is Count and call.name == "int") or getattr(shape, "kind", None) is Kind.OPTION):
+    if type(shape) is Count and call.name == "int":
         return of(shape)
+    if is_option(shape) and not sought:
+        return of(shape._replace(place=None))
     cause = call.ledger.reading(call.node, call.operation, (case,), _given(sought))
     return call.ledger.number(causes_in((case,), _given(sought)), cause)
 

@@ -197,8 +197,9 @@ class Scope:
 
     serial: int
     parent: Scope | None
-    #: Where it was made, and under which causes.
-    site: Hashable = None
+    #: Where it was made, in which run of that line, and under which causes.
+    node: Node | None = None
+    context: tuple[Hashable, ...] = ()
     control: Causes = NOTHING
     slots: dict[str, Bound] = field(default_factory=dict)
     #: Names that only some branches have assigned.
@@ -247,9 +248,8 @@ def join(*values: Value) -> Value:
     for value in values:
         for case in value:
             # Text that wording decides is kept apart, so that what is known of its role there is not lost.
-            key = (
-                (case.shape, _wording(case.causes)) if case.causes and type(case.shape) in (Field, Text) else case.shape
-            )
+            is_apart = case.causes and type(case.shape) in (Field, Text) and looks_at_text(case.causes)
+            key = (case.shape,) if is_apart else case.shape
             other = merged.setdefault(key, case)
             if other is not case:
                 merged[key] = Case(case.shape, case.known & other.known, case.causes | other.causes)
@@ -257,8 +257,8 @@ def join(*values: Value) -> Value:
 
 
 @lru_cache(maxsize=256)
-def _wording(causes: Causes) -> bool:
-    return any(type(cause) is Cause and cause.reads is Reads.WORDING for cause in causes)
+def looks_at_text(causes: Causes) -> bool:
+    return any(type(cause) is Cause and cause.reads in (Reads.WORDING, Reads.LENGTH, Reads.CLOCK) for cause in causes)
 
 
 def under(value: Value, known: Facts, causes: Causes) -> Value:
