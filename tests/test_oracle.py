@@ -19,16 +19,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning")
 CHAT = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 
-def run(seed, count, chains=0, **options):
+def run(seed, count, **options):
     reports = []
-    counts = oracle.run(
-        seed, lambda counts: counts["generated"] < count, report=reports.append, chains=chains, **options
-    )
+    counts = oracle.run(seed, lambda counts: counts["generated"] < count, report=reports.append, **options)
     return counts, reports
 
 
 def test_cleared_templates_keep_the_promise():
-    counts, reports = run(0, 1000)
+    counts, reports = run(0, 1000, chains=0)
     assert not reports, "\n".join(reports)
     assert counts["rendered"] > counts["generated"] / 5
 
@@ -37,6 +35,12 @@ def test_cleared_published_templates_keep_the_promise_with_something_planted(cor
     counts, reports = run(1, 500, hosts=oracle.published(corpus))
     assert not reports, "\n".join(reports)
     assert counts["planted"] >= 2
+
+
+def test_cleared_chains_keep_the_promise():
+    counts, reports = run(3, 300, chains=1)
+    assert not reports, "\n".join(reports)
+    assert counts["rendered"]
 
 
 def test_a_scan_that_is_blind_to_one_filter_is_caught():

@@ -35,13 +35,11 @@ def _writes_only(
     dependence: Dependence, texts: Callable[[str], bool], fields: Callable[[Field], bool], numbers: bool = False
 ) -> bool:
     def is_allowed(shape: object) -> bool:
-        if isinstance(shape, Const | Field):
+        if isinstance(shape, Const):
+            return shape.value is UNDEFINED or texts(str(shape.value))
+        if isinstance(shape, Field):
             # A variable that the template has not set is one of the caller's options, and is usually empty.
-            return (
-                (shape.value in (None, UNDEFINED) or texts(str(shape.value)))
-                if isinstance(shape, Const)
-                else shape.kind is Kind.OPTION or fields(shape)
-            )
+            return shape.kind is Kind.OPTION or fields(shape)
         return numbers and (isinstance(shape, Count) or (isinstance(shape, Unknown) and not shape.parts))
 
     # A maker's name is any word, so several of them could spell a sentence.
@@ -116,7 +114,7 @@ def formats_tools(dependence: Dependence) -> bool:
 
 def reads_extra_fields(dependence: Dependence) -> bool:
     """Looks for a key that the API does not define, and prints what it finds there under that name."""
-    syntax = _TURN_SYNTAX - v.SPEAKERS | {"tool"} | v.words_in(" ".join(dependence.sought))
+    syntax = _TURN_SYNTAX - v.SPEAKERS | {"tool"} | v.words_in(" ".join(filter(str.isidentifier, dependence.sought)))
     is_shallow = dependence.cause.operation in ("tests", "indexes")
     return (
         (dependence.reads is Reads.KEY or (is_shallow and dependence.kinds == {Kind.EXTRA}))
@@ -145,7 +143,7 @@ def refuses_control_tokens(dependence: Dependence) -> bool:
         and bool(dependence.sought)
         and all(re.fullmatch(r"(?:<[|｜][^\s<>]+[|｜]>)+", word) for word in dependence.sought)
         and bool(dependence.cause.refusals)
-        and all(type(case.shape) is Const and case.shape.value in BLANKS for case in dependence.effects)
+        and all(type(case.shape) is Const and not str(case.shape.value) for case in dependence.effects)
     )
 
 
@@ -200,7 +198,7 @@ def regroups_messages(dependence: Dependence) -> bool:
     """Collects messages or their parts in lists that feed one another, and prints them with no words of its own."""
     looks_at_their_ends = (
         dependence.reads is Reads.COUNT
-        and dependence.cause.operation not in ("slices", "remembers")
+        and dependence.cause.operation in ("eq", "lt", "gt", "lteq", "gteq", "indexes")
         and all(abs(limit) <= 2 for limit in dependence.limits)
         and bool(dependence.effects)
         and all(any(getattr(c, "operation", "") == "collects" for c in case.causes) for case in dependence.effects)
@@ -246,14 +244,14 @@ def supplies_a_missing_switch(dependence: Dependence) -> bool:
 
 
 def normalises_whitespace(dependence: Dependence) -> bool:
-    """Replaces whitespace with other whitespace."""
+    """Replaces whitespace with other whitespace, or adds some beside punctuation."""
+    sought = "".join(dependence.sought)
+    replaces = dependence.cause.operation == "replace" and sought.isspace() and not dependence.limits
+    adds = not v.words_in(sought) and not dependence.edits and bool(dependence.literals)
     return (
-        dependence.cause.operation == "replace"
-        and bool(dependence.sought)
-        and not "".join(dependence.sought).strip()
-        and not dependence.limits
+        (replaces or adds)
         and not dependence.cause.refusals
-        and _writes_only(dependence, lambda text: not text.strip(), lambda field: field.edit is not None)
+        and _writes_only(dependence, lambda text: not text.strip(), lambda field: replaces and field.edit is not None)
     )
 
 

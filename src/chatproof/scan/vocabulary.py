@@ -18,7 +18,9 @@ TURNS = _set(
     endofturn middle bom settings"""
 )
 MEDIA = _set("media image img video audio vision patch pad soft")
-REASONING = _set("think thinking thought reasoning reason channel analysis final inner answer effort low medium high")
+REASONING = _set(
+    "think thinking thought reasoning reason channel analysis final inner answer effort low medium high on off"
+)
 TOOLS = _set(
     """tool tools call calls function functions invoke parameter parameters param arg args argument arguments key
     value response responses result results output outputs available content python tag action name json id

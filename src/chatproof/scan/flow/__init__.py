@@ -13,7 +13,7 @@ from chatproof.scan.flow.ledger import Ledger, OutOfBudget
 from chatproof.scan.flow.order import out_of_order
 from chatproof.scan.flow.statements import Statements
 from chatproof.scan.flow.text import text_of
-from chatproof.scan.flow.values import Case, Cause, Compound, Const, Field, Reads, Size, Unknown, Value, anonymous
+from chatproof.scan.flow.values import Case, Cause, Compound, Const, Field, Reads, Size, Text, Unknown, Value, anonymous
 from chatproof.template.spans import Span, Tree
 
 
@@ -47,6 +47,8 @@ def analyse(parsed: Tree) -> Flow:
         for case in ledger.walk(text_of(ledger, output, parsed.tree)):
             if type(case.shape) is Unknown or not isinstance(case.shape, Compound):
                 written.append(_as_written(ledger, case))
+            elif type(case.shape) is not Text and not any(case.shape.parts):
+                written.append(case._replace(shape=Const("[]")))  # Even an empty list prints its brackets.
     except (OutOfBudget, RecursionError):
         ledger.gaps[parsed.tree] = "a template too large or too tangled for the analysis's budget"
         interpreter.literals.clear()

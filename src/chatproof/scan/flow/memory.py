@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.values import NOTHING, Causes, Const, Field, List, Text, Value, causes_in
+from chatproof.scan.flow.values import NOTHING, Cause, Causes, Const, Field, List, Reads, Text, Value, causes_in
 
 _MOST_LISTS, _MOST_OTHERS = 6, 3
 
@@ -23,8 +23,8 @@ class Memory:
     #: The constants that are assigned to it.
     constants: set[Any] = field(default_factory=set)
     grows: bool = False
-    #: It is overwritten with something made from its own earlier value, as when a list is copied without one item.
-    feeds_itself: bool = False
+    #: It is overwritten with something made from its own earlier value, or a position decides what it takes in.
+    can_shrink: bool = False
     #: The sorts of shape, other than constants, that are assigned to it.
     holds: set[type] = field(default_factory=set)
     #: What decides whether it is overwritten, and so whether a value from an earlier pass survives.
@@ -38,7 +38,7 @@ class Memory:
             each for each in (from_data - {self} if grows else from_data) | control if type(each) is Memory
         )
         self.grows |= grows
-        self.feeds_itself |= self in from_data and not grows
+        self.can_shrink |= (self in from_data and not grows) or any(map(_is_about_positions, from_data | control))
         self.overwritten_by |= NOTHING if grows else control
         for shape, _, _ in value:
             if type(shape) is not Const:
@@ -50,8 +50,9 @@ class Memory:
     def collects(self) -> bool:
         """It is one of a few variables that fill lists between them. A longer chain of them could count far."""
         chain = {self, *self.needs}
-        lists = sum(List in each.holds for each in chain)
-        return 0 < lists <= _MOST_LISTS and len(chain) - lists <= _MOST_OTHERS and not self.feeds_itself
+        lists = [each for each in chain if List in each.holds]
+        is_short = 0 < len(lists) <= _MOST_LISTS and len(chain) - len(lists) <= _MOST_OTHERS
+        return is_short and not any(each.can_shrink for each in lists)
 
     @property
     def counts(self) -> bool:
@@ -62,3 +63,7 @@ class Memory:
             return True
         # A flag may say when to store a position or some text, but not when to set another flag.
         return len(self.needs - {self}) > holds_data
+
+
+def _is_about_positions(cause: Cause | Memory) -> bool:
+    return isinstance(cause, Cause) and cause.reads in (Reads.POSITION, Reads.COUNT) and cause.operation != "collects"

@@ -158,7 +158,10 @@ class State:
         finally:
             self._trail, self._oldest_unrecorded, self.output, ledger.known, ledger.control = saved
 
-    def branch(self, test: Outcome, node: Node, then: Body | None, otherwise: Body | None) -> None:
+    def branch(
+        self, test: Outcome, node: Node, then: Body | None, otherwise: Body | None, must_hold: bool = False
+    ) -> None:
+        """With `must_hold`, `otherwise` ends the rendering, so no variable keeps its old value by that way."""
         if test.yes is None or test.no is None:
             if taken := otherwise if test.yes is None else then:
                 taken()
@@ -170,6 +173,9 @@ class State:
                 self.write(part)
         for slot in {**first, **second}:
             scope, name = slot
+            if must_hold and slot in first:
+                self.store(scope, name, under(first[slot], test.yes, NOTHING))
+                continue
             if (slot not in first or slot not in second) and name not in scope.slots:
                 scope.partial.add(name)
             old = self.current(scope, name)

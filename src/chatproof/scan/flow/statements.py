@@ -18,6 +18,7 @@ from chatproof.scan.flow.values import (
     FALSE,
     NOTHING,
     TRUE,
+    Builtin,
     Causes,
     Const,
     Count,
@@ -102,7 +103,14 @@ class Statements(Functions):
         arm, rest = arms[index], partial(self.block, otherwise) if otherwise else None
         if index + 1 < len(arms):
             rest = partial(self._if, arms, index + 1, otherwise)
-        self.state.branch(self.test(arm.test), arm, partial(self.block, arm.body), rest)
+        must_hold = index + 1 == len(arms) and self._only_raises(otherwise)
+        self.state.branch(self.test(arm.test), arm, partial(self.block, arm.body), rest, must_hold)
+
+    def _only_raises(self, body: list[nodes.Node]) -> bool:
+        match body:
+            case [nodes.Output(nodes=[nodes.Call(node=nodes.Name(name=name))])]:
+                return self.state.lookup(name) == of(Builtin("raise_exception"))
+        return False
 
     def _set(self, node: nodes.Assign) -> None:
         if start := _own_value(node):

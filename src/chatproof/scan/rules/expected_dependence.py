@@ -22,7 +22,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         if type(shape) is Count or (type(shape) is Field and shape.kind is Kind.CLOCK):
             groups["the template prints a counter" if type(shape) is Count else PRINTS_DATE] = []
     for dependence, allowance in subject.dependences.items():
-        prints = dependence.literals or any(type(case.shape) is not Const for case in dependence.effects)
+        prints = any(type(shape) is not Const or str(shape.value) for shape, _, _ in dependence.effects)
         is_structure = dependence.reads is Reads.POSITION
         if allowance and not is_structure and (prints or dependence.cause.refusals):
             groups.setdefault(allowance.message, []).append(dependence)

@@ -45,6 +45,15 @@ def _hidden_tests(subject: Subject) -> list[nodes.Node]:
     return [
         test
         for test in tests
-        if any(type(part) is nodes.Const and part not in reached for part in walk(test))
+        if not _is_switched_off(test)
+        and any(type(part) is nodes.Const and part not in reached for part in walk(test))
         and any(isinstance(part, nodes.Getattr | nodes.Getitem | nodes.Filter | nodes.Call) for part in walk(test))
     ]
+
+
+def _is_switched_off(test: nodes.Node) -> bool:
+    """Whether it starts as `false == true and ...` does, where there is no constant to get wrong."""
+    return type(test) is nodes.And and all(
+        isinstance(part, nodes.Compare | nodes.Operand) or (type(part) is nodes.Const and type(part.value) is bool)
+        for part in walk(test.left)
+    )

@@ -31,8 +31,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     ledger = flow.ledger
     names = [*ledger.private, *((node, name) for node, form in ledger.formats for name in _FORMAT_FIELD.findall(form))]
     # The analysis does not visit dead code, so the tree is searched as well.
-    if "_" in subject.text:
-        names += [(node, name) for node, name in _names_used(subject) if isinstance(name, str) and name.startswith("_")]
+    names += [(node, name) for node, name in _names_used(subject) if isinstance(name, str) and name.startswith("_")]
     own_keys = (
         {constant_of(n.key) if type(n) is nodes.Pair else n.key for n in subject.nodes(nodes.Pair, nodes.Keyword)}
         if names
