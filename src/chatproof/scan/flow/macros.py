@@ -47,6 +47,8 @@ class Macros(Expressions):
         super().__init__()
         #: Where `break` and `continue` are recorded. None outside a loop, and wherever output is being captured.
         self.jumps: Scope | None = None
+        #: The only statements that run while a loop is being rehearsed. Macros and captured blocks run whole.
+        self.rehearsed: set[nodes.Node] | None = None
         self._frames: dict[nodes.Node, _Frame] = {}
         #: The macros that were seen to call themselves, each with the names that it uses.
         self._recursive: dict[nodes.Node, list[str]] = {}
@@ -62,12 +64,12 @@ class Macros(Expressions):
         if macro.node in self._frames:
             return self._call_itself(frame, node)
         self._frames[macro.node] = frame
-        outer = ledger.context, self.jumps, self._testing
-        ledger.context, self.jumps, self._testing = (*ledger.context, node), None, False
+        outer = ledger.context, self.jumps, self.rehearsed, self._testing
+        ledger.context, self.jumps, self.rehearsed, self._testing = (*ledger.context, node), None, None, False
         result = EMPTY if macro.node in self._recursive else self._run(frame, node)
         if macro.node in self._recursive:
             result = self._recursion(frame, node)
-        ledger.context, self.jumps, self._testing = outer
+        ledger.context, self.jumps, self.rehearsed, self._testing = outer
         del self._frames[macro.node]
         return result
 

@@ -183,31 +183,21 @@ class State:
             self.ledger.spend(len(value))
             self.store(scope, name, value)
 
-    def repeat(self, known: Facts, causes: Causes, node: Node, body: Body) -> None:
+    def repeat(self, known: Facts, causes: Causes, node: Node, body: Body, rehearsal: Body | None) -> None:
         """Runs `body` any number of times, until another pass could show nothing new."""
         summaries: dict[Slot, Value] = {}
         outer_reads, outer_serial, self._loop_serial = self.reads, self._loop_serial, next(self._serials)
         outer_place, self.summaries.first_place = self.summaries.first_place, new_place()
         for _ in range(_MOST_PASSES):
             self.reads = set()
-            changes, output = self.attempt(known, causes, body)
+            changes, output = self.attempt(known, causes, rehearsal or body)
             outer_reads.update(self.reads)
-            settled = True
-            for slot, new in changes.items():
-                old = summaries.get(slot) or self.current(*slot)
-                memory = self._memory(*slot, node)
-                # What the body only overwrites, or only appends text to, cannot change the next pass.
-                is_final = slot not in self.reads and (not memory.grows or all(is_string(c.shape) for c in old + new))
-                value = text_of(self.ledger, [new], node, repeats=True) if is_final and memory.grows else new
-                value = join(old, under(value, known, self._remembered(memory)))
-                deciding = causes | memory.overwritten_by if is_final else causes
-                summary = self.summaries.of(under(value, NOTHING, deciding), node)
-                settled &= is_final or (slot in summaries and signature(summary) == signature(old))
-                summaries[slot] = summary
-            for (scope, name), summary in summaries.items():
-                self.store(scope, name, summary)
-            if settled:
-                break
+            if rehearsal:
+                self.reads.update(changes)  # The statements that were left out may read them.
+            if self._summarise(changes, summaries, known, causes, node):
+                if not rehearsal:
+                    break
+                rehearsal = None
         else:
             raise OutOfBudget
         self.reads, self._loop_serial, self.summaries.first_place = outer_reads, outer_serial, outer_place
@@ -215,6 +205,25 @@ class State:
             self._memories = {}
         if output:
             self.write(under(text_of(self.ledger, output, node, repeats=True), known, causes))
+
+    def _summarise(
+        self, changes: dict[Slot, Bound], summaries: dict[Slot, Value], known: Facts, causes: Causes, node: Node
+    ) -> bool:
+        """Adds what one pass assigned to the summaries, and says whether they have settled."""
+        settled = True
+        for slot, new in changes.items():
+            old, memory = summaries.get(slot) or self.current(*slot), self._memory(*slot, node)
+            # What the body only overwrites, or only appends text to, cannot change the next pass.
+            is_final = slot not in self.reads and (not memory.grows or all(is_string(c.shape) for c in old + new))
+            value = text_of(self.ledger, [new], node, repeats=True) if is_final and memory.grows else new
+            value = join(old, under(value, known, self._remembered(memory)))
+            deciding = causes | memory.overwritten_by if is_final else causes
+            summary = self.summaries.of(under(value, NOTHING, deciding), node)
+            settled &= is_final or (slot in summaries and signature(summary) == signature(old))
+            summaries[slot] = summary
+        for (scope, name), summary in summaries.items():
+            self.store(scope, name, summary)
+        return settled
 
     def _remembered(self, memory: Memory) -> Causes:
         if not memory.counts:

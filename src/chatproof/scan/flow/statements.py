@@ -1,7 +1,7 @@
 """Runs a template's statements on abstract values."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from jinja2 import nodes
@@ -13,6 +13,7 @@ from chatproof.scan.flow.functions import Functions
 from chatproof.scan.flow.list_filters import subscript
 from chatproof.scan.flow.operators import MOST_UNROLLED
 from chatproof.scan.flow.paths import STRINGS_OR_PARTS, Kind
+from chatproof.scan.flow.rehearsal import statements_to_rehearse
 from chatproof.scan.flow.text import with_fields
 from chatproof.scan.flow.values import (
     FALSE,
@@ -51,6 +52,7 @@ class Statements(Functions):
     def __init__(self) -> None:
         super().__init__()
         self._passes = 1
+        self._to_rehearse = cache(statements_to_rehearse)
         #: The calls to macros that changed a namespace which was made outside them.
         self.changing_calls: dict[nodes.Node, None] = {}
         self._statements: dict[type, Callable[[Any], object]] = {
@@ -73,6 +75,8 @@ class Statements(Functions):
         skipping = jumps and jumps.slots[_SKIPPING]
         for index in range(start, len(body)):
             node = body[index]
+            if self.rehearsed and node not in self.rehearsed:
+                continue
             self._statements.get(type(node), self._unmodelled)(node)
             if jumps and (now := jumps.slots[_SKIPPING]) is not skipping:
                 if index + 1 < len(body):
@@ -172,9 +176,9 @@ class Statements(Functions):
         self.state.within(self.state.new_scope(self.state.scope, node), body)
 
     def _captured(self, node: nodes.AssignBlock | nodes.FilterBlock) -> Value:
-        outer, self.jumps = self.jumps, None
+        outer, self.jumps, self.rehearsed = (self.jumps, self.rehearsed), None, None
         text = self.state.capture(partial(self._in_inner_scope, node.body, node), node)
-        self.jumps = outer
+        self.jumps, self.rehearsed = outer
         if node.filter and any(type(part) is nodes.Name for part in walk(node.filter)):
             self.ledger.gaps[node] = "a variable in a block's filter, which may be one that the block sets"
         return self.filter(node.filter, text) if node.filter else text
@@ -233,9 +237,16 @@ class Statements(Functions):
             run = partial(state.branch, tests[0], node, partial(self._pass, node, item, loop, jumps), None)
             self._unless(state.read(jumps, _STOPPED), node, run)
 
+        def rehearse(items: Value) -> None:
+            self.rehearsed = self._to_rehearse(node)
+            one_pass(items)
+            self.rehearsed = None
+
+        is_rehearsed = not self.rehearsed and self._to_rehearse(node)
         for items, causes in access.passes_of(self.ledger, iterable, node):
             deciding.update(causes)
-            state.repeat(frozenset(runs), causes, node, partial(one_pass, items))
+            rehearsal = partial(rehearse, items) if is_rehearsed else None
+            state.repeat(frozenset(runs), causes, node, partial(one_pass, items), rehearsal)
         return frozenset(deciding)
 
     def _pass(self, node: nodes.For, item: Value, loop: Value, jumps: Scope) -> None:

@@ -1,0 +1,63 @@
+"""Which statements of a loop can be left out while its variables settle.
+
+Most of a loop's body only prints, so the early passes are rehearsed without that part. This only saves time: the loop
+is still run in full until nothing changes, so a wrong guess here costs a pass and hides nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jinja2 import nodes
+
+from chatproof.template.jinja.syntax import walk
+
+
+class _Statement(NamedTuple):
+    node: nodes.Node
+    #: The `if` and `for` statements around it, inside the loop.
+    around: tuple[nodes.If | nodes.For, ...]
+
+
+def statements_to_rehearse(loop: nodes.For) -> set[nodes.Node]:
+    """Those that feed what a later pass reads. None at all if rehearsing would save little."""
+    statements = list(_statements(loop.body, ()))
+    attributes = {_name(s.node.target) for s in statements if type(getattr(s.node, "target", None)) is nodes.NSRef}
+    jumps = [each for each in statements if isinstance(each.node, nodes.Break | nodes.Continue)]
+    if not attributes and not jumps:
+        return set()
+    local = {_name(each.node.target) for each in statements if hasattr(each.node, "target")}
+    wanted = {name for name in attributes if name.partition(".")[0] not in local}
+    kept, pending = set[nodes.Node](), jumps
+    while pending := pending + [s for s in statements if s.node not in kept and _sets(s.node, wanted)]:
+        for node in {node for each in pending for node in (each.node, *each.around)} - kept:
+            kept.add(node)
+            wanted.update(_name(part) for part in _expressions(node) if isinstance(part, nodes.Name | nodes.Getattr))
+        pending = []
+    return kept if sum(each.node in kept for each in statements) < len(statements) * 2 / 3 else set()
+
+
+def _statements(body: Sequence[nodes.Node], around: tuple[nodes.If | nodes.For, ...]) -> Iterator[_Statement]:
+    for node in body:
+        if isinstance(node, nodes.If | nodes.For):
+            arms = getattr(node, "elif_", ())
+            for inner in (node.body, *[arm.body for arm in arms], node.else_):
+                yield from _statements(inner, (*around, node, *arms))
+        else:
+            yield _Statement(node, around)
+
+
+def _name(node: nodes.Node) -> str:
+    if isinstance(node, nodes.Getattr):
+        return f"{getattr(node.node, 'name', '')}.{node.attr}"
+    return f"{node.name}.{node.attr}" if isinstance(node, nodes.NSRef) else getattr(node, "name", "")
+
+
+def _sets(node: nodes.Node, wanted: set[str]) -> bool:
+    target = getattr(node, "target", node)
+    return any(_name(part) in wanted for part in getattr(target, "items", [target]))
+
+
+def _expressions(node: nodes.Node) -> Iterator[nodes.Node]:
+    is_compound = isinstance(node, nodes.If | nodes.For)
+    for part in [getattr(node, "test", None), getattr(node, "iter", None)] if is_compound else [node]:
+        yield from walk(part) if part else ()
