@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from jinja2 import nodes
 
 from chatproof.scan.flow.expressions import Expressions, Keywords
 from chatproof.scan.flow.ledger import OutOfBudget
 from chatproof.scan.flow.memory import Memory
+from chatproof.scan.flow.order import printed_calls
 from chatproof.scan.flow.summary import signature
 from chatproof.scan.flow.values import (
     EMPTY,
@@ -20,14 +21,18 @@ from chatproof.scan.flow.values import (
     Macro,
     Reads,
     Scope,
+    Text,
     Value,
     causes_in,
     join,
+    of,
     under,
 )
 from chatproof.template.jinja.syntax import walk
 
 _STEPS_PER_CALL, _MOST_ROUNDS = 25, 12
+#: Stands for a macro's own result where it only prints that, since its summary repeats its parts anyway.
+_MORE_OF_THE_SAME = of(Text([EMPTY], repeats=True))
 
 
 @dataclass(slots=True)
@@ -40,6 +45,8 @@ class _Frame:
     control: Causes = NOTHING
     #: It called a macro further up the stack, whose result is not final yet.
     provisional: bool = False
+    #: It does more with its own result than print it.
+    reads_its_result: bool = False
 
 
 class Macros(Expressions):
@@ -52,6 +59,7 @@ class Macros(Expressions):
         self._frames: dict[nodes.Node, _Frame] = {}
         #: The macros that were seen to call themselves, each with the names that it uses.
         self._recursive: dict[nodes.Node, list[str]] = {}
+        self._printed_calls = cache(printed_calls)
         self._results: dict[Hashable, tuple[Value, list[nodes.Node]]] = {}
 
     @abstractmethod
@@ -90,12 +98,13 @@ class Macros(Expressions):
         if definition not in self._recursive:
             self._recursive[definition] = list({n.name for n in walk(definition) if type(n) is nodes.Name})
         frame.control |= self.ledger.control
+        frame.reads_its_result |= node not in self._printed_calls(definition)
         for name, value in call.arguments.items():
             if any(type(cause) is Memory or cause.step for cause in causes_in(value)):
                 # Each call may take the step again, from where the last one ended.
                 value = under(value, NOTHING, self.ledger.cause(Reads.COUNT, node, "recurs"))
             frame.arguments[name] = self.state.summaries.of(join(frame.arguments.get(name, ()), value), node)
-        return frame.result
+        return frame.result if frame.reads_its_result else _MORE_OF_THE_SAME
 
     def _recursion(self, frame: _Frame, node: nodes.Node) -> Value:
         """The result depends only on summaries, so one analysis serves every call that has the same ones."""
@@ -139,8 +148,10 @@ class Macros(Expressions):
     def _settled(self, frame: _Frame, node: nodes.Node) -> Value:
         state, results, before = self.state, [EMPTY], None
         for _ in range(_MOST_ROUNDS):
-            frame.result = state.summaries.of(join(frame.result, results[-1]), node)
-            now = [signature(value) for value in (frame.result, *frame.arguments.values())], frame.control
+            # A result that is only printed adds nothing to the next round but the causes that lead to the call.
+            causes, watched = (NOTHING, True) if frame.reads_its_result else (frame.control, False)
+            frame.result = state.summaries.of(join(frame.result, under(results[-1], NOTHING, causes)), node)
+            now = [*map(signature, frame.arguments.values())], watched and (signature(frame.result), frame.control)
             if now == before:
                 return frame.result
             before = now

@@ -1,38 +1,47 @@
-"""Where a macro may change a namespace that is not its own.
+"""Where in an expression a macro is called.
 
 The order in which the parts of an expression run, and whether they run at all, differs between forms and between
-engines. So such a macro is followed only where it is printed or assigned, alone or joined to other text.
+engines. So a macro that changes a namespace is followed only where it is printed or assigned.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from jinja2 import nodes
 
+from chatproof.template.jinja.syntax import walk
 from chatproof.template.spans import Tree
 
 
 def out_of_order(parsed: Tree, calls: Collection[nodes.Node]) -> list[nodes.Node]:
-    """Those of the calls that stand anywhere else."""
+    """Those of the calls that are neither printed nor assigned."""
     if not calls:
         return []
-    plain = set(_plain_expressions(parsed))
+    values = [node.node for node in parsed.all_nodes if isinstance(node, nodes.Assign | nodes.ExprStmt)]
+    values += [value for node in parsed.all_nodes if isinstance(node, nodes.Output) for value in node.nodes]
+    plain = set(_operands(values, through_filters=True))
     return [call for call in calls if call not in plain]
 
 
-def _plain_expressions(parsed: Tree) -> Iterator[nodes.Node]:
-    pending: list[nodes.Node | None] = []
-    for node in parsed.all_nodes:
-        if isinstance(node, nodes.Output):
-            pending += node.nodes
-        elif isinstance(node, nodes.Assign | nodes.ExprStmt):
-            pending.append(node.node)
+def printed_calls(macro: nodes.Node) -> set[nodes.Node]:
+    """The calls whose results go straight into the macro's own."""
+
+    def is_leaf(node: nodes.Node) -> bool:
+        return node is not macro and not isinstance(node, nodes.If | nodes.For)
+
+    values = [value for node in walk(macro, is_leaf) if isinstance(node, nodes.Output) for value in node.nodes]
+    return set(_operands(values, through_filters=False))
+
+
+def _operands(values: Iterable[nodes.Node], through_filters: bool) -> Iterator[nodes.Node]:
+    """What the values are joined from."""
+    pending = list(values)
     while pending:
-        match expression := pending.pop():
-            case nodes.Call():
-                yield expression
-            case nodes.Filter():
-                pending.append(expression.node)
+        match value := pending.pop():
             case nodes.Add():
-                pending += [expression.left, expression.right]
+                pending += [value.left, value.right]
             case nodes.Concat():
-                pending += expression.nodes
+                pending += value.nodes
+            case nodes.Filter() if through_filters and value.node:
+                pending.append(value.node)
+            case _:
+                yield value

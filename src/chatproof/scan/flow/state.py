@@ -21,6 +21,7 @@ from chatproof.scan.flow.values import (
     Causes,
     Facts,
     Field,
+    List,
     Reads,
     Scope,
     Value,
@@ -127,7 +128,8 @@ class State:
         self.store(scope, name, value)
 
     def _memory(self, scope: Scope, name: str, node: Node) -> Memory:
-        return self._memories.setdefault((scope.node, scope.context, name), Memory(node))
+        key = (scope.node, scope.context, name)
+        return self._memories.get(key) or self._memories.setdefault(key, Memory(node))
 
     def write(self, value: Value) -> None:
         append(self.ledger, self.output, value)
@@ -213,9 +215,11 @@ class State:
         settled = True
         for slot, new in changes.items():
             old, memory = summaries.get(slot) or self.current(*slot), self._memory(*slot, node)
-            # What the body only overwrites, or only appends text to, cannot change the next pass.
-            is_final = slot not in self.reads and (not memory.grows or all(is_string(c.shape) for c in old + new))
-            value = text_of(self.ledger, [new], node, repeats=True) if is_final and memory.grows else new
+            # What the body only overwrites, or only appends text or items to, cannot change the next pass.
+            is_text = memory.grows and all(is_string(case.shape) for case in old + new)
+            is_list = all(type(case.shape) is List for case in old + new)
+            is_final = slot not in self.reads and (not memory.grows or is_text or is_list)
+            value = text_of(self.ledger, [new], node, repeats=True) if is_final and is_text else new
             value = join(old, under(value, known, self._remembered(memory)))
             deciding = causes | memory.overwritten_by if is_final else causes
             summary = self.summaries.of(under(value, NOTHING, deciding), node)
