@@ -5,7 +5,7 @@ for each.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from chatproof.model.markers import MARKER_SHAPE, closes
@@ -19,6 +19,7 @@ _SEARCHES = ("in", "startswith", "endswith")
 _PHRASE = re.compile(r"[A-Za-z]+:?\s+[A-Za-z]+:?\s+[A-Za-z]|[A-Za-z][.!](?:\s|$)")
 _NUMBER = re.compile(r"[2-9]|\d\d")
 _MOST_STEPS = 3
+_WHOLE_TOOLS = (Kind.TOOLS, Kind.TOOL, Kind.NAME)
 _NO_WORDS = frozenset[str]()
 _TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
@@ -27,8 +28,7 @@ _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
 def _spelled_with(text: str, words: frozenset[str]) -> bool:
     """Whether the text is only punctuation, the digits 0 and 1, and at most two of these words in a row."""
     found = v.words_in(v.without_markers(text)).union(*map(v.marker_words, MARKER_SHAPE.findall(text)))
-    plain = v.without_markers(text)
-    return found <= words and not _NUMBER.search(plain) and not _PHRASE.search(plain)
+    return found <= words and not _NUMBER.search(text) and not _PHRASE.search(v.without_markers(text))
 
 
 def _writes_only(
@@ -40,11 +40,12 @@ def _writes_only(
         if isinstance(shape, Field):
             # A variable that the template has not set is one of the caller's options, and is usually empty.
             return shape.kind is Kind.OPTION or fields(shape)
-        return numbers and (isinstance(shape, Count) or (isinstance(shape, Unknown) and not shape.parts))
+        if isinstance(shape, Unknown) and not shape.parts:
+            # Arithmetic could make any number at all.
+            return numbers and (not shape.cause.words or shape.cause.reads is Reads.CLOCK)
+        return numbers and isinstance(shape, Count)
 
-    # A maker's name is any word, so several of them could spell a sentence.
-    makers = {maker for text in dependence.texts for maker in v.makers_in(text)}
-    return len(makers) <= 1 and all(map(is_allowed, {case.shape for case in dependence.effects}))
+    return all(map(is_allowed, {case.shape for case in dependence.effects}))
 
 
 def _is_marker_of(text: str, terms: frozenset[str], others: frozenset[str] = _NO_WORDS) -> bool:
@@ -66,6 +67,11 @@ def _frames_reasoning(text: str) -> bool:
     for marker in ends:
         text = text.replace(marker, "\n")
     return _spelled_with(text, v.REASONING | v.TOOLS | v.MEDIA | v.EDGES | {"message"})
+
+
+def _completes_no_marker(dependence: Dependence) -> bool:
+    """A search for `<|word|>` in `'<|' ~ text ~ '|>'` would be a search for the word."""
+    return not any(re.search(r"[][<>|｜/_]", v.without_markers(text)) for text in dependence.carried)
 
 
 def separates_reasoning(dependence: Dependence) -> bool:
@@ -105,7 +111,8 @@ def formats_tools(dependence: Dependence) -> bool:
         dependence.reads in (Reads.WORDING, Reads.LENGTH, Reads.CHARACTERS, Reads.KEY, Reads.ENGINE)
         and any(map(is_tooling, dependence.cause.fields))
         and all(is_tooling(field) or field.kind is Kind.OPTION for field in dependence.cause.fields)
-        and all(_spelled_with(word, syntax) for word in dependence.sought)
+        and all(_spelled_with(word, syntax) for word in (*dependence.sought, *dependence.carried))
+        and not (dependence.limits and any(field.kind in _WHOLE_TOOLS for field in dependence.fields))
         and (dependence.reads is Reads.LENGTH or not dependence.limits)
         and not (dependence.cause.refusals and (dependence.limits or dependence.cause.operation in _SEARCHES))
         and _writes_only(dependence, lambda text: _spelled_with(text, syntax), is_tooling, numbers=True)
@@ -142,6 +149,7 @@ def refuses_control_tokens(dependence: Dependence) -> bool:
         dependence.cause.operation == "in"
         and bool(dependence.sought)
         and all(re.fullmatch(r"(?:<[|｜][^\s<>]+[|｜]>)+", word) for word in dependence.sought)
+        and _completes_no_marker(dependence)
         and bool(dependence.cause.refusals)
         and all(type(case.shape) is Const and not str(case.shape.value) for case in dependence.effects)
     )
@@ -216,9 +224,10 @@ def prints_the_date(dependence: Dependence) -> bool:
     """Asks if there is a clock, or works out a date, and prints nothing but a date."""
 
     def is_date(text: str) -> bool:
-        plain = re.sub(r"%-?[dmYbB]|\b(?:19|20)\d\d\b|\b[0-3]?\d\b", "", text)
-        words = v.DATES if dependence.reads is Reads.CLOCK_EXISTS else v.MONTHS
-        return v.words_in(plain) <= words and not re.search(r"\d", plain)
+        if dependence.reads is Reads.CLOCK:
+            return bool(re.fullmatch(r"[\s,./-]*(?:[0-3]?\d)?", text)) or text.strip().lower() in v.MONTHS
+        plain, numbers = re.subn(r"\b(?:19|20)\d\d\b|\b[0-3]?\d\b", "", text)
+        return numbers <= 3 and v.words_in(plain) <= v.DATES and not re.search(r"\d", plain)
 
     return (
         dependence.reads in (Reads.CLOCK, Reads.CLOCK_EXISTS)
@@ -234,7 +243,8 @@ def supplies_a_missing_switch(dependence: Dependence) -> bool:
     [sought, *others] = [word.strip() for word in dependence.sought] or [""]
     return (
         not others
-        and bool(re.fullmatch(r"/\w+", sought) or MARKER_SHAPE.fullmatch(sought))
+        and bool(re.fullmatch(r"/(?:no_?)?think", sought) or MARKER_SHAPE.fullmatch(sought))
+        and _completes_no_marker(dependence)
         and v.free_words(sought) <= {"no", "nothink"}
         and dependence.cause.operation in _SEARCHES
         and not dependence.cause.refusals
@@ -247,7 +257,7 @@ def normalises_whitespace(dependence: Dependence) -> bool:
     """Replaces whitespace with other whitespace, or adds some beside punctuation."""
     sought = "".join(dependence.sought)
     replaces = dependence.cause.operation == "replace" and sought.isspace() and not dependence.limits
-    adds = not v.words_in(sought) and not dependence.edits and bool(dependence.literals)
+    adds = bool(sought) and not v.words_in(sought) and not dependence.edits and bool(dependence.literals)
     return (
         (replaces or adds)
         and not dependence.cause.refusals
@@ -299,5 +309,8 @@ ALLOWANCES = (
 )
 
 
-def allowance_for(dependence: Dependence) -> Allowance | None:
+def allowance_for(dependence: Dependence, makers: Collection[str]) -> Allowance | None:
+    """`makers` are all that the template names in its markers. Each is any word, so several could spell a sentence."""
+    if len(makers) > 1 and any(map(v.makers_in, dependence.texts)):
+        return None
     return next((allowance for allowance in ALLOWANCES if allowance.allows(dependence)), None)

@@ -35,6 +35,11 @@ class Dependence:
         return sorted(word for word in self.cause.words if isinstance(word, str) and word)
 
     @cached_property
+    def carried(self) -> list[str]:
+        """The template's own strings that are mixed into what it looks at."""
+        return [const.value for const in self.cause.carried if isinstance(const.value, str)]
+
+    @cached_property
     def limits(self) -> list[int | float]:
         return sorted(word for word in self.cause.words if type(word) in (int, float))
 

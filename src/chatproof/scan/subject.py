@@ -13,6 +13,7 @@ from chatproof.scan.dependences import Dependence, dependences_of
 from chatproof.scan.findings import Finding, Label, Rule, Severity, identity, quoted
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.values import Case, Const
+from chatproof.scan.vocabulary import makers_in
 from chatproof.template.jinja.syntax import walk
 from chatproof.template.spans import Lines, Span
 
@@ -43,7 +44,8 @@ class Subject:
     def dependences(self) -> dict[Dependence, Allowance | None]:
         """Each dependence, with the allowance that admits it, if any does."""
         found = dependences_of(self.flow) if self.flow else []
-        return {dependence: allowance_for(dependence) for dependence in found}
+        makers = {maker for dependence in found for text in dependence.texts for maker in makers_in(text)}
+        return {dependence: allowance_for(dependence, makers) for dependence in found}
 
     @cached_property
     def _lines(self) -> Lines:

@@ -46,7 +46,7 @@ _FRAMING = SYSTEM | SPEAKERS | TURNS | MEDIA | REASONING | TOOLS | EDGES | SCHEM
 
 # Camel case is cut into its words. Anything else that is neither ASCII nor a space is a word of its own.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[^\x00-\x7f｜▁◁▷]+|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
-_PREFIXED = re.compile(r"<[/|｜]*([A-Za-z]{2,8})[:｜]([A-Za-z_|｜]+)>")
+_PREFIXED = re.compile(r"<[/|｜]*([A-Z]?[a-z]{1,7}|[A-Z]{2,8})[:｜]([A-Za-z_|｜]+)>")
 _PHRASE = re.compile(r"[^\W\d_]+ +[^\W\d_]+ +[^\W\d_]")
 
 

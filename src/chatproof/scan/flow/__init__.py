@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from jinja2.nodes import Node
 
 from chatproof.scan.flow.decisions import OPTIONAL_LISTS, Outcome
+from chatproof.scan.flow.forms import unusual_forms
 from chatproof.scan.flow.ledger import Ledger, OutOfBudget
-from chatproof.scan.flow.order import out_of_order
 from chatproof.scan.flow.statements import Statements
 from chatproof.scan.flow.text import text_of
 from chatproof.scan.flow.values import Case, Cause, Compound, Const, Field, Reads, Size, Text, Unknown, Value, anonymous
@@ -53,8 +53,7 @@ def analyse(parsed: Tree) -> Flow:
         ledger.gaps[parsed.tree] = "a template too large or too tangled for the analysis's budget"
         interpreter.literals.clear()
     ledger.gaps.update(parsed.gaps)
-    for call in out_of_order(parsed, interpreter.changing_calls):
-        ledger.gaps[call] = "a macro that changes a namespace from inside a larger expression"
+    ledger.gaps.update(unusual_forms(parsed, interpreter.changing_calls))
     effects: dict[Cause, list[Case]] = {cause: [] for cause in ledger.causes.values() if not cause.latent}
     for case in written:
         for cause in case.causes:

@@ -41,6 +41,8 @@ from chatproof.scan.flow.values import (
     under,
 )
 
+# Any other letter after `%` may be printed as it stands.
+_DIRECTIVE = re.compile("%-?[%aAbBcdDeFHIjmMpSTUwWxXyYzZ]")
 _MUTATORS = frozenset("append extend insert update setdefault pop popitem remove clear sort reverse".split())
 
 
@@ -102,9 +104,7 @@ class Functions(Macros):
             ledger.refuse(node)  # Calling something that does not exist is another way to raise.
             return EMPTY
         if name == "strftime_now" and len(inputs) == 1 and all(type(case.shape) is Const for case in inputs[0]):
-            words = each(
-                inputs[0], lambda form: of(Const(re.sub("%%|%-?[a-zA-Z]", " ", str(form.shape.value)), form.shape.node))
-            )
+            words = each(inputs[0], lambda c: of(Const(_DIRECTIVE.sub(" ", str(c.shape.value)), c.shape.node)))
             return text_of(ledger, [of(Field(Kind.CLOCK, is_text=True), causes_in(*inputs)), words], node, repeats=True)
         if name == "strftime_now":
             return ledger.opaque(node, "formats the date", of(Field(Kind.CLOCK)), *inputs)

@@ -124,7 +124,8 @@ class Ledger:
                 counts |= kind is Count or (kind is Text and shape.repeats) or (kind is List and not shape.exact)
         kinds = {field.kind for field in fields}
         if operation == "eq" and seeks_wording and kinds & SPEECH:
-            words = []  # Literals that are joined to a message's text are not what is looked for.
+            # Literals that are joined to a message's text are not what is looked for.
+            carried, words = carried | {Const(word): NOTHING for word in words}, []
         elif seeks_wording:
             words += [shape.value for shape in carried if type(shape.value) is str]  # As in `'word'.startswith(text)`.
         if earlier and fields <= earlier.fields and earlier.operation != "replace":

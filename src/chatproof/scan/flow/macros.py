@@ -8,9 +8,9 @@ from functools import cache, partial
 from jinja2 import nodes
 
 from chatproof.scan.flow.expressions import Expressions, Keywords
+from chatproof.scan.flow.forms import printed_calls
 from chatproof.scan.flow.ledger import OutOfBudget
 from chatproof.scan.flow.memory import Memory
-from chatproof.scan.flow.order import printed_calls
 from chatproof.scan.flow.summary import signature
 from chatproof.scan.flow.values import (
     EMPTY,
@@ -103,7 +103,8 @@ class Macros(Expressions):
             if any(type(cause) is Memory or cause.step for cause in causes_in(value)):
                 # Each call may take the step again, from where the last one ended.
                 value = under(value, NOTHING, self.ledger.cause(Reads.COUNT, node, "recurs"))
-            frame.arguments[name] = self.state.summaries.of(join(frame.arguments.get(name, ()), value), node)
+            # What is known here holds of this call's arguments, and not of the earlier ones.
+            frame.arguments[name] = join(frame.arguments.get(name, ()), self.state.summaries.of(value, node))
         return frame.result if frame.reads_its_result else _MORE_OF_THE_SAME
 
     def _recursion(self, frame: _Frame, node: nodes.Node) -> Value:
@@ -148,6 +149,7 @@ class Macros(Expressions):
     def _settled(self, frame: _Frame, node: nodes.Node) -> Value:
         state, results, before = self.state, [EMPTY], None
         for _ in range(_MOST_ROUNDS):
+            frame.arguments = {name: state.summaries.of(value, node) for name, value in frame.arguments.items()}
             # A result that is only printed adds nothing to the next round but the causes that lead to the call.
             causes, watched = (NOTHING, True) if frame.reads_its_result else (frame.control, False)
             frame.result = state.summaries.of(join(frame.result, under(results[-1], NOTHING, causes)), node)
@@ -169,14 +171,9 @@ class Macros(Expressions):
             extra = self.ledger.opaque(node, "passes", join(*args[len(names) :], *keywords.values()))
             arguments |= {"varargs": extra, "kwargs": extra}
         defaults = dict(zip(reversed(names), reversed(macro.node.defaults), strict=False))
-        for name in names:
-            if name not in arguments:
-                default = defaults.get(name)
-                if default and any(getattr(part, "name", None) in names for part in walk(default)):
-                    self.ledger.gaps[default] = (
-                        "a default that uses another parameter, which engines look up differently"
-                    )
-                arguments[name] = MISSING
-                if default:
-                    self.state.within(macro.scope, lambda: arguments.update({name: self.value(default)}))  # noqa: B023
+        for name in [name for name in (*names, "caller") if name not in arguments]:
+            default = defaults.get(name)
+            if default and any(type(part) is nodes.Name for part in walk(default)):
+                self.ledger.gaps[default] = "a default that uses a variable, which engines look up differently"
+            arguments[name] = self.value(default) if default else MISSING
         return arguments

@@ -5,14 +5,18 @@ turns itself over, can count messages with no number in sight. So each variable 
 pass has a Memory, which travels with its value like a cause and shows what other variables it feeds.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.values import NOTHING, Cause, Causes, Const, Field, List, Reads, Text, Value, causes_in
+from chatproof.scan.flow.paths import STRINGS_OR_PARTS, Kind
+from chatproof.scan.flow.values import NOTHING, Case, Cause, Causes, Const, Field, List, Reads, Text, Value, causes_in
 
 _MOST_LISTS, _MOST_OTHERS = 6, 3
+_NAMES = {Kind.ID, Kind.NAME, Kind.KEY}
+#: States of a variable. Without a cause, a test can tell only whether a text is empty.
+_SOME_TEXT, _ANYTHING = "some text", "anything"
 
 
 @dataclass(eq=False, slots=True)
@@ -20,31 +24,41 @@ class Memory:
     node: Node
     #: The memories that decide what is assigned to the variable.
     needs: set["Memory"] = field(default_factory=set)
-    #: The constants that are assigned to it.
-    constants: set[Any] = field(default_factory=set)
+    #: What is assigned to it, as far as tests on structure could tell these apart.
+    states: set[Hashable] = field(default_factory=set)
+    #: The sorts of shape, other than constants, that are assigned to it.
+    holds: set[type] = field(default_factory=set)
     grows: bool = False
     #: It is overwritten with something made from its own earlier value, or a position decides what it takes in.
     can_shrink: bool = False
-    #: The sorts of shape, other than constants, that are assigned to it.
-    holds: set[type] = field(default_factory=set)
     #: What decides whether it is overwritten, and so whether a value from an earlier pass survives.
     overwritten_by: Causes = NOTHING
 
-    def note(self, value: Value, control: Causes, grows: bool) -> None:
+    def note(self, value: Value, control: Causes, assignment: Node, grows: bool) -> None:
         """Records one assignment. It `grows` if it adds to the variable's own value."""
         from_data = causes_in(value)
         grows |= self in from_data and all(type(case.shape) is Text for case in value)
-        self.needs.update(
-            each for each in (from_data - {self} if grows else from_data) | control if type(each) is Memory
-        )
+        deciding = (from_data - {self} if grows else from_data) | control
+        self.needs.update(each for each in deciding if type(each) is Memory)
         self.grows |= grows
-        self.can_shrink |= (self in from_data and not grows) or any(map(_is_about_positions, from_data | control))
+        self.can_shrink |= (self in from_data and not grows) or any(map(_is_about_positions, deciding))
         self.overwritten_by |= NOTHING if grows else control
-        for shape, _, _ in value:
-            if type(shape) is not Const:
-                self.holds.add(type(shape))
-            elif not grows:
-                self.constants.add(shape.value)
+        self.holds.update(type(case.shape) for case in value if type(case.shape) is not Const)
+        self.states.update(self._state(case, assignment, grows) for case in value)
+
+    def _state(self, case: Case, assignment: Node, grows: bool) -> Hashable:
+        match shape := case.shape:
+            case Const():
+                return _SOME_TEXT if grows and type(shape.value) is str else (type(shape.value), shape.value)
+            case Text():
+                return _SOME_TEXT
+            case Field() if shape.kind in STRINGS_OR_PARTS or shape.kind in _NAMES:
+                return _SOME_TEXT
+            case Field() if self not in case.causes:
+                return shape.kind, shape.skipped, shape.place if type(shape.place) is str else assignment
+            case List() if all(getattr(item.shape, "kind", None) in _NAMES for part in shape.parts for item in part):
+                return List
+        return _ANYTHING
 
     @property
     def collects(self) -> bool:
@@ -56,13 +70,11 @@ class Memory:
 
     @property
     def counts(self) -> bool:
-        holds_data = self.grows or bool(self.holds)
         # On its own, a variable with two states can tell only odd passes from even ones.
-        has_two_states = len(self.constants) + holds_data <= 2 and (self.grows or self.holds <= {Field, Text})
-        if self in self.needs and not has_two_states:
+        if self in self.needs and (len(self.states) > 2 or _ANYTHING in self.states):
             return True
         # A flag may say when to store a position or some text, but not when to set another flag.
-        return len(self.needs - {self}) > holds_data
+        return len(self.needs - {self}) > (self.grows or bool(self.holds))
 
 
 def _is_about_positions(cause: Cause | Memory) -> bool:

@@ -21,11 +21,12 @@ class _Statement(NamedTuple):
 def statements_to_rehearse(loop: nodes.For) -> set[nodes.Node]:
     """Those that feed what a later pass reads. None at all if rehearsing would save little."""
     statements = list(_statements(loop.body, ()))
-    attributes = {_name(s.node.target) for s in statements if type(getattr(s.node, "target", None)) is nodes.NSRef}
+    targets = [each.node.target for each in statements if isinstance(each.node, nodes.Assign | nodes.AssignBlock)]
+    attributes = {_name(target) for target in targets if isinstance(target, nodes.NSRef)}
     jumps = [each for each in statements if isinstance(each.node, nodes.Break | nodes.Continue)]
     if not attributes and not jumps:
         return set()
-    local = {_name(each.node.target) for each in statements if hasattr(each.node, "target")}
+    local = set(map(_name, targets))
     wanted = {name for name in attributes if name.partition(".")[0] not in local}
     kept, pending = set[nodes.Node](), jumps
     while pending := pending + [s for s in statements if s.node not in kept and _sets(s.node, wanted)]:

@@ -124,7 +124,7 @@ class State:
     def assign(self, scope: Scope, name: str, value: Value, node: Node, grows: bool = False) -> None:
         """Stores a value that the template itself assigns."""
         if scope.serial < self._loop_serial or scope.read_early is not None:
-            self._memory(scope, name, node).note(value, self.ledger.control - scope.control, grows)
+            self._memory(scope, name, node).note(value, self.ledger.control - scope.control, node, grows)
         self.store(scope, name, value)
 
     def _memory(self, scope: Scope, name: str, node: Node) -> Memory:

@@ -62,7 +62,7 @@ class Statements(Functions):
             nodes.Assign: self._set,
             nodes.AssignBlock: lambda node: self._assign(node.target, self._captured(node)),
             nodes.FilterBlock: lambda node: self.state.write(self._captured(node)),
-            nodes.Macro: lambda node: self.state.store(self.state.scope, node.name, of(Macro(node, self.state.scope))),
+            nodes.Macro: self._define,
             nodes.CallBlock: lambda node: self.state.write(self.call(node.call, of(Macro(node, self.state.scope)))),
             nodes.ExprStmt: lambda node: self.value(node.node),
             nodes.With: self._with,
@@ -98,6 +98,12 @@ class Statements(Functions):
         name = {"Scope": "autoescape", "FromImport": "import"}.get(type(node).__name__, type(node).__name__)
         self.ledger.gaps[node] = f"the {name.lower()} statement"
         self.block(getattr(node, "body", ()))
+
+    def _define(self, node: nodes.Macro) -> None:
+        state = self.state
+        if state.scope is not state.root:
+            self.ledger.gaps[node] = "a macro that is defined inside a loop, a block or another macro"
+        state.store(state.scope, node.name, of(Macro(node, state.scope)))
 
     def _output(self, node: nodes.Output) -> None:
         for child in node.nodes:
@@ -211,8 +217,9 @@ class Statements(Functions):
             causes = self._repeat(node, iterable, length, jumps)
         self.jumps, self._passes = outer
         if node.else_:
-            # The else branch also runs when every pass jumps.
-            empty = Outcome(NOTHING, NOTHING, causes | causes_in(*[jumps.slots[n] for n in (_SKIPPING, _STOPPED)]))
+            if any(isinstance(part, nodes.Break | nodes.Continue) for part in walk(node)):
+                ledger.gaps[node] = "a loop with both a jump and an else branch"
+            empty = Outcome(NOTHING, NOTHING, causes | causes_in(jumps.slots[_SKIPPING]))
             state.branch(empty, node, partial(self._in_inner_scope, node.else_, node), None)
 
     def _repeat(self, node: nodes.For, iterable: Value, length: Count, jumps: Scope) -> Causes:

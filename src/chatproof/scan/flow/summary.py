@@ -27,6 +27,7 @@ from chatproof.scan.flow.values import (
     Unknown,
     Value,
     anonymous,
+    causes_in,
     join,
     of,
     under,
@@ -106,7 +107,7 @@ class Summaries:
         if depth >= _DEEPEST:
             return Unknown, None
         if type(shape) is Map:
-            return Map, frozenset(shape.entries)
+            return Map, tuple(shape.entries)
         return List, len(shape.parts) if depth and shape.exact and len(shape.parts) <= _LONGEST_TUPLE else None
 
     def _merged(self, group: Any, cases: list[Case], node: nodes.Node, depth: int) -> Value:
@@ -130,8 +131,8 @@ class Summaries:
             merged = Unknown([leaves] if leaves else (), detail)
         elif kind is Map:
             entries = {key: inner(lambda shape: [shape.entries[key]]) for key in shapes[0].entries}  # noqa: B023
-            merged = Map(entries, shapes[0].keys, inner(lambda shape: [shape.base]))
-            detail = tuple(entries)
+            keys = under(shapes[0].keys, NOTHING, causes_in(*[shape.keys for shape in shapes]))
+            merged = Map(entries, keys, inner(lambda shape: [shape.base]))
         else:
             if detail is None:
                 columns = [inner(lambda shape: shape.parts)]

@@ -24,9 +24,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     for node, what in subject.flow.ledger.gaps.items():
         places.setdefault(what, []).append(node)
     if not places and (tests := _hidden_tests(subject)):
-        places["a test in code that looks as if it cannot run, beside prose that looks as if it is never written"] = (
-            tests
-        )
+        places["a test in code that looks as if it cannot run"] = tests
     for what, found in places.items():
         spans = sorted(Span(0, 0) if node is parsed.tree else parsed.span(node) for node in found)
         key = "".join("".join((parsed.text[slice(*span)] or parsed.text).split()) for span in spans)
@@ -38,16 +36,24 @@ def check(subject: Subject) -> Iterator[Finding]:
 def _hidden_tests(subject: Subject) -> list[nodes.Node]:
     """A branch that was ruled out by mistake would hide a whole trigger, so one that could do so is not trusted."""
     assert subject.flow
-    if not any(is_prose(passage.text) for passage in subject.written if not passage.ways):
-        return []
     reached = subject.flow.reached
+    if all(node in reached for node in subject.nodes(nodes.Const)):
+        return []
+    has_dead_prose = any(is_prose(passage.text) for passage in subject.written if not passage.ways)
+
+    def is_telling(part: nodes.Node) -> bool:
+        if type(part) is not nodes.Const or part in reached:
+            return False
+        return has_dead_prose or (abs(part.value) > 2 if type(part.value) is int else is_prose(str(part.value)))
+
     tests = [node.test for node in subject.nodes(nodes.If, nodes.CondExpr, nodes.For) if node.test]
+    lookups = [n for n in subject.nodes(nodes.Getattr, nodes.Getitem) if type(n.node) is nodes.Dict]
     return [
         test
-        for test in tests
-        if not _is_switched_off(test)
-        and any(type(part) is nodes.Const and part not in reached for part in walk(test))
+        for test in (*tests, *lookups)
+        if any(map(is_telling, walk(test)))
         and any(isinstance(part, nodes.Getattr | nodes.Getitem | nodes.Filter | nodes.Call) for part in walk(test))
+        and not _is_switched_off(test)
     ]
 
 
