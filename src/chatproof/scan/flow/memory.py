@@ -49,7 +49,7 @@ class Memory:
     def _state(self, case: Case, assignment: Node, grows: bool) -> Hashable:
         match shape := case.shape:
             case Const():
-                return _SOME_TEXT if grows and type(shape.value) is str else (type(shape.value), shape.value)
+                return _SOME_TEXT if grows and type(shape.value) is str else repr(shape.value)
             case Text():
                 return _SOME_TEXT
             case Field() if shape.kind in STRINGS_OR_PARTS or shape.kind in _NAMES:
