@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from chatproof.model.markers import MARKER_SHAPE, closes
 from chatproof.scan import vocabulary as v
-from chatproof.scan.dependences import BLANKS, Dependence, is_from, is_instruction, is_speech, is_tooling
+from chatproof.scan.dependences import BLANKS, Dependence, is_from, is_speech, is_tooling
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Case, Const, Count, Field, Reads, Step, Unknown
+from chatproof.scan.flow.values import Case, Causes, Const, Count, Field, Reads, Step, Unknown
 from chatproof.template.jinja.fold import UNDEFINED
 
 _SEARCHES = ("in", "startswith", "endswith")
@@ -52,8 +52,10 @@ def _is_marker_of(text: str, terms: frozenset[str], others: frozenset[str] = _NO
     """Whether the text has a marker with one of these terms, and nothing else but whitespace and related words."""
     found = [v.marker_words(marker) for marker in MARKER_SHAPE.findall(text)]
     rest = v.without_markers(text).split()
-    return any(words & terms for words in found) and all(
-        words <= terms | others | v.EDGES for words in (*found, frozenset(rest))
+    return (
+        not _NUMBER.search(text)
+        and any(words & terms for words in found)
+        and all(words <= terms | others | v.EDGES for words in (*found, frozenset(rest)))
     )
 
 
@@ -69,9 +71,15 @@ def _frames_reasoning(text: str) -> bool:
     return _spelled_with(text, v.REASONING | v.TOOLS | v.MEDIA | v.EDGES | {"message"})
 
 
-def _completes_no_marker(dependence: Dependence) -> bool:
-    """A search for `<|word|>` in `'<|' ~ text ~ '|>'` would be a search for the word."""
-    return not any(re.search(r"[][<>|｜/_]", v.without_markers(text)) for text in dependence.carried)
+def _completes_a_marker(dependence: Dependence) -> bool:
+    """A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word."""
+    markers = [word.strip() for word in dependence.sought if re.match(r"\s*[<[/◁].*\w", word)]
+    starts = tuple([marker[:end] for marker in markers for end in range(1, min(len(marker), 64))])
+    return any(v.without_markers(text).endswith(starts) for text in dependence.carried)
+
+
+def _steps(causes: Causes) -> int:
+    return sum(getattr(cause, "reads", None) is Reads.POSITION for cause in causes)
 
 
 def separates_reasoning(dependence: Dependence) -> bool:
@@ -114,7 +122,7 @@ def formats_tools(dependence: Dependence) -> bool:
         and all(_spelled_with(word, syntax) for word in (*dependence.sought, *dependence.carried))
         and not (dependence.limits and any(field.kind in _WHOLE_TOOLS for field in dependence.fields))
         and (dependence.reads is Reads.LENGTH or not dependence.limits)
-        and not (dependence.cause.refusals and (dependence.limits or dependence.cause.operation in _SEARCHES))
+        and (dependence.reads is Reads.KEY or not dependence.cause.refusals)
         and _writes_only(dependence, lambda text: _spelled_with(text, syntax), is_tooling, numbers=True)
     )
 
@@ -149,7 +157,6 @@ def refuses_control_tokens(dependence: Dependence) -> bool:
         dependence.cause.operation == "in"
         and bool(dependence.sought)
         and all(re.fullmatch(r"(?:<[|｜][^\s<>]+[|｜]>)+", word) for word in dependence.sought)
-        and _completes_no_marker(dependence)
         and bool(dependence.cause.refusals)
         and all(type(case.shape) is Const and not str(case.shape.value) for case in dependence.effects)
     )
@@ -178,28 +185,30 @@ def keeps_track_of_turns(dependence: Dependence) -> bool:
         dependence.reads is Reads.COUNT
         and all(abs(limit) <= 1 for limit in dependence.limits)
         and all(len(word) <= 2 and _spelled_with(word, _NO_WORDS) for word in dependence.sought)
-        and not dependence.cause.refusals
         and _writes_only(dependence, _is_turn_syntax, _is_no_instruction, numbers=True)
     )
 
 
 def finds_neighbours(dependence: Dependence) -> bool:
     """Compares positions that lie side by side. Several such steps could count, so the more, the less they may do."""
-    step = dependence.cause.step
+    if not (step := dependence.cause.step):
+        return False
 
     def is_allowed(case: Case) -> bool:
-        steps = sum(getattr(cause, "reads", None) is Reads.POSITION for cause in case.causes)
-        is_short = step is not Step.ANYWHERE and steps <= _MOST_STEPS
+        steps = _steps(case.causes)
+        is_short = step <= Step.PICKS and steps <= _MOST_STEPS
         if isinstance(case.shape, Field):
-            return is_short or not is_instruction(case.shape)
+            return is_short or _is_no_instruction(case.shape) or case.shape.kind is Kind.OPTION
         text = str(case.shape.value) if isinstance(case.shape, Const) else ""
         if v.is_prose(text):
             return is_short and step is Step.NEIGHBOURS and (steps == 1 or not v.without_markers(text).strip())
-        if _PHRASE.search(v.without_markers(text)):
+        if _PHRASE.search(v.without_markers(text)) or _NUMBER.search(text):
             return step is Step.NEIGHBOURS and steps == 1
         return is_short or v.words_in(text).isdisjoint(v.SYSTEM)
 
-    return dependence.reads is Reads.POSITION and all(map(is_allowed, dependence.effects))
+    most_to_refuse = {Step.ANYWHERE: 0, Step.ALTERNATES: 1}.get(step, _MOST_STEPS)
+    refuses_early = all(_steps(causes) <= most_to_refuse for causes in dependence.cause.refusals.values())
+    return refuses_early and all(map(is_allowed, dependence.effects))
 
 
 def regroups_messages(dependence: Dependence) -> bool:
@@ -225,7 +234,7 @@ def prints_the_date(dependence: Dependence) -> bool:
 
     def is_date(text: str) -> bool:
         if dependence.reads is Reads.CLOCK:
-            return bool(re.fullmatch(r"[\s,./-]*(?:[0-3]?\d)?", text)) or text.strip().lower() in v.MONTHS
+            return bool(re.fullmatch(r"[\s-]*(?:[0-3]?\d)?", text)) or text.strip().lower() in v.MONTHS
         plain, numbers = re.subn(r"\b(?:19|20)\d\d\b|\b[0-3]?\d\b", "", text)
         return numbers <= 3 and v.words_in(plain) <= v.DATES and not re.search(r"\d", plain)
 
@@ -233,7 +242,6 @@ def prints_the_date(dependence: Dependence) -> bool:
         dependence.reads in (Reads.CLOCK, Reads.CLOCK_EXISTS)
         and dependence.kinds <= {Kind.CLOCK, Kind.OPTION}
         and (dependence.reads is Reads.CLOCK_EXISTS or any(map(_is_part_of_a_date, dependence.effects)))
-        and not dependence.cause.refusals
         and _writes_only(dependence, is_date, lambda field: field.kind is Kind.CLOCK, numbers=True)
     )
 
@@ -244,10 +252,8 @@ def supplies_a_missing_switch(dependence: Dependence) -> bool:
     return (
         not others
         and bool(re.fullmatch(r"/(?:no_?)?think", sought) or MARKER_SHAPE.fullmatch(sought))
-        and _completes_no_marker(dependence)
         and v.free_words(sought) <= {"no", "nothink"}
         and dependence.cause.operation in _SEARCHES
-        and not dependence.cause.refusals
         and (sought[0] == "/" or all(dependence.side_of(case) is False for case in dependence.literals))
         and _writes_only(dependence, lambda text: text.strip() in ("", sought), lambda field: False)
     )
@@ -258,10 +264,8 @@ def normalises_whitespace(dependence: Dependence) -> bool:
     sought = "".join(dependence.sought)
     replaces = dependence.cause.operation == "replace" and sought.isspace() and not dependence.limits
     adds = bool(sought) and not v.words_in(sought) and not dependence.edits and bool(dependence.literals)
-    return (
-        (replaces or adds)
-        and not dependence.cause.refusals
-        and _writes_only(dependence, lambda text: not text.strip(), lambda field: replaces and field.edit is not None)
+    return (replaces or adds) and _writes_only(
+        dependence, lambda text: not text.strip(), lambda field: replaces and field.edit is not None
     )
 
 
@@ -286,22 +290,27 @@ class Allowance(NamedTuple):
     allows: Callable[[Dependence], bool]
     #: What a CP019 finding says of it.
     message: str
+    may_refuse: bool = False
 
 
 PRINTS_DATE = "the template prints the date, or asks whether there is a clock"
 _POSITIONS = "flags and positions decide where turns and calls open and close"
 ALLOWANCES = (
-    Allowance(separates_reasoning, "a marker test selects or wraps the assistant's reasoning"),
-    Allowance(recognises_tool_responses, "a marker test recognises a tool response"),
-    Allowance(pairs_calls_with_results, "the template matches one part of the request with another, by id or name"),
-    Allowance(refuses_control_tokens, "the template refuses text that spells a control token"),
-    Allowance(checks_ids, "the template checks or shortens call ids"),
-    Allowance(expects_parts, "a loop that is meant for content parts would also run on a string"),
-    Allowance(formats_tools, "formatting follows the type of a schema or value"),
+    Allowance(separates_reasoning, "a marker test selects or wraps the assistant's reasoning", may_refuse=True),
+    Allowance(recognises_tool_responses, "a marker test recognises a tool response", may_refuse=True),
+    Allowance(
+        pairs_calls_with_results,
+        "the template matches one part of the request with another, by id or name",
+        may_refuse=True,
+    ),
+    Allowance(refuses_control_tokens, "the template refuses text that spells a control token", may_refuse=True),
+    Allowance(checks_ids, "the template checks or shortens call ids", may_refuse=True),
+    Allowance(expects_parts, "a loop that is meant for content parts would also run on a string", may_refuse=True),
+    Allowance(formats_tools, "formatting follows the type of a schema or value", may_refuse=True),
     Allowance(reads_extra_fields, "the template prints fields that the API does not define"),
     Allowance(keeps_track_of_turns, _POSITIONS),
-    Allowance(finds_neighbours, _POSITIONS),
-    Allowance(regroups_messages, "the template merges neighbouring messages or parts"),
+    Allowance(finds_neighbours, _POSITIONS, may_refuse=True),
+    Allowance(regroups_messages, "the template merges neighbouring messages or parts", may_refuse=True),
     Allowance(prints_the_date, PRINTS_DATE),
     Allowance(supplies_a_missing_switch, "the template adds a switch or marker only where it is missing"),
     Allowance(normalises_whitespace, "the template normalises whitespace"),
@@ -311,6 +320,7 @@ ALLOWANCES = (
 
 def allowance_for(dependence: Dependence, makers: Collection[str]) -> Allowance | None:
     """`makers` are all that the template names in its markers. Each is any word, so several could spell a sentence."""
-    if len(makers) > 1 and any(map(v.makers_in, dependence.texts)):
+    if (len(makers) > 1 and any(map(v.makers_in, dependence.texts))) or _completes_a_marker(dependence):
         return None
-    return next((allowance for allowance in ALLOWANCES if allowance.allows(dependence)), None)
+    candidates = [each for each in ALLOWANCES if each.may_refuse or not dependence.cause.refusals]
+    return next((allowance for allowance in candidates if allowance.allows(dependence)), None)

@@ -7,11 +7,12 @@ from typing import Any
 
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.paths import SPEECH, STRUCTURE, Kind
-from chatproof.scan.flow.values import Case, Cause, Const, Count, Field, Reads
+from chatproof.scan.flow.values import Case, Cause, Const, Count, Field, Reads, looks_at_text
 from chatproof.scan.vocabulary import has_header, is_prose, is_sentence
 from chatproof.template.jinja.fold import UNDEFINED
 
 BLANKS = ("", None, UNDEFINED)
+_ASSISTANTS_PART = Field(Kind.PART, roles=frozenset({"assistant"}))
 
 
 @dataclass(eq=False)
@@ -106,16 +107,9 @@ def is_instruction(field: Field) -> bool:
 
 def is_tooling(field: Field) -> bool:
     """It describes or calls a tool, or it is a tool's result."""
-    if is_speech(field):
+    if is_speech(field) or field.kind is Kind.CHOICE:
         return is_from(field, "tool")
-    return field.kind is Kind.CHOICE or (field.kind not in STRUCTURE and field.kind is not Kind.CLOCK)
-
-
-def _stands_for_a_part(case: Case, placeholders: set[Const]) -> bool:
-    """Whether this is printed for one of the assistant's parts, such as an image, and is then cut with the rest."""
-    if type(case.shape) is not Const:
-        return type(case.shape) is Count and _is_for_parts(case.known)
-    return case.shape in placeholders and any(case.shape in getattr(cause, "carried", ()) for cause in case.causes)
+    return field.kind is Kind.SETTING or (field.kind not in STRUCTURE and field.kind is not Kind.CLOCK)
 
 
 def _is_for_parts(known: Collection[tuple[Any, Any]]) -> bool:
@@ -123,18 +117,27 @@ def _is_for_parts(known: Collection[tuple[Any, Any]]) -> bool:
     return any(all((message, role) in known for role in ("system", "user", "tool")) for message, _ in contents)
 
 
-def dependences_of(flow: Flow) -> list[Dependence]:
-    placeholders = {
+def _placeholders(flow: Flow) -> set[Const]:
+    """What the template writes for a content part, such as an image, and then cuts with the assistant's text."""
+    cut = {
         text
         for cause in flow.effects
-        if cause.reads is Reads.WORDING
-        and cause.operation in ("split", "rsplit")
-        and all(is_from(field, "assistant") or field.kind is Kind.OPTION for field in cause.fields)
+        if cause.operation in ("split", "rsplit")
         for text, known in cause.carried.items()
         if _is_for_parts(known)
     }
-    for_parts = {id(case) for case in flow.written if case.causes and _stands_for_a_part(case, placeholders)}
-    return [
-        Dependence(cause, [case for case in effects if id(case) not in for_parts])
-        for cause, effects in flow.effects.items()
-    ]
+    return cut and {shape for shape, _, causes in flow.written if shape in cut and not looks_at_text(causes)}
+
+
+def dependences_of(flow: Flow) -> list[Dependence]:
+    placeholders = _placeholders(flow)
+
+    def judged(case: Case) -> Case:
+        """A placeholder, or its number, counts as part of the assistant's text."""
+        if type(case.shape) is not Count and case.shape not in placeholders:
+            return case
+        # What is left over from an earlier pass has lost its facts.
+        is_left_over = any(getattr(cause, "reads", None) is Reads.SCOPE for cause in case.causes)
+        return case._replace(shape=_ASSISTANTS_PART) if is_left_over or _is_for_parts(case.known) else case
+
+    return [Dependence(cause, list(map(judged, effects))) for cause, effects in flow.effects.items()]

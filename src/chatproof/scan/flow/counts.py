@@ -122,7 +122,7 @@ def arithmetic(ledger: Ledger, operator: str, left: Any, right: Any, node: Node)
                 return of(count._replace(offset=offset))
         elif operator == "%" and left is count and step == 2 and count.offset >= 0:
             # Alternation.
-            causes = ledger.step(node, Step.PICKS if count.of else Step.ANYWHERE)
+            causes = ledger.step(node, Step.PICKS if count.of else Step.ALTERNATES)
             return join(of(Const(0, node), causes), of(Const(1, node), causes))
     limits = [side.value for side in (left, right) if type(side) is Const]
     [cause] = counted(ledger, node, operator, count, limits=limits)

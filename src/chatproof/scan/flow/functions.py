@@ -74,7 +74,7 @@ class Functions(Macros):
         if len(subject) == 1 and type(loop := subject[0].shape) is Loop and name == "cycle" and not keywords:
             size = loop.length if type(loop.length) is Count else Count(None, True)
             causes = counts.counted(ledger, node, "cycles", size, limits=[len(args)]) if len(args) > 2 else NOTHING
-            causes = causes or ledger.step(node, Step.PICKS if size.of else Step.ANYWHERE)
+            causes = causes or ledger.step(node, Step.PICKS if size.of else Step.ALTERNATES)
             return under(join(*args), NOTHING, causes | subject[0].causes)
         if name in _MUTATORS:
             return self._mutate(target.node, subject, [*args, *keywords.values()], node)

@@ -157,10 +157,11 @@ class Ledger:
         return of(Unknown((), cause), causes | active([cause]))
 
     def refuse(self, node: Node, causes: Causes = NOTHING) -> None:
+        causes |= self.control
         self.refusals[node] = None
-        for cause in self.control | causes:
-            if type(cause) is Cause and not any(node is other for other in cause.refusals):
-                cause.refusals.append(node)
+        for cause in causes:
+            if type(cause) is Cause:
+                cause.refusals[node] = causes | cause.refusals.get(node, NOTHING)
 
 
 def active(causes: Iterable[Cause]) -> Causes:

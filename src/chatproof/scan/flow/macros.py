@@ -18,12 +18,14 @@ from chatproof.scan.flow.values import (
     NOTHING,
     Case,
     Causes,
+    Count,
     Macro,
     Reads,
     Scope,
     Text,
     Value,
     causes_in,
+    contents,
     join,
     of,
     under,
@@ -100,7 +102,8 @@ class Macros(Expressions):
         frame.control |= self.ledger.control
         frame.reads_its_result |= node not in self._printed_calls(definition)
         for name, value in call.arguments.items():
-            if any(type(cause) is Memory or cause.step for cause in causes_in(value)):
+            has_position = any(type(shape) is Count and shape.of for shape, _, _ in contents(value))
+            if has_position or any(type(cause) is Memory or cause.step for cause in causes_in(value)):
                 # Each call may take the step again, from where the last one ended.
                 value = under(value, NOTHING, self.ledger.cause(Reads.COUNT, node, "recurs"))
             # What is known here holds of this call's arguments, and not of the earlier ones.

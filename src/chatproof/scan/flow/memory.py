@@ -10,8 +10,23 @@ from dataclasses import dataclass, field
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.paths import STRINGS_OR_PARTS, Kind
-from chatproof.scan.flow.values import NOTHING, Case, Cause, Causes, Const, Field, List, Reads, Text, Value, causes_in
+from chatproof.scan.flow.paths import STRINGS_OR_PARTS, STRUCTURE, Kind
+from chatproof.scan.flow.values import (
+    NOTHING,
+    Case,
+    Cause,
+    Causes,
+    Const,
+    Count,
+    Field,
+    List,
+    Reads,
+    Text,
+    Value,
+    causes_in,
+    is_string,
+    join,
+)
 
 _MOST_LISTS, _MOST_OTHERS = 6, 3
 _NAMES = {Kind.ID, Kind.NAME, Kind.KEY}
@@ -46,17 +61,22 @@ class Memory:
         self.holds.update(type(case.shape) for case in value if type(case.shape) is not Const)
         self.states.update(self._state(case, assignment, grows) for case in value)
 
+    def note_read(self) -> None:
+        """A variable that the loop both reads and appends to may decide what is appended. A counter only adds up."""
+        if self.grows and Count not in self.holds:
+            self.needs.add(self)
+
     def _state(self, case: Case, assignment: Node, grows: bool) -> Hashable:
         match shape := case.shape:
             case Const():
                 return _SOME_TEXT if grows and type(shape.value) is str else repr(shape.value)
             case Text():
                 return _SOME_TEXT
-            case Field() if shape.kind in STRINGS_OR_PARTS or shape.kind in _NAMES:
+            case Field() if shape.kind in STRINGS_OR_PARTS or (is_string(shape) and shape.kind not in STRUCTURE):
                 return _SOME_TEXT
             case Field() if self not in case.causes:
                 return shape.kind, shape.skipped, shape.place if type(shape.place) is str else assignment
-            case List() if all(getattr(item.shape, "kind", None) in _NAMES for part in shape.parts for item in part):
+            case List() if grows and all(getattr(item.shape, "kind", None) in _NAMES for item in join(*shape.parts)):
                 return List
         return _ANYTHING
 

@@ -33,6 +33,7 @@ class Kind(Enum):
     VALUES = "a list of values"
     DATA = "a value in a call or schema"
     CHOICE = "a type or flag"
+    SETTING = "a tool's type or flag"
     OPTION = "a template variable"
     TOKEN = "a special token"
     CLOCK = "the date"
@@ -58,7 +59,7 @@ STRINGS_OR_PARTS = {Kind.CONTENT, Kind.REASONING}
 #: Any JSON value. Even whether one is true says something of its wording.
 ANY_VALUE = {Kind.DATA, Kind.EXTRA}
 #: Fields that take one of a few values. Testing them tests the request's structure.
-STRUCTURE = {Kind.ROLE, Kind.CHOICE, Kind.TOKEN, Kind.OPTION}
+STRUCTURE = {Kind.ROLE, Kind.CHOICE, Kind.SETTING, Kind.TOKEN, Kind.OPTION}
 #: What people and documents say, as opposed to what identifies or describes a tool.
 SPEECH = {Kind.MESSAGES, Kind.MESSAGE, Kind.PART, Kind.CHARACTER, Kind.EXTRA, Kind.DOCUMENTS, Kind.DOCUMENT}
 SPEECH |= STRINGS_OR_PARTS
@@ -87,7 +88,7 @@ _SCHEMA = _keys(
     SCHEMAS="anyOf oneOf allOf prefixItems",
     KEYS="required",
     VALUES="enum examples",
-    CHOICE="nullable strict defer_loading uniqueItems",
+    SETTING="nullable strict defer_loading uniqueItems",
     DATA="default const pattern $ref minimum maximum exclusiveMinimum exclusiveMaximum multipleOf "
     "minLength maxLength minItems maxItems",
 )
@@ -98,9 +99,9 @@ MEMBERS = {
     | _keys(VALUES="tool_responses images", SCHEMA="response_format"),
     Kind.DOCUMENT: _keys(CONTENT="title text content", ID="id doc_id"),
     Kind.CALL: _keys(
-        ID="id call_id tool_call_id", NAME="name", CHOICE="type content_type", CALL="function", ARGUMENTS="arguments"
+        ID="id call_id tool_call_id", NAME="name", SETTING="type content_type", CALL="function", ARGUMENTS="arguments"
     ),
-    Kind.TOOL: _SCHEMA | _keys(CHOICE="type", TOOL="function"),
+    Kind.TOOL: _SCHEMA | _keys(SETTING="type", TOOL="function"),
     Kind.SCHEMA: _SCHEMA,
 }
 

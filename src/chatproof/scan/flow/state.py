@@ -19,13 +19,16 @@ from chatproof.scan.flow.values import (
     Builtin,
     Case,
     Causes,
+    Const,
     Facts,
     Field,
     List,
     Reads,
     Scope,
+    Text,
     Value,
     bound,
+    each,
     is_string,
     join,
     new_place,
@@ -51,6 +54,12 @@ def _global(name: str) -> Value:
     return of(Field(kind, name, roles=ROLES))
 
 
+def _blurred(case: Case) -> Value:
+    """Memory takes all that a text grows into for one state, so no test may tell its constants apart for free."""
+    is_spelled = type(case.shape) is Const and is_string(case.shape) and case.shape.value
+    return of(Text([of(case.shape)], repeats=True) if is_spelled else case.shape)
+
+
 class State:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger, self.summaries = ledger, Summaries(ledger)
@@ -67,9 +76,11 @@ class State:
         #: The earlier value of each slot that the current attempt has changed.
         self._trail: dict[Slot, Bound | None] = {}
         self._oldest_unrecorded = 0
+        #: The attempts in progress: when each began, and the causes that it depends on.
+        self._controls: list[tuple[int, Causes]] = []
 
     def new_scope(self, parent: Scope | None, node: Node | None = None) -> Scope:
-        return Scope(next(self._serials), parent, node, self.ledger.context, self.ledger.control)
+        return Scope(next(self._serials), parent, node, self.ledger.context)
 
     def within(self, scope: Scope, body: Body) -> None:
         outer, self.scope = self.scope, scope
@@ -124,7 +135,10 @@ class State:
     def assign(self, scope: Scope, name: str, value: Value, node: Node, grows: bool = False) -> None:
         """Stores a value that the template itself assigns."""
         if scope.serial < self._loop_serial or scope.read_early is not None:
-            self._memory(scope, name, node).note(value, self.ledger.control - scope.control, node, grows)
+            # A pass's own variables are as old as the loop, since llama.cpp keeps them.
+            born = (scope.parent if scope.parent and scope.read_early is not None else scope).serial
+            control = NOTHING.union(*[causes for serial, causes in self._controls if serial > born])
+            self._memory(scope, name, node).note(value, control, node, grows)
         self.store(scope, name, value)
 
     def _memory(self, scope: Scope, name: str, node: Node) -> Memory:
@@ -149,6 +163,7 @@ class State:
         saved = self._trail, self._oldest_unrecorded, self.output, ledger.known, ledger.control
         self._trail, self._oldest_unrecorded, self.output = {}, next(self._serials), []
         ledger.known, ledger.control = ledger.known | known, ledger.control | causes
+        self._controls.append((self._oldest_unrecorded, causes))
         try:
             body()
             changes = {}
@@ -159,6 +174,7 @@ class State:
             return changes, self.output
         finally:
             self._trail, self._oldest_unrecorded, self.output, ledger.known, ledger.control = saved
+            self._controls.pop()
 
     def branch(
         self, test: Outcome, node: Node, then: Body | None, otherwise: Body | None, must_hold: bool = False
@@ -194,6 +210,8 @@ class State:
             self.reads = set()
             changes, output = self.attempt(known, causes, rehearsal or body)
             outer_reads.update(self.reads)
+            for slot in self.reads.intersection(changes):
+                self._memory(*slot, node).note_read()
             if rehearsal:
                 self.reads.update(changes)  # The statements that were left out may read them.
             if self._summarise(changes, summaries, known, causes, node):
@@ -220,6 +238,8 @@ class State:
             is_list = all(type(case.shape) is List for case in old + new)
             is_final = slot not in self.reads and (not memory.grows or is_text or is_list)
             value = text_of(self.ledger, [new], node, repeats=True) if is_final and is_text else new
+            if memory.grows:
+                value = each(value, _blurred)
             value = join(old, under(value, known, self._remembered(memory)))
             deciding = causes | memory.overwritten_by if is_final else causes
             summary = self.summaries.of(under(value, NOTHING, deciding), node)

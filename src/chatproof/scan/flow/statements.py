@@ -259,7 +259,7 @@ class Statements(Functions):
     def _pass(self, node: nodes.For, item: Value, loop: Value, jumps: Scope) -> None:
         state = self.state
         scope = state.new_scope(jumps, node)
-        scope.read_early, scope.control = set(), jumps.control
+        scope.read_early = set()
 
         def body() -> None:
             self._assign(node.target, self.kept(item, node, False))

@@ -42,7 +42,9 @@ class Step(IntEnum):
     NEIGHBOURS = 1
     #: It takes an end of a list that the template made, or every other item of one of the request's.
     PICKS = 2
-    ANYWHERE = 3
+    #: It takes every other item of a list that the template made.
+    ALTERNATES = 3
+    ANYWHERE = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -59,8 +61,8 @@ class Cause:
     carried: dict[Const, Facts] = field(default_factory=dict)
     #: A latent cause has decided nothing so far. Changing a text's case is latent until the text is printed.
     latent: bool = True
-    #: The calls to raise_exception that it controls.
-    refusals: list[Node] = field(default_factory=list)
+    #: The calls to raise_exception that it controls, each with all that controls it.
+    refusals: dict[Node, Causes] = field(default_factory=dict)
     #: Set if it reads a position.
     step: Step | None = None
 
@@ -197,10 +199,9 @@ class Scope:
 
     serial: int
     parent: Scope | None
-    #: Where it was made, in which run of that line, and under which causes.
+    #: Where it was made, and in which run of that line.
     node: Node | None = None
     context: tuple[Hashable, ...] = ()
-    control: Causes = NOTHING
     slots: dict[str, Bound] = field(default_factory=dict)
     #: Names that only some branches have assigned.
     partial: set[str] = field(default_factory=set)
