@@ -1,7 +1,8 @@
 """Looks for a template that the scan clears wrongly: python fuzz/oracle.py --seconds N --seed S.
 
 Generates templates, renders those that get `triggers: none`, and prints each failure, shrunk. If CHATPROOF_CORPUS
-is set, some are planted in its published templates. Exits with 1 if any failed.
+is set, some are planted in its published templates. Other trials check the analysis's model of one value.
+Exits with 1 if any failed.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,9 +23,10 @@ from chatproof.scan.scanner import Scanner
 from chatproof.support.errors import InputError
 from oracle_grammar import generate
 from oracle_property import check
+from oracle_values import check_value, generate_value, passes_gate
 
 _ALLOWANCE = "CP019"
-_CHAINS = 1 / 6
+_CHAINS, _VALUES = 1 / 6, 1 / 3
 
 
 class Trial(NamedTuple):
@@ -44,18 +47,31 @@ def trial(source, verdict=scan):
     except InputError:
         return Trial()
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return Trial(failure=f"the scan crashed at {Path(place.filename).name}:{place.lineno}: {error!r:.200}")
+        return _crashed(error)
     return Trial(True, *check(source, has_allowances)) if is_cleared else Trial()
 
 
-def shrunk(generated, verdict=scan):
+def value_trial(source):
+    try:
+        return Trial(True, *check_value(source)) if passes_gate(source) else Trial()
+    except InputError:
+        return Trial()
+    except Exception as error:
+        return _crashed(error)
+
+
+def _crashed(error):
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return Trial(failure=f"the scan crashed at {Path(place.filename).name}:{place.lineno}: {error!r:.200}")
+
+
+def shrunk(generated, tried_by):
     def simpler(case):
         yield case._replace(before="", after="", host="")
         yield from (case._replace(tree=tree) for tree in case.tree.simplified())
 
     def still_fails(case):
-        return len(case.source) < len(generated.source) and trial(case.source, verdict).failure
+        return len(case.source) < len(generated.source) and tried_by(case.source).failure
 
     while smaller := next(filter(still_fails, simpler(generated)), None):
         generated = smaller
@@ -67,27 +83,30 @@ def published(corpus):
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
-def run(seed, goes_on, hosts=None, verdict=scan, report=print, chains=_CHAINS):
+def run(seed, goes_on, hosts=None, verdict=scan, report=print, chains=_CHAINS, values=0):
     """Tries distinct templates for as long as `goes_on(counts)` is true, and returns the counts."""
     chance, tried, reported, crashes = random.Random(seed), set(), set(), set()
     counts = Counter(generated=0, cleared=0, rendered=0, failed=0, planted=0)
     while goes_on(counts):
-        generated = generate(chance, hosts, chains)
+        if values and chance.random() < values:
+            generated, tried_by = generate_value(chance), value_trial
+        else:
+            generated, tried_by = generate(chance, hosts, chains), partial(trial, verdict=verdict)
         if (fingerprint := hash(generated.source)) in tried:
             continue
         tried.add(fingerprint)
-        result = trial(generated.source, verdict)
+        result = tried_by(generated.source)
         counts.update(generated=1, cleared=result.cleared, rendered=result.rendered, failed=bool(result.failure))
         counts.update(planted=bool(generated.host and result.rendered))
         if result.failure in (None, *crashes):
             continue
         if not result.cleared:
             crashes.add(result.failure)
-        if (small := shrunk(generated, verdict)).source not in reported:
+        if (small := shrunk(generated, tried_by)).source not in reported:
             reported.add(small.source)
             planted = small._replace(before="", after="").source
             shown = f"{planted!r} at character {len(small.before)} of {small.host}" if small.host else small.source
-            report(f"{shown}\n    {trial(small.source, verdict).failure or result.failure}")
+            report(f"{shown}\n    {tried_by(small.source).failure or result.failure}")
     return counts
 
 
@@ -96,6 +115,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--chains", type=float, default=_CHAINS, help="the share of templates that repeat one step")
+    parser.add_argument("--values", type=float, default=_VALUES, help="the share of trials that check one value")
     options = parser.parse_args()
     # A generated template can ask for any amount of memory. With a limit, it only fails to render.
     resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
@@ -103,7 +123,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     corpus, end = os.environ.get("CHATPROOF_CORPUS"), time.monotonic() + options.seconds
     hosts = published(corpus) if corpus else None
-    counts = run(options.seed, lambda _: time.monotonic() < end, hosts, chains=options.chains)
+    counts = run(options.seed, lambda _: time.monotonic() < end, hosts, chains=options.chains, values=options.values)
     summary = "generated {generated}, cleared {cleared}, rendered {rendered} ({planted} planted), failed {failed}"
     print(summary.format_map(counts))
     return bool(counts["failed"])

@@ -190,13 +190,16 @@ class Grammar:
         source = pick(pick(tables).get(kind, CONSTANTS[kind]).split("  "))
         return re.sub(r"\b[MCT]\b", lambda match: pick(places[match[0]]), source)
 
+    def form(self, kind):
+        return self.chance.choice(self.chance.choice(_forms_giving(kind)))
+
     def expression(self, kind, depth, tables, start=None):
         """With `start`, the expression is built on the variable of that name."""
         if start and depth == 0:
             return Tree(kind, (start,))
         if depth <= 0 or kind not in VALUES:
             return Tree(kind, (self.leaf(kind, tables),))
-        form = self.chance.choice(self.chance.choice(_forms_giving(kind)))
+        form = self.form(kind)
         first, *rest = form.source.split("@")
         parts, deepest = [first], self.chance.choice((0, self.chance.randrange(len(rest))))
         for index, (operand, text) in enumerate(zip(form.operands, rest, strict=True)):

@@ -67,7 +67,12 @@ def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: No
         first, second, operation = second, first, _MIRRORED[operation]
     a, b = first.shape, second.shape
     if BLANK[0].shape in (a, b):
-        return EITHER
+        is_plain = _is_structure(ledger, first) and _is_structure(ledger, second)
+        return (
+            Outcome(NOTHING, NOTHING, causes_in((first, second)))
+            if is_plain
+            else _reads(ledger, operation, first, second, node)
+        )
     if type(a) is Const:
         return _of_constants(ledger, operation, first, second, node)
     if type(b) is Const and (outcome := _with_constant(ledger, operation, first, b, node)):
@@ -170,7 +175,7 @@ def _contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Outco
         return any_of([found, compare(ledger, "in", (needle,), shape.base, node)]) if shape.base else found
     if type(shape) is Const and type(sought) is Const:
         return _of_constants(ledger, "in", needle, haystack, node)
-    if shape is BLANK[0].shape or (type(shape) is Const and type(shape.value) is not str):
+    if type(shape) is Const and type(shape.value) is not str:
         return EITHER
     if _is_structure(ledger, haystack) and _is_structure(ledger, needle):
         return Outcome(NOTHING, NOTHING, causes_in((haystack, needle)))

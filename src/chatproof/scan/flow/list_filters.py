@@ -13,8 +13,8 @@ from chatproof.scan.flow.comparisons import compare
 from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.decisions import TYPE_TESTS, Outcome, any_of, caused_by, select, truth, type_test
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.operators import binary
-from chatproof.scan.flow.paths import ITEM_OF, SPEECH, STRUCTURE, Kind
+from chatproof.scan.flow.operators import binary, is_list
+from chatproof.scan.flow.paths import STRUCTURE, Kind
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     EMPTY,
@@ -34,6 +34,7 @@ from chatproof.scan.flow.values import (
     causes_in,
     constant,
     each,
+    is_absent,
     is_string,
     join,
     of,
@@ -76,6 +77,10 @@ def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
             # A dictionary compares the key with each of its own.
             found = compare(ledger, "in", (index,), (case,), node)
             return select(found, access.values_of(ledger, case), MISSING)
+        if type(case.shape) is List and case.shape.form in ("generator", "entries"):
+            # Python cannot index these, and llama.cpp can.
+            engine = caused_by(ledger.cause(Reads.ENGINE, node, "indexes"))
+            return select(engine, access.item(ledger, case, index, None, node), MISSING)
         is_one_field = len(subject) == 1 and type(case.shape) is Field
         holder = case.shape.place if is_one_field else getattr(subject, "token", None)
         return access.item(ledger, case, index, holder, node)
@@ -88,7 +93,7 @@ def _follow(call: Call, items: Value, path: Value | None) -> Value:
     """The `attribute` argument of a filter, which is a dotted path of names and positions."""
     if path is None:
         return items
-    if type(steps := constant(path)) not in (str, int) or re.search(r",|\d{9}", str(steps)):
+    if type(steps := constant(path)) not in (str, int) or re.search(r"^-|,|\d{9}", str(steps)):
         call.ledger.gaps[call.node] = "an attribute that is not a plain path"
         return call.opaque(items)
     for step in str(steps).split("."):
@@ -162,6 +167,8 @@ def _end(call: Call) -> Value:
     def one(case: Case) -> Value:
         if type(case.shape) is Map or (type(case.shape) is Field and access.is_mapping(case.shape)):
             return call.opaque((case,))
+        if type(shape := case.shape) is List and shape.form != "list":
+            case = case._replace(shape=List(shape.parts, shape.exact, "view", shape.of, shape.skipped))
         return subscript(call.ledger, (case,), literal(0 if call.name == "first" else -1, call.node), call.node)
 
     return each(call.subject, one)
@@ -173,7 +180,7 @@ def _list(call: Call) -> Value:
         shape, form = case.shape, "generator" if call.name == "reverse" else "list"
         if call.name == ".copy":
             return of(shape)
-        if call.name == "reverse" and (is_string(shape) or getattr(shape, "kind", None) in SPEECH - ITEM_OF.keys()):
+        if call.name == "reverse" and not (is_list(shape) or is_absent(shape)):
             return folded(call.ledger, "reverse", (of(shape),), call.node) or call.opaque((case,))
         if type(shape) is List and shape.exact:
             return of(List(shape.parts[:: -1 if call.name == "reverse" else 1], True, form))  # type: ignore[arg-type]
@@ -276,7 +283,7 @@ def _order(call: Call, case: Case, *options: Value | None) -> Value:
 def _pairs(call: Call) -> Value:
     """The order of a mapping's own keys is taken as given, even when `dictsort` sorts them."""
     ledger = call.ledger
-    form: Any = {"items": "generator", "dictsort": "list"}.get(call.name, "view")
+    form: Any = {"items": "generator", "dictsort": "list"}.get(call.name, "entries")
 
     def item(key: Value, value: Value) -> Value:
         return {".keys": key, ".values": value}.get(call.name) or of(List([key, value], True, "view"))

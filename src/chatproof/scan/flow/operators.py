@@ -8,12 +8,14 @@ from jinja2.nodes import Node
 from chatproof.scan.flow import access, counts
 from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.counts import NEAR
-from chatproof.scan.flow.decisions import may_be_text
+from chatproof.scan.flow.decisions import is_ruled_out, may_be_text
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import ANY_VALUE, ITEM_OF
+from chatproof.scan.flow.paths import ANY_VALUE, ITEM_OF, Kind
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     BLANK,
+    MISSING,
+    NONE,
     NOTHING,
     Case,
     Const,
@@ -42,7 +44,7 @@ MOST_UNROLLED = 1024
 _COMPUTING_FORMAT = re.compile(r"%(?!(?:\(\w*\))?[sdvq])|\{(?!\w*\})")
 
 
-def _is_list(shape: Any) -> bool:
+def is_list(shape: Any) -> bool:
     return type(shape) is List or (type(shape) is Field and shape.kind in ITEM_OF and not shape.is_text)
 
 
@@ -69,12 +71,14 @@ def binary(ledger: Ledger, operator: str, left: Value, right: Value, node: Node)
 def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node) -> Value:
     a, b = first.shape, second.shape
     if operator == "+" and (is_string(a) or is_string(b)):
-        return BLANK if _is_list(a) or _is_list(b) else concatenated(ledger, [of(a), of(b)], node)
+        return BLANK if is_list(a) or is_list(b) else concatenated(ledger, [of(a), of(b)], node)
+    if BLANK[0].shape in (a, b) and not (is_absent(a) and is_absent(b)):
+        return ledger.opaque(node, operator, (first,), (second,))
     if operator == "%" and type(a) in (Field, Text, Unknown) and is_absent(b):
         return ledger.opaque(node, "formats", (first,))
     if is_absent(a) or (is_absent(b) and not (operator == "%" and is_string(a))):
         return of(b if is_absent(a) else a) if operator == "+" and not (is_absent(a) and is_absent(b)) else BLANK
-    if operator == "+" and (_is_list(a) or _is_list(b)):
+    if operator == "+" and (is_list(a) or is_list(b)):
         return _joined_lists(ledger, first, second, node)
     if result := folded(ledger, operator, (of(a), of(b)), node):
         return result
@@ -90,11 +94,12 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
         is_given = is_option(a) or is_option(b)
         return counts.computed_option(ledger, node) if is_given else ledger.opaque(node, operator, of(a), of(b))
     if operator == "+" and type(a) is Field and type(b) is Field:
-        if a.kind in ANY_VALUE and b.kind in ANY_VALUE:
+        if {a.kind, b.kind} <= {*ANY_VALUE, Kind.OPTION, Kind.CHOICE}:
             return ledger.opaque(node, operator, (first,), (second,))  # They may be numbers.
         # Two contents are either two strings or two lists of parts.
-        texts = concatenated(ledger, [of(a), of(b)], node)
-        return texts if may_be_text(ledger, first) else _joined_lists(ledger, first, second, node)
+        texts = concatenated(ledger, [of(a), of(b)], node) if may_be_text(ledger, first) else ()
+        are_texts = any(is_ruled_out(ledger, case, "list") for case in (first, second))
+        return texts if texts and are_texts else join(texts, _joined_lists(ledger, first, second, node))
     if all(_is_integer(s) or type(s) is Size or (type(s) is Unknown and not s.parts) for s in (a, b)):
         subject, other = (second, first) if type(a) is Const else (first, second)
         return ledger.number(NOTHING, ledger.reading(node, operator, (subject,), (other,)))
@@ -139,7 +144,12 @@ def number_range(ledger: Ledger, arguments: list[Value], node: Node) -> Value:
     skipped = max([c.skipped for c in found], default=0) + max([abs(c.offset) for c in found], default=0)
     skipped += max([abs(number) for number in numbers if number != -1], default=0)
     others = tuple(
-        [c for argument in arguments for c in argument if not _is_integer(c.shape) and not is_absent(c.shape)]
+        [
+            c
+            for argument in arguments
+            for c in argument
+            if not _is_integer(c.shape) and of(c.shape) not in (NONE, MISSING)
+        ]
     )
     if others and not all(is_option(case.shape) for case in others):
         causes |= ledger.read(node, "loops up to", others)

@@ -14,6 +14,7 @@ from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.text import edited
 from chatproof.scan.flow.values import (
     BLANK,
+    MISSING,
     NONE,
     NOTHING,
     Case,
@@ -40,7 +41,7 @@ from chatproof.scan.flow.values import (
 def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
     shape = case.shape
     if is_absent(shape):
-        return BLANK
+        return join(BLANK, MISSING)  # This raises, unless Jinja works it out while it compiles.
     if type(shape) is List and shape.exact and all(len(b) == 1 and type(b[0].shape) is Const for b in bounds):
         start, stop, step = (bound[0].shape.value for bound in bounds)
         is_agreed = step is None or (step == -1 and start is stop is None)
@@ -65,7 +66,9 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
     for side, bound in enumerate(bounds):
         taken = 0
         for end in bound:
-            if is_absent(end.shape) or (side == 2 and constant(of(end.shape)) in (1, -1)):
+            if (type(end.shape) is Const and is_absent(end.shape)) or (
+                side == 2 and constant(of(end.shape)) in (1, -1)
+            ):
                 continue
             if side < 2 and is_constant_integer(end.shape) and abs(end.shape.value) <= NEAR:
                 taken = max(taken, abs(end.shape.value))

@@ -93,7 +93,7 @@ def _strip(call: Call, case: Case, characters: Value | None) -> Value:
 
 @models(".removeprefix .removesuffix", "affix")
 def _cut(call: Call, case: Case, *sought: Value | None) -> Value:
-    if case.shape is BLANK[0].shape:
+    if case.shape is BLANK[0].shape and _is_plain(call, _given(*sought)):
         return BLANK
     cause = call.ledger.reading(call.node, call.operation, (case,), _given(*sought))
     if cause.reads in (Reads.ENGINE, Reads.COUNT):
@@ -147,9 +147,7 @@ def _split(call: Call, case: Case, separator: Value | None, most: Value | None =
 @models(".startswith .endswith", "affix")
 def _affix(call: Call, case: Case, affix: Value | None) -> Value:
     sought = _given(affix)
-    if case.shape is BLANK[0].shape:
-        return EITHER.as_value()
-    if _is_structure(case) and _is_plain(call, sought):
+    if (case.shape is BLANK[0].shape or _is_structure(case)) and _is_plain(call, sought):
         return under(EITHER.as_value(), NOTHING, causes_in(sought))
     if (
         getattr(case.shape, "kind", None) is Kind.CHARACTER
@@ -167,7 +165,7 @@ def _number(call: Call, case: Case, sought: Value | None = None) -> Value:
     if type(shape) is Count and call.name == "int":
         return of(shape)
     if is_option(shape) and not sought:
-        return of(shape._replace(place=None))
+        return of(shape._replace(place=None, is_text=False))
     cause = call.ledger.reading(call.node, call.operation, (case,), _given(sought))
     return call.ledger.number(causes_in((case,), _given(sought)), cause)
 
