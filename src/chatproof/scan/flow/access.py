@@ -77,10 +77,12 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
         )
     if type(shape) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
         kind = MEMBERS.get(shape.kind, {}).get(key)
+        # In Python `schema.items` is a method, so it is not the same value as `schema['items']`.
+        name = (key, "method") if by_dot and key in _DICT_METHODS else key
         if kind or shape.kind is Kind.OPTION:
-            return of(_inside(shape, kind or Kind.OPTION, key))
+            return of(_inside(shape, kind or Kind.OPTION, name))
         causes = ledger.cause(Reads.KEY, node, "looks for", [ledger.field_of(case)], [key])
-        return of(_inside(shape, chosen_member(shape.kind), key), causes)
+        return of(_inside(shape, chosen_member(shape.kind), name), causes)
     if type(shape) is Map and not (by_dot and key in _DICT_METHODS):
         if key in shape.entries:
             return shape.entries[key]
