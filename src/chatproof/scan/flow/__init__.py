@@ -11,7 +11,7 @@ from jinja2.nodes import Node
 from chatproof.scan.flow.decisions import OPTIONAL_LISTS, Outcome
 from chatproof.scan.flow.forms import unusual_forms
 from chatproof.scan.flow.ledger import Ledger, OutOfBudget
-from chatproof.scan.flow.statements import Statements
+from chatproof.scan.flow.loops import Loops
 from chatproof.scan.flow.text import text_of
 from chatproof.scan.flow.values import Case, Cause, Compound, Const, Field, Reads, Size, Text, Unknown, Value, anonymous
 from chatproof.template.spans import Span, Tree
@@ -39,7 +39,7 @@ class Flow:
 
 
 def analyse(parsed: Tree) -> Flow:
-    interpreter = Statements()
+    interpreter = Loops()
     ledger, output = interpreter.ledger, interpreter.state.output
     written: list[Case] = []
     try:

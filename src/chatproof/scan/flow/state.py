@@ -18,6 +18,7 @@ from chatproof.scan.flow.values import (
     Bound,
     Builtin,
     Case,
+    Cause,
     Causes,
     Const,
     Facts,
@@ -252,6 +253,6 @@ class State:
     def _remembered(self, memory: Memory) -> Causes:
         if not memory.counts:
             return frozenset([memory])
-        [cause] = self.ledger.cause(Reads.COUNT, memory.node, "remembers")
+        cause = self.ledger.causes.setdefault(memory, Cause(Reads.COUNT, memory.node, "", latent=False))
         cause.operation = "collects" if memory.collects else "remembers"
         return frozenset([memory, cause])
