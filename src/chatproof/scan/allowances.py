@@ -16,6 +16,7 @@ from chatproof.scan.flow.values import Case, Causes, Const, Count, Field, Reads,
 from chatproof.template.jinja.fold import UNDEFINED
 
 _SEARCHES = ("in", "startswith", "endswith")
+_CUTS = ("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix", "replace")
 _PHRASE = re.compile(r"[A-Za-z]+:?\s+[A-Za-z]+:?\s+[A-Za-z]|[A-Za-z][.!](?:\s|$)")
 _NUMBER = re.compile(r"[2-9]|\d\d")
 _MOST_STEPS = 3
@@ -71,11 +72,19 @@ def _frames_reasoning(text: str) -> bool:
     return _spelled_with(text, v.REASONING | v.TOOLS | v.MEDIA | v.EDGES | {"message"})
 
 
-def _completes_a_marker(dependence: Dependence) -> bool:
-    """A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word."""
-    markers = [word.strip() for word in dependence.sought if re.match(r"\s*[<[/◁].*\w", word)]
-    starts = tuple([marker[:end] for marker in markers for end in range(1, min(len(marker), 64))])
-    return any(v.without_markers(text).endswith(starts) for text in dependence.carried)
+def _only_searches(dependence: Dependence) -> bool:
+    """Whether it asks only if request text holds certain constants, or cuts the text at them."""
+    operations, cause = dependence.operations, dependence.cause
+    # A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word.
+    starts = tuple([word.strip()[:end] for word in dependence.sought for end in range(1, min(len(word.strip()), 64))])
+    return (
+        dependence.reads is Reads.WORDING
+        and bool(dependence.sought)
+        and not cause.seeks_a_field
+        and operations <= {*_SEARCHES, *(() if cause.refusals else (*_CUTS, "eq"))}
+        and all(abs(limit) <= 1 for limit in dependence.limits)
+        and not any(v.without_markers(text).endswith(starts) for text in dependence.carried)
+    )
 
 
 def _steps(causes: Causes) -> int:
@@ -85,11 +94,10 @@ def _steps(causes: Causes) -> int:
 def separates_reasoning(dependence: Dependence) -> bool:
     """Looks for markers in the assistant's own text, and then only selects or wraps that text."""
     return (
-        dependence.reads is Reads.WORDING
+        _only_searches(dependence)
         and all(_is_assistants(field) or field.kind is Kind.OPTION for field in dependence.cause.fields)
-        and bool(dependence.sought)
         and all(MARKER_SHAPE.search(word) and _frames_reasoning(word) for word in dependence.sought)
-        and _writes_only(dependence, _frames_reasoning, _is_assistants)
+        and _writes_only(dependence, _frames_reasoning, _is_assistants, numbers=True)
     )
 
 
@@ -100,14 +108,14 @@ def recognises_tool_responses(dependence: Dependence) -> bool:
         return _is_marker_of(text, frozenset({"response", "result", "results"}), frozenset({"tool"}))
 
     return (
-        dependence.reads is Reads.WORDING
-        and bool(dependence.sought)
+        _only_searches(dependence)
         and all(map(is_wrapper, dependence.sought))
         and all(map(is_speech, dependence.cause.fields))
         and _writes_only(
             dependence,
             lambda text: _frames_reasoning(text) or is_wrapper(text),
             lambda field: _is_assistants(field) or is_from(field, "tool"),
+            numbers=True,
         )
     )
 
@@ -154,8 +162,7 @@ def pairs_calls_with_results(dependence: Dependence) -> bool:
 def refuses_control_tokens(dependence: Dependence) -> bool:
     """Refuses a request whose text spells a control token, and does nothing else."""
     return (
-        dependence.cause.operation == "in"
-        and bool(dependence.sought)
+        _only_searches(dependence)
         and all(re.fullmatch(r"(?:<[|｜][^\s<>]+[|｜]>)+", word) for word in dependence.sought)
         and bool(dependence.cause.refusals)
         and all(type(case.shape) is Const and not str(case.shape.value) for case in dependence.effects)
@@ -166,7 +173,8 @@ def checks_ids(dependence: Dependence) -> bool:
     """Measures or shortens a call's id, and at most refuses the request."""
     return (
         dependence.kinds == {Kind.ID}
-        and not dependence.sought
+        and dependence.cause.operation in ("measures", "slices")
+        and not (dependence.sought or dependence.cause.seeks_a_field)
         and _writes_only(dependence, lambda text: not text.strip(), lambda field: field.kind is Kind.ID)
     )
 
@@ -253,6 +261,7 @@ def supplies_a_missing_switch(dependence: Dependence) -> bool:
         not others
         and bool(re.fullmatch(r"/(?:no_?)?think", sought) or MARKER_SHAPE.fullmatch(sought))
         and v.free_words(sought) <= {"no", "nothink"}
+        and _only_searches(dependence)
         and dependence.cause.operation in _SEARCHES
         and (sought[0] == "/" or all(dependence.side_of(case) is False for case in dependence.literals))
         and _writes_only(dependence, lambda text: text.strip() in ("", sought), lambda field: False)
@@ -320,7 +329,7 @@ ALLOWANCES = (
 
 def allowance_for(dependence: Dependence, makers: Collection[str]) -> Allowance | None:
     """`makers` are all that the template names in its markers. Each is any word, so several could spell a sentence."""
-    if (len(makers) > 1 and any(map(v.makers_in, dependence.texts))) or _completes_a_marker(dependence):
+    if len(makers) > 1 and any(map(v.makers_in, dependence.texts)):
         return None
     candidates = [each for each in ALLOWANCES if each.may_refuse or not dependence.cause.refusals]
     return next((allowance for allowance in candidates if allowance.allows(dependence)), None)

@@ -1,18 +1,14 @@
 """A cause together with what it does to the prompt, in the terms that the rules need."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from chatproof.scan.flow import Flow
 from chatproof.scan.flow.paths import SPEECH, STRUCTURE, Kind
-from chatproof.scan.flow.values import Case, Cause, Const, Count, Field, Reads, looks_at_text
+from chatproof.scan.flow.values import Case, Cause, Const, Field, Reads
 from chatproof.scan.vocabulary import has_header, is_prose, is_sentence
 from chatproof.template.jinja.fold import UNDEFINED
 
 BLANKS = ("", None, UNDEFINED)
-_ASSISTANTS_PART = Field(Kind.PART, roles=frozenset({"assistant"}))
 
 
 @dataclass(eq=False)
@@ -24,6 +20,10 @@ class Dependence:
     @property
     def reads(self) -> Reads:
         return self.cause.reads
+
+    @property
+    def operations(self) -> set[str]:
+        return {self.cause.operation, *self.cause.later_operations}
 
     @cached_property
     def kinds(self) -> set[Kind]:
@@ -72,7 +72,7 @@ class Dependence:
         return [c for c in self.prose if is_sentence(str(c.shape.value)) and c.shape not in self.cause.carried]
 
     def prose_when(self, side: bool) -> list[Case]:
-        return [case for case in self.prose if self.side_of(case) is side]
+        return [case for case in self.prose if self.side_of(case) is side and case.shape not in self.cause.carried]
 
     @property
     def edits(self) -> bool:
@@ -82,7 +82,7 @@ class Dependence:
     @property
     def moves_turns(self) -> bool:
         """It opens a turn, or decides whether the user's or the system's turns are printed."""
-        headers = (case for case in self.literals if self.side_of(case) is not None)
+        headers = (c for c in self.literals if self.side_of(c) is not None and c.shape not in self.cause.carried)
         roles = (field for field in self.fields if field.kind is Kind.ROLE and not is_from(field, "assistant", "tool"))
         return any(has_header(str(case.shape.value)) for case in headers) or any(roles)
 
@@ -110,34 +110,3 @@ def is_tooling(field: Field) -> bool:
     if is_speech(field) or field.kind is Kind.CHOICE:
         return is_from(field, "tool")
     return field.kind is Kind.SETTING or (field.kind not in STRUCTURE and field.kind is not Kind.CLOCK)
-
-
-def _is_for_parts(known: Collection[tuple[Any, Any]]) -> bool:
-    contents = (place for place, name in known if name == "string" and type(place) is tuple and place[1] == "content")
-    return any(all((message, role) in known for role in ("system", "user", "tool")) for message, _ in contents)
-
-
-def _placeholders(flow: Flow) -> set[Const]:
-    """What the template writes for a content part, such as an image, and then cuts with the assistant's text."""
-    cut = {
-        text
-        for cause in flow.effects
-        if cause.operation in ("split", "rsplit")
-        for text, known in cause.carried.items()
-        if _is_for_parts(known)
-    }
-    return cut and {shape for shape, _, causes in flow.written if shape in cut and not looks_at_text(causes)}
-
-
-def dependences_of(flow: Flow) -> list[Dependence]:
-    placeholders = _placeholders(flow)
-
-    def judged(case: Case) -> Case:
-        """A placeholder, or its number, counts as part of the assistant's text."""
-        if type(case.shape) is not Count and case.shape not in placeholders:
-            return case
-        # What is left over from an earlier pass has lost its facts.
-        is_left_over = any(getattr(cause, "reads", None) is Reads.SCOPE for cause in case.causes)
-        return case._replace(shape=_ASSISTANTS_PART) if is_left_over or _is_for_parts(case.known) else case
-
-    return [Dependence(cause, list(map(judged, effects))) for cause, effects in flow.effects.items()]

@@ -9,7 +9,7 @@ from jinja2 import nodes as jinja
 
 from chatproof.model.surface import Surface
 from chatproof.scan.allowances import Allowance, allowance_for
-from chatproof.scan.dependences import Dependence, dependences_of
+from chatproof.scan.dependences import Dependence
 from chatproof.scan.findings import Finding, Label, Rule, Severity, identity, quoted
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.values import Case, Const
@@ -43,7 +43,7 @@ class Subject:
     @cached_property
     def dependences(self) -> dict[Dependence, Allowance | None]:
         """Each dependence, with the allowance that admits it, if any does."""
-        found = dependences_of(self.flow) if self.flow else []
+        found = [Dependence(*each) for each in self.flow.effects.items()] if self.flow else []
         makers = {maker for dependence in found for text in dependence.texts for maker in makers_in(text)}
         return {dependence: allowance_for(dependence, makers) for dependence in found}
 

@@ -17,7 +17,7 @@ TURNS = _set(
     """im turn header id inst role message eot eom eos bos sop s token text sentence prompt startoftext endoftext
     endofturn middle bom settings"""
 )
-MEDIA = _set("media image img video audio vision patch pad soft")
+MEDIA = _set("media image picture img video audio vision patch pad soft")
 REASONING = _set(
     "think thinking thought reasoning reason channel analysis final inner answer effort low medium high on off"
 )
@@ -82,8 +82,8 @@ def is_prose(text: str) -> bool:
 
 
 def is_sentence(text: str) -> bool:
-    """Prose that is more than a label, such as a type's name."""
-    plain = without_markers(text)
+    """Prose that is more than a label, such as a type's name, or a tag with an attribute."""
+    plain = re.sub(r'<[^\s<>]+(?: \w+)? \w+="', "\n", without_markers(text))
     return is_prose(text) and bool(
         re.search(r"[^\W\d]{2}[,:]?\s+\W?[^\W\d]{2}|\w[.!。！](?:\s|$)|[^\W\0-\u2e7f]{3}", plain)
     )

@@ -104,40 +104,45 @@ class Ledger:
 
         One cause is enough however much is read, because the rules hold each cause to its effects.
         """
-        fields, words, carried, counts, seeks_wording = set(), [], {}, False, False
+        fields, sought_kinds, words, carried = set[Field](), set[Kind](), list[Any](), set[Const]()
+        has_count = has_list = False
         earlier: Cause | None = None
         for is_sought, value in enumerate((subject, sought)):
             for case in self.walk(value):
                 shape, kind = case.shape, type(case.shape)
                 if kind is Field and (is_sought or shape.kind not in STRUCTURE or shape.kind is Kind.OPTION):
                     fields.add(anonymous(shape, case.known))
-                    seeks_wording |= bool(is_sought) and shape.kind not in STRUCTURE
+                    sought_kinds.update([shape.kind] if is_sought else ())
                 elif kind is Const and is_sought and type(shape.value) in (str, int, float, bool):
                     words.append(shape.value)
                 elif kind is Const:
-                    carried[shape] = case.known
+                    carried.add(shape)
                 elif kind is Size or kind is Unknown:
                     earlier = earlier or shape.cause
                     fields |= shape.cause.fields
                 elif kind in (Scope, Macro, Loop, Builtin):
                     self.gaps[node] = "a namespace, macro or loop that is used as data"
-                counts |= kind is Count or (kind is Text and shape.repeats) or (kind is List and not shape.exact)
+                has_count |= kind is Count
+                has_list |= (kind is Text and shape.repeats) or (kind is List and not shape.exact)
         kinds = {field.kind for field in fields}
-        if operation == "eq" and seeks_wording and kinds & SPEECH:
+        if sought_kinds - STRUCTURE and operation == "eq" and kinds & SPEECH:
             # Literals that are joined to a message's text are not what is looked for.
-            carried, words = carried | {Const(word): NOTHING for word in words}, []
-        elif seeks_wording:
+            carried, words = carried | set(map(Const, words)), []
+        elif sought_kinds - STRUCTURE:
             words += [shape.value for shape in carried if type(shape.value) is str]  # As in `'word'.startswith(text)`.
         if earlier and fields <= earlier.fields and earlier.operation != "replace":
-            earlier.words.update(words)  # `text.find(word) > 0` is one test, not two.
-            return earlier
-        if Kind.CLOCK in kinds:
-            reads = Reads.CLOCK
-        elif kinds <= STRUCTURE and (counts or Kind.OPTION not in kinds):
-            # Nothing in the request explains the result, so it is a count, or else it is up to the engine.
-            reads = Reads.COUNT if counts else Reads.ENGINE
-        cause = self.latent(reads, node, operation, fields, words)
-        cause.carried = carried | cause.carried
+            cause = earlier  # `text.find(word) > 0` is one test, not two.
+            cause.words.update(words)
+            cause.later_operations.add(operation)
+        else:
+            if Kind.CLOCK in kinds:
+                reads = Reads.CLOCK
+            elif kinds <= STRUCTURE and (has_count or has_list or Kind.OPTION not in kinds):
+                # Nothing in the request explains the result, so it is a count, or else it is up to the engine.
+                reads = Reads.COUNT if has_count or has_list else Reads.ENGINE
+            cause = self.latent(reads, node, operation, fields, words)
+        cause.carried |= carried
+        cause.seeks_a_field |= bool(sought_kinds - {Kind.OPTION}) or (has_count and cause is earlier)
         return cause
 
     def read(self, node: Node, operation: str, subject: Value, sought: Value = ()) -> Causes:
@@ -164,8 +169,9 @@ class Ledger:
                 cause.refusals[node] = causes | cause.refusals.get(node, NOTHING)
 
 
-def active(causes: Iterable[Cause]) -> Causes:
+def active(causes: Iterable[object]) -> Causes:
     found = frozenset(causes)
     for cause in found:
-        cause.latent = False
+        if type(cause) is Cause:
+            cause.latent = False
     return found

@@ -21,6 +21,7 @@ from chatproof.scan.flow.values import (
     Count,
     List,
     Loop,
+    Macro,
     Map,
     Scope,
     Value,
@@ -75,8 +76,9 @@ class Loops(Statements):
         iterable = self.value(node.iter)
         if node.recursive:
             ledger.gaps[node] = "a recursive loop"
-        if node.test and any(type(part) is nodes.Call and type(part.node) is nodes.Name for part in walk(node.test)):
-            ledger.gaps[node] = "a call in a loop's filter, which may run ahead of the body"
+        names = [part.name for part in walk(node.test) if type(part) is nodes.Name] if node.test else []
+        if any(type(case.shape) in (Scope, Macro, Loop) for name in names for case in state.current(state.scope, name)):
+            ledger.gaps[node] = "a macro or namespace in a loop's filter, which may run ahead of the body"
         outer = self.jumps, self._passes
         exact, length = _exact_items(iterable), access.length_for_loop(iterable)
         self._passes *= max(

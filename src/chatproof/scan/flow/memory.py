@@ -22,13 +22,14 @@ from chatproof.scan.flow.values import (
     List,
     Reads,
     Text,
+    Unknown,
     Value,
     causes_in,
     is_string,
-    join,
 )
 
 _MOST_LISTS, _MOST_OTHERS = 6, 3
+_FEW_VALUES = {Kind.MESSAGE, Kind.ROLE, Kind.PART, Kind.CHOICE}
 _NAMES = {Kind.ID, Kind.NAME, Kind.KEY}
 #: States of a variable. Without a cause, a test can tell only whether a text is empty.
 _SOME_TEXT, _ANYTHING = "some text", "anything"
@@ -44,29 +45,30 @@ class Memory:
     #: The sorts of shape, other than constants, that are assigned to it.
     holds: set[type] = field(default_factory=set)
     grows: bool = False
-    #: It is overwritten with something made from its own earlier value, or a position decides what it takes in.
-    can_shrink: bool = False
+    #: As a list, it does more than collect: it is remade from itself, positions thin it out, or it holds constants.
+    can_count: bool = False
     #: What decides whether it is overwritten, and so whether a value from an earlier pass survives.
     overwritten_by: Causes = NOTHING
 
-    def note(self, value: Value, control: Causes, assignment: Node, grows: bool) -> None:
+    def note(self, value: Value, control: Causes, assignment: Hashable, grows: bool) -> None:
         """Records one assignment. It `grows` if it adds to the variable's own value."""
         from_data = causes_in(value)
         grows |= self in from_data and all(type(case.shape) is Text for case in value)
         deciding = (from_data - {self} if grows else from_data) | control
         self.needs.update(each for each in deciding if type(each) is Memory)
         self.grows |= grows
-        self.can_shrink |= (self in from_data and not grows) or any(map(_is_about_positions, deciding))
+        self.can_count |= (self in from_data and not grows) or any(map(_is_about_positions, deciding))
+        self.can_count |= any(type(item.shape) in (Const, Count) for item in _items(value))
         self.overwritten_by |= NOTHING if grows else control
         self.holds.update(type(case.shape) for case in value if type(case.shape) is not Const)
         self.states.update(self._state(case, assignment, grows) for case in value)
 
     def note_read(self) -> None:
         """A variable that the loop both reads and appends to may decide what is appended. A counter only adds up."""
-        if self.grows and Count not in self.holds:
+        if self.grows and not self.holds <= {Count, Unknown}:
             self.needs.add(self)
 
-    def _state(self, case: Case, assignment: Node, grows: bool) -> Hashable:
+    def _state(self, case: Case, assignment: Hashable, grows: bool) -> Hashable:
         match shape := case.shape:
             case Const():
                 return _SOME_TEXT if grows and type(shape.value) is str else repr(shape.value)
@@ -74,9 +76,12 @@ class Memory:
                 return _SOME_TEXT
             case Field() if shape.kind in STRINGS_OR_PARTS or (is_string(shape) and shape.kind not in STRUCTURE):
                 return _SOME_TEXT
-            case Field() if self not in case.causes:
-                return shape.kind, shape.skipped, shape.place if type(shape.place) is str else assignment
-            case List() if grows and all(getattr(item.shape, "kind", None) in _NAMES for item in join(*shape.parts)):
+            case Field() if shape.kind in _FEW_VALUES and not shape.edit and self not in case.causes:
+                # `messages[0]` and `messages[1]` are two states, and the message of each pass is one.
+                return shape.kind, shape.skipped, shape.place if _is_fixed(shape.place) else assignment
+            case Field() if type(shape.place) is str:
+                return shape.place
+            case List() if grows and all(getattr(item.shape, "kind", None) in _NAMES for item in _items((case,))):
                 return List
         return _ANYTHING
 
@@ -86,7 +91,7 @@ class Memory:
         chain = {self, *self.needs}
         lists = [each for each in chain if List in each.holds]
         is_short = 0 < len(lists) <= _MOST_LISTS and len(chain) - len(lists) <= _MOST_OTHERS
-        return is_short and not any(each.can_shrink for each in lists)
+        return is_short and not any(each.can_count for each in lists)
 
     @property
     def counts(self) -> bool:
@@ -99,3 +104,11 @@ class Memory:
 
 def _is_about_positions(cause: Cause | Memory) -> bool:
     return isinstance(cause, Cause) and cause.reads in (Reads.POSITION, Reads.COUNT) and cause.operation != "collects"
+
+
+def _items(value: Value) -> list[Case]:
+    return [item for shape, _, _ in value if type(shape) is List for part in shape.parts for item in part]
+
+
+def _is_fixed(place: Hashable) -> bool:
+    return _is_fixed(place[0]) if isinstance(place, tuple) else isinstance(place, str)

@@ -139,7 +139,7 @@ class State:
             # A pass's own variables are as old as the loop, since llama.cpp keeps them.
             born = (scope.parent if scope.parent and scope.read_early is not None else scope).serial
             control = NOTHING.union(*[causes for serial, causes in self._controls if serial > born])
-            self._memory(scope, name, node).note(value, control, node, grows)
+            self._memory(scope, name, node).note(value, control, (node, self.ledger.context), grows)
         self.store(scope, name, value)
 
     def _memory(self, scope: Scope, name: str, node: Node) -> Memory:

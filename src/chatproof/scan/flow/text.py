@@ -185,10 +185,9 @@ def _take_common(test: Outcome, first: list[Value], second: list[Value], end: in
     while first and second and (is_same(first[end], second[end]) or _is_same_field(first[end], second[end])):
         a, b = first.pop(end), second.pop(end)
         part = a if _literal(a) and _literal(b) else join(a, b)
-        doubts = frozenset([cause for cause in test.causes if type(cause) is Cause])
-        if doubts and not is_same(a, b) and a[0].shape.kind is not Kind.ROLE:
+        if test.causes and not is_same(a, b) and a[0].shape.kind is not Kind.ROLE:
             # One arm may have trimmed the field, so a test on this text still depends on which arm ran.
-            part = of(Text([part], False, doubts))
+            part = of(Text([part], False, test.causes))
         common.append(part)
     if first and second and (x := _literal(first[end])) and (y := _literal(second[end])):
         # Literals are cut only at a line's end or a marker's edge, so that findings quote whole phrases.

@@ -57,8 +57,12 @@ class Cause:
     #: The request fields that it looks at, and the constants that it looks for.
     fields: set[Field] = field(default_factory=set)
     words: set[Any] = field(default_factory=set)
-    #: The template's own text that was mixed into what it looks at, with the facts that held of it.
-    carried: dict[Const, Facts] = field(default_factory=dict)
+    #: What it looks for is, in part, a field of the request or a count.
+    seeks_a_field: bool = False
+    #: The template's own text that was mixed into what it looks at.
+    carried: set[Const] = field(default_factory=set)
+    #: What is done with its result, as the comparison is in `text.find(word) > 0`.
+    later_operations: set[str] = field(default_factory=set)
     #: A latent cause has decided nothing so far. Changing a text's case is latent until the text is printed.
     latent: bool = True
     #: The calls to raise_exception that it controls, each with all that controls it.
@@ -173,7 +177,7 @@ class List(Compound):
         self,
         parts: Iterable[Value],
         exact: bool = False,
-        form: Literal["list", "view", "generator"] = "list",
+        form: Literal["list", "view", "entries", "generator"] = "list",
         of: Kind | None = None,
         skipped: int = 0,
     ) -> None:
@@ -339,7 +343,7 @@ def contents(value: Value, known: Facts = NOTHING) -> Iterator[Case]:
                 pending += [Case(s, k | known if k else known, c | causes if c else causes) for s, k, c in part[::-1]]
 
 
-#: Something harmless that is not worth knowing, such as the result of an operation that fails.
+#: The result of an operation that fails in Python. An operation that has another operand still reads that one.
 BLANK = of(Text(()))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chatproof.scan.dependences import Dependence
+from chatproof.scan.dependences import Dependence, is_speech
 from chatproof.scan.findings import Finding, Rule
 from chatproof.scan.flow.values import Reads
 from chatproof.scan.subject import Subject
@@ -20,5 +20,8 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _is_high(dependence: Dependence) -> bool:
+    if dependence.reads is Reads.SCOPE and any(map(is_speech, dependence.fields)):
+        # Words that are left over with a message's text are more often a slip than a plan.
+        return dependence.moves_turns
     is_decided = any(dependence.side_of(case) is not None for case in dependence.prose)
     return is_decided or dependence.moves_turns or (bool(dependence.sentences) and not dependence.touches_instructions)
