@@ -9,6 +9,7 @@ import argparse
 import os
 import random
 import resource
+import signal
 import sys
 import time
 import traceback
@@ -27,6 +28,11 @@ from oracle_values import check_value, generate_value, passes_gate
 
 _ALLOWANCE = "CP019"
 _CHAINS, _VALUES = 1 / 6, 1 / 3
+_SECONDS_A_TRIAL = 30
+
+
+class TooSlow(BaseException):
+    """Not an Exception, so that it is not taken for a template's own error."""
 
 
 class Trial(NamedTuple):
@@ -65,6 +71,23 @@ def _crashed(error):
     return Trial(failure=f"the scan crashed at {Path(place.filename).name}:{place.lineno}: {error!r:.200}")
 
 
+def _in_time(tried_by, source):
+    """A generated template may take any time to render, but the scan must not."""
+
+    def stop(*_):
+        raise TooSlow
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.alarm(_SECONDS_A_TRIAL)
+    try:
+        return tried_by(source)
+    except TooSlow as error:
+        is_scanning = any("scan" in Path(frame.filename).parts for frame in traceback.extract_tb(error.__traceback__))
+        return _crashed(error) if is_scanning else Trial()
+    finally:
+        signal.alarm(0)
+
+
 def shrunk(generated, tried_by):
     def simpler(case):
         yield case._replace(before="", after="", host="")
@@ -83,7 +106,7 @@ def published(corpus):
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
-def run(seed, goes_on, hosts=None, verdict=scan, report=print, chains=_CHAINS, values=0):
+def run(seed, goes_on, hosts=None, verdict=scan, report=print, chains=_CHAINS, values=0, is_timed=False):
     """Tries distinct templates for as long as `goes_on(counts)` is true, and returns the counts."""
     chance, tried, reported, crashes = random.Random(seed), set(), set(), set()
     counts = Counter(generated=0, cleared=0, rendered=0, failed=0, planted=0)
@@ -95,6 +118,7 @@ def run(seed, goes_on, hosts=None, verdict=scan, report=print, chains=_CHAINS, v
         if (fingerprint := hash(generated.source)) in tried:
             continue
         tried.add(fingerprint)
+        tried_by = partial(_in_time, tried_by) if is_timed else tried_by
         result = tried_by(generated.source)
         counts.update(generated=1, cleared=result.cleared, rendered=result.rendered, failed=bool(result.failure))
         counts.update(planted=bool(generated.host and result.rendered))
@@ -123,7 +147,8 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     corpus, end = os.environ.get("CHATPROOF_CORPUS"), time.monotonic() + options.seconds
     hosts = published(corpus) if corpus else None
-    counts = run(options.seed, lambda _: time.monotonic() < end, hosts, chains=options.chains, values=options.values)
+    shares = {"chains": options.chains, "values": options.values}
+    counts = run(options.seed, lambda _: time.monotonic() < end, hosts, is_timed=True, **shares)
     summary = "generated {generated}, cleared {cleared}, rendered {rendered} ({planted} planted), failed {failed}"
     print(summary.format_map(counts))
     return bool(counts["failed"])

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from chatproof.scan.flow import counts
 from chatproof.scan.flow.constants import folded, literal
-from chatproof.scan.flow.decisions import caused_by, has_chosen_key, may_be_text
+from chatproof.scan.flow.decisions import caused_by, has_chosen_key, may_be_text, truth
 from chatproof.scan.flow.ledger import Ledger, active
 from chatproof.scan.flow.paths import (
     ITEM_OF,
@@ -189,7 +189,9 @@ def length(ledger: Ledger, case: Case, node: Node) -> Value:
     if shape is BLANK[0].shape:
         return BLANK
     if type(shape) in (Field, Text):
-        doubts = active(getattr(shape, "doubts", ()))
+        # A token or a date that only one engine defines has no length in the other.
+        is_given = type(shape) is Field and shape.kind in (Kind.TOKEN, Kind.CLOCK)
+        doubts = truth(ledger, (case,), node).causes if is_given else active(getattr(shape, "doubts", ()))
         return of(Size(ledger.reading(node, "measures", (case,), reads=Reads.LENGTH)), causes_in((case,)) | doubts)
     return ledger.number(causes_in((case,)), ledger.reading(node, "measures", (case,), reads=Reads.LENGTH))
 

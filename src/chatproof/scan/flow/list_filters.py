@@ -41,6 +41,7 @@ from chatproof.scan.flow.values import (
     owned,
     under,
 )
+from chatproof.template.jinja.fold import UNDEFINED
 
 _COMPARISONS = {
     name: operation
@@ -252,7 +253,8 @@ def _select(call: Call, case: Case) -> Value:
 
 def _ordering(call: Call, keys: Value) -> Causes:
     """Sorting compares items with one another. That is harmless only if they are all names, or all positions."""
-    ledger, keys = call.ledger, tuple([case for case in keys if of(case.shape) != MISSING or case.causes])
+    ledger = call.ledger
+    keys = tuple([case for case in keys if constant((case,)) not in ("", UNDEFINED)])
     shapes = [case.shape for case in keys]
     if all(type(s) is Field and s.kind in (Kind.KEY, Kind.NAME, Kind.ID) and not s.edit for s in shapes):
         return ledger.cause(Reads.MATCH, call.node, call.operation, map(ledger.field_of, keys)) | causes_in(keys)
