@@ -13,8 +13,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from chatproof.model.surface import DEFAULT, Template
 from chatproof.scan.flow.calls import _MODELS
 from chatproof.scan.flow.decisions import TYPE_TESTS
+from chatproof.scan.flow.loops import Loops
 from chatproof.scan.flow.paths import ITEM_OF, MEMBERS, VARIABLES, Kind, chosen_member
-from chatproof.scan.flow.statements import Statements
 from chatproof.scan.flow.values import BLANK, Cause, Const, Field, Reads, Unknown, contents, roles_of
 from chatproof.scan.scanner import Scanner
 from chatproof.template.jinja.syntax import DIALECT, Parsed
@@ -171,7 +171,7 @@ def _probe(source):
 
 def _predicted(source):
     """What the analysis says that each probe writes, and the value of `x`. A probe that makes a gap is left out."""
-    interpreter, written = Statements(), {}
+    interpreter, written = Loops(), {}
     interpreter.block(Parsed(source).tree.body)
     for probe in (*PROBES, _PRINTED):
         interpreter.state.output, interpreter.ledger.gaps = [], {}
