@@ -17,10 +17,16 @@ from chatproof.template.jinja.fold import UNDEFINED
 
 _SEARCHES = ("in", "startswith", "endswith")
 _CUTS = ("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix", "replace")
+_FORMATTING = {
+    *(*_SEARCHES, *_CUTS, "eq", "within", "tests", "tests the type of", "prints", "looks for", "looks up"),
+    *("loops over", "indexes", "slices", "measures", "int", "float", "strip", "lstrip", "rstrip", "trim"),
+    *("lower", "upper", "title", "capitalize", "e", "escape"),
+}
 _PHRASE = re.compile(r"[A-Za-z]+:?\s+[A-Za-z]+:?\s+[A-Za-z]|[A-Za-z][.!](?:\s|$)")
 _NUMBER = re.compile(r"[2-9]|\d\d")
 _MOST_STEPS = 3
 _WHOLE_TOOLS = (Kind.TOOLS, Kind.TOOL, Kind.NAME)
+_FOUND_UNDER_A_KEY = (Kind.EXTRA, Kind.DOCUMENT, Kind.DATA, Kind.KEY, Kind.VALUES)
 _NO_WORDS = frozenset[str]()
 _TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 _TURN_SYNTAX = _TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
@@ -40,7 +46,8 @@ def _writes_only(
             return shape.value is UNDEFINED or texts(str(shape.value))
         if isinstance(shape, Field):
             # A variable that the template has not set is one of the caller's options, and is usually empty.
-            return shape.kind is Kind.OPTION or fields(shape)
+            # What is computed from one may be any number.
+            return fields(shape) if shape.kind is not Kind.OPTION else not (shape.edit and shape.edit.step)
         if isinstance(shape, Unknown) and not shape.parts:
             # Arithmetic could make any number at all.
             return numbers and (not shape.cause.words or shape.cause.reads is Reads.CLOCK)
@@ -77,13 +84,14 @@ def _only_searches(dependence: Dependence) -> bool:
     operations, cause = dependence.operations, dependence.cause
     # A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word.
     starts = tuple([word.strip()[:end] for word in dependence.sought for end in range(1, min(len(word.strip()), 64))])
+    pieces = [piece for text in dependence.carried for piece in re.split("[%{]", text)]
     return (
         dependence.reads is Reads.WORDING
         and bool(dependence.sought)
-        and not cause.seeks_a_field
+        and cause.is_plain
         and operations <= {*_SEARCHES, *(() if cause.refusals else (*_CUTS, "eq"))}
         and all(abs(limit) <= 1 for limit in dependence.limits)
-        and not any(v.without_markers(text).endswith(starts) for text in dependence.carried)
+        and not any(v.without_markers(piece).endswith(starts) for piece in pieces)
     )
 
 
@@ -125,6 +133,7 @@ def formats_tools(dependence: Dependence) -> bool:
     syntax = _TOOL_SYNTAX | v.ESCAPES
     return (
         dependence.reads in (Reads.WORDING, Reads.LENGTH, Reads.CHARACTERS, Reads.KEY, Reads.ENGINE)
+        and dependence.cause.operation in _FORMATTING
         and any(map(is_tooling, dependence.cause.fields))
         and all(is_tooling(field) or field.kind is Kind.OPTION for field in dependence.cause.fields)
         and all(_spelled_with(word, syntax) for word in (*dependence.sought, *dependence.carried))
@@ -145,7 +154,7 @@ def reads_extra_fields(dependence: Dependence) -> bool:
         and _writes_only(
             dependence,
             lambda text: _spelled_with(text, syntax) and (text.rstrip().endswith(":") or not v.is_sentence(text)),
-            lambda field: field.kind in (Kind.EXTRA, Kind.DOCUMENT) or is_tooling(field) or _is_assistants(field),
+            lambda field: field.kind in _FOUND_UNDER_A_KEY or is_from(field, "assistant", "tool"),
         )
     )
 
@@ -154,8 +163,11 @@ def pairs_calls_with_results(dependence: Dependence) -> bool:
     """Asks if two ids, names or messages are equal, as they stand, and then only lays out tools and results."""
     # A result whose id was not seen before may open a turn of its own.
     syntax = _TURN_SYNTAX | v.SYSTEM if dependence.kinds == {Kind.ID} else _TOOL_SYNTAX
-    return dependence.reads is Reads.MATCH and _writes_only(
-        dependence, lambda text: _spelled_with(text, syntax), is_tooling, numbers=True
+    is_equality = dependence.cause.operation == "eq" and dependence.kinds <= {Kind.ID, Kind.NAME}
+    return (
+        dependence.reads is Reads.MATCH
+        and (is_equality or not dependence.cause.refusals)
+        and _writes_only(dependence, lambda text: _spelled_with(text, syntax), is_tooling, numbers=True)
     )
 
 
@@ -173,8 +185,10 @@ def checks_ids(dependence: Dependence) -> bool:
     """Measures or shortens a call's id, and at most refuses the request."""
     return (
         dependence.kinds == {Kind.ID}
+        and dependence.operations <= {"measures", "slices", "eq", "lt", "gt", "lteq", "gteq"}
         and dependence.cause.operation in ("measures", "slices")
-        and not (dependence.sought or dependence.cause.seeks_a_field)
+        and dependence.cause.is_plain
+        and not dependence.sought
         and _writes_only(dependence, lambda text: not text.strip(), lambda field: field.kind is Kind.ID)
     )
 
@@ -273,15 +287,20 @@ def normalises_whitespace(dependence: Dependence) -> bool:
     sought = "".join(dependence.sought)
     replaces = dependence.cause.operation == "replace" and sought.isspace() and not dependence.limits
     adds = bool(sought) and not v.words_in(sought) and not dependence.edits and bool(dependence.literals)
-    return (replaces or adds) and _writes_only(
-        dependence, lambda text: not text.strip(), lambda field: replaces and field.edit is not None
+    return (
+        dependence.reads is Reads.WORDING
+        and dependence.cause.is_plain
+        and (replaces or adds)
+        and _writes_only(dependence, lambda text: not text.strip(), lambda field: replaces and field.edit is not None)
     )
 
 
 def expects_parts(dependence: Dependence) -> bool:
     """Loops over content parts without first checking for a string, whose characters then add only spacing."""
-    return dependence.reads is Reads.CHARACTERS and _writes_only(
-        dependence, lambda text: not text.strip(), lambda field: False
+    return (
+        dependence.reads is Reads.CHARACTERS
+        and all(map(is_speech, dependence.cause.fields))
+        and _writes_only(dependence, lambda text: not text.strip(), lambda field: False)
     )
 
 

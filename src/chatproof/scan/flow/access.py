@@ -200,7 +200,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
     """`case[key]` for a key that is not a constant string. `holder` names the list, if anything does."""
     shape, index = case.shape, key.shape
     if is_absent(shape) or (type(index) is Const and is_absent(index) and type(shape) is not Unknown):
-        return MISSING
+        return under(MISSING, NOTHING, active([index.cause]) if type(index) is Size else NOTHING)
     if type(shape) is List and shape.exact and type(index) is Const and type(index.value) is int:
         return shape.parts[index.value] if -len(shape.parts) <= index.value < len(shape.parts) else MISSING
     if is_option(shape):

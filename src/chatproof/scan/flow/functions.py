@@ -12,7 +12,7 @@ from chatproof.scan.flow.decisions import Outcome
 from chatproof.scan.flow.expressions import Keywords
 from chatproof.scan.flow.macros import Macros
 from chatproof.scan.flow.operators import number_range
-from chatproof.scan.flow.paths import MEMBERS, Kind
+from chatproof.scan.flow.paths import MAPPINGS, MEMBERS, Kind
 from chatproof.scan.flow.text import text_of
 from chatproof.scan.flow.values import (
     BLANK,
@@ -133,11 +133,11 @@ class Functions(Macros):
             old = case.shape if type(case.shape) is Map else Map({}, (), of(case.shape))
             if is_absent(case.shape):
                 old = Map({}, ())
-            elif type(case.shape) not in (Field, Map):
+            elif type(case.shape) is not Map and getattr(case.shape, "kind", None) not in (*MAPPINGS, Kind.PART):
                 return self.ledger.opaque(node, "dict", (case,), *keywords.values())
             keys = join(old.keys, *[literal(key, node) for key in keywords if key not in old.entries])
             # Whether one of the keys was there already shows in the size and the order.
-            bases = [base for base in old.base if type(base.shape) is Field and base.shape.kind is not Kind.OPTION]
+            bases = [base for base in old.base if type(base.shape) is Field]
             chosen = [key for base in bases for key in keywords if key not in MEMBERS.get(base.shape.kind, ())]
             fields = map(self.ledger.field_of, bases)
             causes = self.ledger.cause(Reads.KEY, node, "looks for", fields, chosen) if chosen else NOTHING

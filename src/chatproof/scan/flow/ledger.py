@@ -31,6 +31,7 @@ from chatproof.scan.flow.values import (
     contents,
     of,
 )
+from chatproof.template.jinja.fold import UNDEFINED
 
 # Steps, not seconds, so that a verdict is the same on every machine.
 _BUDGET = 300_000
@@ -105,8 +106,8 @@ class Ledger:
         One cause is enough however much is read, because the rules hold each cause to its effects.
         """
         fields, sought_kinds, words, carried = set[Field](), set[Kind](), list[Any](), set[Const]()
-        has_count = has_list = False
-        earlier: Cause | None = None
+        has_count, has_list, is_plain = False, False, True
+        computed: list[Cause] = []
         for is_sought, value in enumerate((subject, sought)):
             for case in self.walk(value):
                 shape, kind = case.shape, type(case.shape)
@@ -118,10 +119,11 @@ class Ledger:
                 elif kind is Const:
                     carried.add(shape)
                 elif kind is Size or kind is Unknown:
-                    earlier = earlier or shape.cause
+                    computed.append(shape.cause)
                     fields |= shape.cause.fields
                 elif kind in (Scope, Macro, Loop, Builtin):
                     self.gaps[node] = "a namespace, macro or loop that is used as data"
+                is_plain &= not is_sought or _is_spelled_out(shape)
                 has_count |= kind is Count
                 has_list |= (kind is Text and shape.repeats) or (kind is List and not shape.exact)
         kinds = {field.kind for field in fields}
@@ -130,6 +132,7 @@ class Ledger:
             carried, words = carried | set(map(Const, words)), []
         elif sought_kinds - STRUCTURE:
             words += [shape.value for shape in carried if type(shape.value) is str]  # As in `'word'.startswith(text)`.
+        earlier = computed[0] if computed else None
         if earlier and fields <= earlier.fields and earlier.operation != "replace":
             cause = earlier  # `text.find(word) > 0` is one test, not two.
             cause.words.update(words)
@@ -142,7 +145,7 @@ class Ledger:
                 reads = Reads.COUNT if has_count or has_list else Reads.ENGINE
             cause = self.latent(reads, node, operation, fields, words)
         cause.carried |= carried
-        cause.seeks_a_field |= bool(sought_kinds - {Kind.OPTION}) or (has_count and cause is earlier)
+        cause.is_plain &= is_plain and not (computed and (has_count or len(set(computed)) > 1))
         return cause
 
     def read(self, node: Node, operation: str, subject: Value, sought: Value = ()) -> Causes:
@@ -167,6 +170,14 @@ class Ledger:
         for cause in causes:
             if type(cause) is Cause:
                 cause.refusals[node] = causes | cause.refusals.get(node, NOTHING)
+
+
+def _is_spelled_out(shape: object) -> bool:
+    if isinstance(shape, Const):
+        return type(shape.value) in (str, int) or shape.value is UNDEFINED
+    if isinstance(shape, Field):
+        return shape.kind is Kind.OPTION and not shape.edit
+    return isinstance(shape, List) and shape.exact and bool(shape.parts)
 
 
 def active(causes: Iterable[object]) -> Causes:

@@ -158,6 +158,8 @@ class Macros(Expressions):
             frame.result = state.summaries.of(join(frame.result, under(results[-1], NOTHING, causes)), node)
             now = [*map(signature, frame.arguments.values())], watched and (signature(frame.result), frame.control)
             if now == before:
+                for refusal in list(self.ledger.refusals):
+                    self.ledger.refuse(refusal, frame.control)
                 return frame.result
             before = now
             changes, _ = state.attempt(NOTHING, frame.control, lambda: results.append(self._run(frame, node)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.paths import STRINGS_OR_PARTS, STRUCTURE, Kind
+from chatproof.scan.flow.paths import STRINGS_OR_PARTS, Kind
 from chatproof.scan.flow.values import (
     NOTHING,
     Case,
@@ -31,8 +31,7 @@ from chatproof.scan.flow.values import (
 _MOST_LISTS, _MOST_OTHERS = 6, 3
 _FEW_VALUES = {Kind.MESSAGE, Kind.ROLE, Kind.PART, Kind.CHOICE}
 _NAMES = {Kind.ID, Kind.NAME, Kind.KEY}
-#: States of a variable. Without a cause, a test can tell only whether a text is empty.
-_SOME_TEXT, _ANYTHING = "some text", "anything"
+_ANYTHING = "any number of states"
 
 
 @dataclass(eq=False, slots=True)
@@ -50,10 +49,12 @@ class Memory:
     #: What decides whether it is overwritten, and so whether a value from an earlier pass survives.
     overwritten_by: Causes = NOTHING
 
-    def note(self, value: Value, control: Causes, assignment: Hashable, grows: bool) -> None:
-        """Records one assignment. It `grows` if it adds to the variable's own value."""
+    def note(self, value: Value, control: Causes, assignment: Hashable, grows: bool, is_nested: bool) -> None:
+        """Records one assignment. It `grows` if it adds to the variable's own value.
+
+        It `is_nested` in a second loop, where it may pick any item, and not just the item of the pass.
+        """
         from_data = causes_in(value)
-        grows |= self in from_data and all(type(case.shape) is Text for case in value)
         deciding = (from_data - {self} if grows else from_data) | control
         self.needs.update(each for each in deciding if type(each) is Memory)
         self.grows |= grows
@@ -61,29 +62,36 @@ class Memory:
         self.can_count |= any(type(item.shape) in (Const, Count) for item in _items(value))
         self.overwritten_by |= NOTHING if grows else control
         self.holds.update(type(case.shape) for case in value if type(case.shape) is not Const)
-        self.states.update(self._state(case, assignment, grows) for case in value)
+        self.states.update(self._state(case, assignment, grows, is_nested) for case in value)
 
     def note_read(self) -> None:
         """A variable that the loop both reads and appends to may decide what is appended. A counter only adds up."""
         if self.grows and not self.holds <= {Count, Unknown}:
             self.needs.add(self)
 
-    def _state(self, case: Case, assignment: Hashable, grows: bool) -> Hashable:
-        match shape := case.shape:
+    def _state(self, case: Case, assignment: Hashable, grows: bool, is_nested: bool) -> Hashable:
+        shape = case.shape
+        if grows and is_string(shape):
+            return Kind.CONTENT  # Without a cause, a test can tell only whether it is empty.
+        match shape:
             case Const():
-                return _SOME_TEXT if grows and type(shape.value) is str else repr(shape.value)
+                return repr(shape.value)
             case Text():
-                return _SOME_TEXT
-            case Field() if shape.kind in STRINGS_OR_PARTS or (is_string(shape) and shape.kind not in STRUCTURE):
-                return _SOME_TEXT
-            case Field() if shape.kind in _FEW_VALUES and not shape.edit and self not in case.causes:
-                # `messages[0]` and `messages[1]` are two states, and the message of each pass is one.
-                return shape.kind, shape.skipped, shape.place if _is_fixed(shape.place) else assignment
-            case Field() if type(shape.place) is str:
+                return _ANYTHING if self in case.causes else assignment
+            case Field() if shape.kind in STRINGS_OR_PARTS or shape.kind in _NAMES:
+                return shape.kind
+            case Field() if _is_fixed(shape.place) and not shape.edit:
                 return shape.place
+            case Field() if shape.kind in _FEW_VALUES and not (shape.edit or is_nested or self in case.causes):
+                return assignment
             case List() if grows and all(getattr(item.shape, "kind", None) in _NAMES for item in _items((case,))):
                 return List
         return _ANYTHING
+
+    @property
+    def turns_over(self) -> bool:
+        """It decides which of several states it goes to next."""
+        return self in self.needs and len(self.states) > 1
 
     @property
     def collects(self) -> bool:
@@ -91,13 +99,16 @@ class Memory:
         chain = {self, *self.needs}
         lists = [each for each in chain if List in each.holds]
         is_short = 0 < len(lists) <= _MOST_LISTS and len(chain) - len(lists) <= _MOST_OTHERS
-        return is_short and not any(each.can_count for each in lists)
+        has_many_states = any(each.turns_over and len(each.states) > 2 for each in chain.difference(lists))
+        return is_short and not has_many_states and not any(each.can_count for each in lists)
 
     @property
     def counts(self) -> bool:
         # On its own, a variable with two states can tell only odd passes from even ones.
         if self in self.needs and (len(self.states) > 2 or _ANYTHING in self.states):
             return True
+        if self.turns_over and any(other.turns_over for other in self.needs - {self}):
+            return True  # Two of them together are the digits of a counter.
         # A flag may say when to store a position or some text, but not when to set another flag.
         return len(self.needs - {self}) > (self.grows or bool(self.holds))
 

@@ -10,7 +10,7 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import is_ruled_out, may_be_text
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import ANY_VALUE, ITEM_OF, Kind
+from chatproof.scan.flow.paths import ITEM_OF, STRINGS_OR_PARTS
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     BLANK,
@@ -94,7 +94,7 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
         is_given = is_option(a) or is_option(b)
         return counts.computed_option(ledger, node) if is_given else ledger.opaque(node, operator, of(a), of(b))
     if operator == "+" and type(a) is Field and type(b) is Field:
-        if {a.kind, b.kind} <= {*ANY_VALUE, Kind.OPTION, Kind.CHOICE}:
+        if STRINGS_OR_PARTS.isdisjoint((a.kind, b.kind)):
             return ledger.opaque(node, operator, (first,), (second,))  # They may be numbers.
         # Two contents are either two strings or two lists of parts.
         texts = concatenated(ledger, [of(a), of(b)], node) if may_be_text(ledger, first) else ()

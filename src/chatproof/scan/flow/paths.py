@@ -97,7 +97,7 @@ MEMBERS = {
     Kind.MESSAGE: _PART
     | _keys(ROLE="role", CHOICE="from channel prefix", NAME="recipient", CALL="function_call", TOOLS="tools functions")
     | _keys(VALUES="tool_responses images", SCHEMA="response_format"),
-    Kind.DOCUMENT: _keys(CONTENT="title text content", ID="id doc_id"),
+    Kind.DOCUMENT: _keys(CONTENT="title text content", DATA="id doc_id"),
     Kind.CALL: _keys(
         ID="id call_id tool_call_id", NAME="name", SETTING="type content_type", CALL="function", ARGUMENTS="arguments"
     ),

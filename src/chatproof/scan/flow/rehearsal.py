@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jinja2 import nodes
 
+from chatproof.scan.flow.forms import variable_name
 from chatproof.template.jinja.syntax import walk
 
 
@@ -22,17 +23,17 @@ def statements_to_rehearse(loop: nodes.For) -> set[nodes.Node]:
     """Those that feed what a later pass reads. None at all if rehearsing would save little."""
     statements = list(_statements(loop.body, ()))
     targets = [each.node.target for each in statements if isinstance(each.node, nodes.Assign | nodes.AssignBlock)]
-    attributes = {_name(target) for target in targets if isinstance(target, nodes.NSRef)}
+    attributes = {variable_name(target) for target in targets if isinstance(target, nodes.NSRef)}
     jumps = [each for each in statements if isinstance(each.node, nodes.Break | nodes.Continue)]
     if not attributes and not jumps:
         return set()
-    local = set(map(_name, targets))
+    local = set(map(variable_name, targets))
     wanted = {name for name in attributes if name.partition(".")[0] not in local}
     kept, pending = set[nodes.Node](), jumps
     while pending := pending + [s for s in statements if s.node not in kept and _sets(s.node, wanted)]:
         for node in {node for each in pending for node in (each.node, *each.around)} - kept:
             kept.add(node)
-            wanted.update(_name(part) for part in _expressions(node) if isinstance(part, nodes.Name | nodes.Getattr))
+            wanted.update(filter(None, map(variable_name, _expressions(node))))
         pending = []
     return kept if sum(each.node in kept for each in statements) < len(statements) * 2 / 3 else set()
 
@@ -47,15 +48,9 @@ def _statements(body: Sequence[nodes.Node], around: tuple[nodes.If | nodes.For, 
             yield _Statement(node, around)
 
 
-def _name(node: nodes.Node) -> str:
-    if isinstance(node, nodes.Getattr):
-        return f"{getattr(node.node, 'name', '')}.{node.attr}"
-    return f"{node.name}.{node.attr}" if isinstance(node, nodes.NSRef) else getattr(node, "name", "")
-
-
 def _sets(node: nodes.Node, wanted: set[str]) -> bool:
     target = getattr(node, "target", node)
-    return any(_name(part) in wanted for part in getattr(target, "items", [target]))
+    return any(variable_name(part) in wanted for part in getattr(target, "items", [target]))
 
 
 def _expressions(node: nodes.Node) -> Iterator[nodes.Node]:

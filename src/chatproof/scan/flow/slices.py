@@ -1,5 +1,6 @@
 """Slices, which shorten a list or cut a text."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from jinja2.nodes import Node
@@ -10,7 +11,7 @@ from chatproof.scan.flow.constants import folded
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import may_be_text
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import Kind
+from chatproof.scan.flow.paths import STRUCTURE, Kind
 from chatproof.scan.flow.text import edited
 from chatproof.scan.flow.values import (
     BLANK,
@@ -27,6 +28,7 @@ from chatproof.scan.flow.values import (
     Size,
     Text,
     Value,
+    anonymous,
     causes_in,
     constant,
     is_absent,
@@ -53,7 +55,7 @@ def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value
         return _sliced_list(ledger, case, bounds, node)
     if _trims_brackets(shape, bounds):
         return of(shape._replace(place=None, skipped=1))
-    if type(shape) in (Field, Text) and (test := _affix_removed(ledger, bounds)):
+    if type(shape) in (Field, Text) and (test := _affix_removed(ledger, case, bounds)):
         return under(edited(ledger, of(shape), test, node), NOTHING, causes_in(*bounds) | {test})
     return folded(ledger, "slice[]", (of(shape), *bounds), node) or cut(ledger, case, bounds, "slices", node)
 
@@ -102,16 +104,18 @@ def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:
     return ends in ([[None], [-1], [None]], [[1], [None], [None]], [[1], [-1], [None]])
 
 
-def _affix_removed(ledger: Ledger, bounds: list[Value]) -> Cause | None:
+def _affix_removed(ledger: Ledger, text: Case, bounds: list[Value]) -> Cause | None:
     """The test that found a prefix or a suffix, if this slice only takes that off."""
     start, stop, step = ({getattr(case.shape, "value", "") for case in bound} for bound in bounds)
     # The test either encloses the slice, or chose its bound, as in `text[prefix | length:]`.
     tests = [cause for cause in ledger.control | causes_in(*bounds) if type(cause) is Cause]
+    fields = [anonymous(shape, known) for shape, known, _ in ledger.walk((text,)) if type(shape) is Field]
+    tests = [c for c in tests if _sources(fields) <= _sources(c.fields) and (c, False) not in ledger.known]
     for cause in sorted(tests, key=lambda cause: cause.node.lineno) if step == {None} else ():
         lengths = {0, *(len(word) for word in cause.words if type(word) is str)}
-        measured = [end for end in bounds[0] if type(end.shape) is Size and cause in end.causes]
-        is_of_the_split = bool(measured) and all(_sources(end.shape.cause) <= _sources(cause) for end in measured)
-        if cause.operation == "split" and stop == {None} and is_of_the_split:
+        sizes = [end.shape.cause for end in bounds[0] if type(end.shape) is Size and cause in end.causes]
+        measures_a_piece = sizes and all(_sources(size.fields) <= _sources(cause.fields) for size in sizes)
+        if cause.operation == "split" and stop == {None} and measures_a_piece:
             return cause
         if cause.operation == "startswith" and stop == {None} and start <= lengths:
             return cause
@@ -120,5 +124,5 @@ def _affix_removed(ledger: Ledger, bounds: list[Value]) -> Cause | None:
     return None
 
 
-def _sources(cause: Cause) -> set[tuple[Kind, str]]:
-    return {(field.kind, role) for field in cause.fields for role in field.roles}
+def _sources(fields: Iterable[Field]) -> set[tuple[Kind, str]]:
+    return {(field.kind, role) for field in fields if field.kind not in STRUCTURE for role in field.roles}

@@ -68,9 +68,9 @@ class State:
         self.scope = self.root = Scope(0, None)
         #: What has been written, in order.
         self.output: list[Value] = []
-        #: Scopes older than this outlast the innermost loop that is running to a fixed point.
-        self._loop_serial = 0
-        #: The slots that this pass of that loop has read.
+        #: When each loop that is running to a fixed point began. A scope that is older outlasts its passes.
+        self._loops: list[int] = []
+        #: The slots that this pass of the innermost one has read.
         self.reads: set[Slot] = set()
         #: The memories of the outermost such loop. A variable that a later loop reuses gets a new one.
         self._memories: dict[Hashable, Memory] = {}
@@ -135,11 +135,12 @@ class State:
 
     def assign(self, scope: Scope, name: str, value: Value, node: Node, grows: bool = False) -> None:
         """Stores a value that the template itself assigns."""
-        if scope.serial < self._loop_serial or scope.read_early is not None:
+        loops = sum(scope.serial < serial for serial in self._loops)
+        if loops or scope.read_early is not None:
             # A pass's own variables are as old as the loop, since llama.cpp keeps them.
             born = (scope.parent if scope.parent and scope.read_early is not None else scope).serial
             control = NOTHING.union(*[causes for serial, causes in self._controls if serial > born])
-            self._memory(scope, name, node).note(value, control, (node, self.ledger.context), grows)
+            self._memory(scope, name, node).note(value, control, (node, self.ledger.context), grows, loops > 1)
         self.store(scope, name, value)
 
     def _memory(self, scope: Scope, name: str, node: Node) -> Memory:
@@ -205,7 +206,8 @@ class State:
     def repeat(self, known: Facts, causes: Causes, node: Node, body: Body, rehearsal: Body | None) -> None:
         """Runs `body` any number of times, until another pass could show nothing new."""
         summaries: dict[Slot, Value] = {}
-        outer_reads, outer_serial, self._loop_serial = self.reads, self._loop_serial, next(self._serials)
+        outer_reads = self.reads
+        self._loops.append(next(self._serials))
         outer_place, self.summaries.first_place = self.summaries.first_place, new_place()
         for _ in range(_MOST_PASSES):
             self.reads = set()
@@ -221,8 +223,9 @@ class State:
                 rehearsal = None
         else:
             raise OutOfBudget
-        self.reads, self._loop_serial, self.summaries.first_place = outer_reads, outer_serial, outer_place
-        if not outer_serial:
+        self.reads, self.summaries.first_place = outer_reads, outer_place
+        self._loops.pop()
+        if not self._loops:
             self._memories = {}
         if output:
             self.write(under(text_of(self.ledger, output, node, repeats=True), known, causes))

@@ -8,6 +8,7 @@ from jinja2 import nodes
 
 from chatproof.scan.flow.constants import literal
 from chatproof.scan.flow.decisions import Outcome, select
+from chatproof.scan.flow.forms import operands, variable_name
 from chatproof.scan.flow.functions import Functions
 from chatproof.scan.flow.list_filters import subscript
 from chatproof.scan.flow.paths import STRINGS_OR_PARTS, Kind
@@ -152,12 +153,8 @@ def _left_over(field: Field) -> Field:
 
 
 def _own_value(node: nodes.Assign) -> nodes.Node | None:
-    """The second `x` of `x = x + ...` or `x = x ~ ...`."""
-    first: Any = node.node
-    while isinstance(first, nodes.Add | nodes.Concat):
-        first = first.left if isinstance(first, nodes.Add) else first.nodes[0]
-    if type(first) is nodes.Getattr and type(node.target) is nodes.NSRef:
-        is_own = (getattr(first.node, "name", None), first.attr) == (node.target.name, node.target.attr)
-    else:
-        is_own = type(first) is nodes.Name and first.name == getattr(node.target, "name", "")
-    return first if is_own and first is not node.node else None
+    """The second `x` of `x = x + ...` or `x = ... ~ x`."""
+    if not isinstance(node.node, nodes.Add | nodes.Concat):
+        return None
+    name = variable_name(node.target)
+    return next((operand for operand in operands([node.node]) if name and variable_name(operand) == name), None)

@@ -57,8 +57,8 @@ class Cause:
     #: The request fields that it looks at, and the constants that it looks for.
     fields: set[Field] = field(default_factory=set)
     words: set[Any] = field(default_factory=set)
-    #: What it looks for is, in part, a field of the request or a count.
-    seeks_a_field: bool = False
+    #: It sets one text, or one number, against strings and numbers that the template spells out.
+    is_plain: bool = True
     #: The template's own text that was mixed into what it looks at.
     carried: set[Const] = field(default_factory=set)
     #: What is done with its result, as the comparison is in `text.find(word) > 0`.
