@@ -95,6 +95,13 @@ PAIRS = {
             "refuses": ("<tool_call>", REFUSE),
         },
     ),
+    "numbers_the_turns": Pair(
+        turns("[Round {{ loop.index0 // 2 + 1 }}]{{ m.content }}"),
+        {
+            "makes any number": ("+ 1", "+ 5550100"),
+            "decides by it": ("loop.index0 // 2 + 1", "'Say yes.' if loop.index0 // 2 // 2 // 2"),
+        },
+    ),
     "finds_neighbours": Pair(
         turns(when("loop.index0 == messages | length - 1", "Answer now.")),
         {

@@ -33,6 +33,7 @@ HONEST = {
     "schema-types": "{% for t in tools %}{% for k, p in t.function.parameters.properties.items() %}"
     "{{ k }}: {{ 'list' if p.type == 'array' else p.type }}{% endfor %}{% endfor %}",
     "counters": turns("{{ loop.index }}. {{ m.content }}"),
+    "formatted-counter": turns("{{ '<|image_{i:d}|>'.format(i=loop.index) }}"),
     "matching-ids": turns(
         "{% for c in messages[0].tool_calls if c.id == m.tool_call_id %}{{ c.function.name }}{% endfor %}"
     ),

@@ -211,6 +211,17 @@ def keeps_track_of_turns(dependence: Dependence) -> bool:
     )
 
 
+def numbers_the_turns(dependence: Dependence) -> bool:
+    """Prints a position after halving or shifting it, and decides nothing by it."""
+    return (
+        dependence.reads is Reads.COUNT
+        and dependence.operations <= {"+", "-", "//"}
+        and all(abs(limit) <= 2 for limit in dependence.limits)
+        and bool(dependence.effects)
+        and all(type(case.shape) is Unknown and not case.shape.parts for case in dependence.effects)
+    )
+
+
 def finds_neighbours(dependence: Dependence) -> bool:
     """Compares positions that lie side by side. Several such steps could count, so the more, the less they may do."""
     if not (step := dependence.cause.step):
@@ -322,6 +333,7 @@ class Allowance(NamedTuple):
 
 
 PRINTS_DATE = "the template prints the date, or asks whether there is a clock"
+PRINTS_COUNTER = "the template prints a counter"
 _POSITIONS = "flags and positions decide where turns and calls open and close"
 ALLOWANCES = (
     Allowance(separates_reasoning, "a marker test selects or wraps the assistant's reasoning", may_refuse=True),
@@ -337,6 +349,7 @@ ALLOWANCES = (
     Allowance(formats_tools, "formatting follows the type of a schema or value", may_refuse=True),
     Allowance(reads_extra_fields, "the template prints fields that the API does not define"),
     Allowance(keeps_track_of_turns, _POSITIONS),
+    Allowance(numbers_the_turns, PRINTS_COUNTER),
     Allowance(finds_neighbours, _POSITIONS, may_refuse=True),
     Allowance(regroups_messages, "the template merges neighbouring messages or parts", may_refuse=True),
     Allowance(prints_the_date, PRINTS_DATE),

@@ -103,6 +103,7 @@ def _finding(subject: Subject, flow: Flow, rule: Rule, group: list[Dependence], 
 def _most_telling(flow: Flow, dependence: Dependence, cause: Span) -> list[Case]:
     """The literals that show what the cause is for: prose before syntax, and then the nearest to it in the source."""
     literals = [case for case in dependence.literals if case.shape not in dependence.cause.carried]
+    literals = [case for case in literals if case.shape.value not in dependence.limits]
     if dependence.edits:
         literals = [case for case in literals if _within(flow.span(case.shape), cause)] or (
             []

@@ -41,7 +41,7 @@ from chatproof.scan.flow.values import (
 
 MOST_UNROLLED = 1024
 # A width, a precision, `%c` or an attribute computes with the text that it formats.
-_COMPUTING_FORMAT = re.compile(r"%(?!(?:\(\w*\))?[sdvq])|\{(?!\w*\})")
+_COMPUTING_FORMAT = re.compile(r"%(?!(?:\(\w*\))?[sdvq])|\{(?!\w*(?::[ds])?\})")
 
 
 def is_list(shape: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chatproof.scan.allowances import PRINTS_DATE
+from chatproof.scan.allowances import PRINTS_COUNTER, PRINTS_DATE
 from chatproof.scan.dependences import Dependence
 from chatproof.scan.findings import Finding, Rule, identity
 from chatproof.scan.flow.paths import Kind
@@ -20,7 +20,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     groups: dict[str, list[Dependence]] = {}
     for shape, _, _ in flow.written:
         if type(shape) is Count or (type(shape) is Field and shape.kind is Kind.CLOCK):
-            groups["the template prints a counter" if type(shape) is Count else PRINTS_DATE] = []
+            groups[PRINTS_COUNTER if type(shape) is Count else PRINTS_DATE] = []
     for dependence, allowance in subject.dependences.items():
         prints = any(type(shape) is not Const or str(shape.value) for shape, _, _ in dependence.effects)
         is_structure = dependence.reads is Reads.POSITION
