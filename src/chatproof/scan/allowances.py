@@ -12,7 +12,7 @@ from chatproof.model.markers import MARKER_SHAPE, closes
 from chatproof.scan import vocabulary as v
 from chatproof.scan.dependences import BLANKS, Dependence, is_from, is_speech, is_tooling
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Case, Causes, Const, Count, Field, Reads, Step, Unknown
+from chatproof.scan.flow.values import Case, Causes, Const, Count, Field, Reads, Step, Unknown, is_option
 from chatproof.template.jinja.fold import UNDEFINED
 
 _SEARCHES = ("in", "startswith", "endswith")
@@ -46,13 +46,15 @@ def _writes_only(
             return shape.value is UNDEFINED or texts(str(shape.value))
         if isinstance(shape, Field):
             # A variable that the template has not set is one of the caller's options, and is usually empty.
-            # What is computed from one may be any number.
-            return fields(shape) if shape.kind is not Kind.OPTION else not (shape.edit and shape.edit.step)
+            return shape.kind is Kind.OPTION or fields(shape)
         if isinstance(shape, Unknown) and not shape.parts:
             # Arithmetic could make any number at all.
             return numbers and (not shape.cause.words or shape.cause.reads is Reads.CLOCK)
         return numbers and isinstance(shape, Count)
 
+    options = [case for case in dependence.effects if is_option(case.shape)]
+    if any(getattr(cause, "operation", "") == "computes" for case in options for cause in case.causes):
+        return False  # What is computed from an option may be any number.
     return all(map(is_allowed, {case.shape for case in dependence.effects}))
 
 
@@ -82,8 +84,12 @@ def _frames_reasoning(text: str) -> bool:
 def _only_searches(dependence: Dependence) -> bool:
     """Whether it asks only if request text holds certain constants, or cuts the text at them."""
     operations, cause = dependence.operations, dependence.cause
+    if cause.refusals and any(re.search(r"[<[/|｜◁]", v.without_markers(text)) for text in dependence.carried):
+        return False
     # A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word.
-    starts = tuple([word.strip()[:end] for word in dependence.sought for end in range(1, min(len(word.strip()), 64))])
+    starts = tuple(
+        [word.strip().lower()[:end] for word in dependence.sought for end in range(1, min(len(word.strip()), 64))]
+    )
     pieces = [piece for text in dependence.carried for piece in re.split("[%{]", text)]
     return (
         dependence.reads is Reads.WORDING
@@ -91,7 +97,7 @@ def _only_searches(dependence: Dependence) -> bool:
         and cause.is_plain
         and operations <= {*_SEARCHES, *(() if cause.refusals else (*_CUTS, "eq"))}
         and all(abs(limit) <= 1 for limit in dependence.limits)
-        and not any(v.without_markers(piece).endswith(starts) for piece in pieces)
+        and not any(v.without_markers(piece).rstrip(" ").lower().endswith(starts) for piece in pieces)
     )
 
 
@@ -297,7 +303,7 @@ def normalises_whitespace(dependence: Dependence) -> bool:
     """Replaces whitespace with other whitespace, or adds some beside punctuation."""
     sought = "".join(dependence.sought)
     replaces = dependence.cause.operation == "replace" and sought.isspace() and not dependence.limits
-    adds = bool(sought) and not v.words_in(sought) and not dependence.edits and bool(dependence.literals)
+    adds = bool(re.fullmatch(r"\W+", sought)) and not dependence.edits and bool(dependence.literals)
     return (
         dependence.reads is Reads.WORDING
         and dependence.cause.is_plain

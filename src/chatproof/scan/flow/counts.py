@@ -55,7 +55,8 @@ def placed(ledger: Ledger, node: Node, *counts: Count, step: Step = Step.NEIGHBO
 def computed_option(ledger: Ledger, node: Node) -> Value:
     """What is worked out from one of the caller's options. If that is unset, this may be any number or text."""
     [cause] = causes = ledger.step(node, Step.ANYWHERE)
-    return of(Field(Kind.OPTION, edit=cause), causes)
+    cause.operation = "computes"
+    return of(Field(Kind.OPTION), causes)
 
 
 def at_an_end(ledger: Ledger, node: Node, length: Const | Count) -> Causes:

@@ -176,7 +176,7 @@ def _is_spelled_out(shape: object) -> bool:
     if isinstance(shape, Const):
         return type(shape.value) in (str, int) or shape.value is UNDEFINED
     if isinstance(shape, Field):
-        return shape.kind is Kind.OPTION and not shape.edit
+        return shape.kind is Kind.OPTION and not shape.is_text
     return isinstance(shape, List) and shape.exact and bool(shape.parts)
 
 

@@ -75,6 +75,8 @@ def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
         if type(index.shape) is Const and type(index.shape.value) is str:
             return access.attribute(ledger, case, index.shape.value, node)
         if type(case.shape) is Map:
+            if not case.shape.entries and not case.shape.base and type(index.shape) is not Const:
+                return ledger.opaque(node, "looks up", (index,))  # There is no key to find, but there are methods.
             # A dictionary compares the key with each of its own.
             found = compare(ledger, "in", (index,), (case,), node)
             return select(found, access.values_of(ledger, case), MISSING)

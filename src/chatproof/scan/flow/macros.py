@@ -113,10 +113,11 @@ class Macros(Expressions):
     def _recursion(self, frame: _Frame, node: nodes.Node) -> Value:
         """The result depends only on summaries, so one analysis serves every call that has the same ones."""
         state, ledger = self.state, self.ledger
-        # What decides an argument is taken to decide the whole result.
+        # What decides an argument is taken to decide the whole result. Memories stay, for the loops inside.
         causes = NOTHING.union(*[case.causes for value in frame.arguments.values() for case in value])
+        memories = frozenset([cause for cause in causes if type(cause) is Memory])
         frame.arguments = {
-            name: state.summaries.of(tuple([Case(shape, known) for shape, known, _ in value]), node)
+            name: state.summaries.of(tuple([Case(shape, known, own & memories) for shape, known, own in value]), node)
             for name, value in frame.arguments.items()
         }
         key = (

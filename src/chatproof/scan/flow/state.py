@@ -68,11 +68,10 @@ class State:
         self.scope = self.root = Scope(0, None)
         #: What has been written, in order.
         self.output: list[Value] = []
-        #: When each loop that is running to a fixed point began. A scope that is older outlasts its passes.
-        self._loops: list[int] = []
+        #: The loops that are running to a fixed point, by when each began. An older scope outlasts their passes.
+        self._loops: dict[int, Hashable] = {}
         #: The slots that this pass of the innermost one has read.
         self.reads: set[Slot] = set()
-        #: The memories of the outermost such loop. A variable that a later loop reuses gets a new one.
         self._memories: dict[Hashable, Memory] = {}
         #: The earlier value of each slot that the current attempt has changed.
         self._trail: dict[Slot, Bound | None] = {}
@@ -144,7 +143,9 @@ class State:
         self.store(scope, name, value)
 
     def _memory(self, scope: Scope, name: str, node: Node) -> Memory:
-        key = (scope.node, scope.context, name)
+        """A variable that a later loop reuses gets a new memory there."""
+        outermost = next((loop for serial, loop in self._loops.items() if scope.serial < serial), None)
+        key = (scope.node, scope.context, name, outermost)
         return self._memories.get(key) or self._memories.setdefault(key, Memory(node))
 
     def write(self, value: Value) -> None:
@@ -207,7 +208,7 @@ class State:
         """Runs `body` any number of times, until another pass could show nothing new."""
         summaries: dict[Slot, Value] = {}
         outer_reads = self.reads
-        self._loops.append(next(self._serials))
+        self._loops[next(self._serials)] = (node, self.ledger.context)
         outer_place, self.summaries.first_place = self.summaries.first_place, new_place()
         for _ in range(_MOST_PASSES):
             self.reads = set()
@@ -224,9 +225,7 @@ class State:
         else:
             raise OutOfBudget
         self.reads, self.summaries.first_place = outer_reads, outer_place
-        self._loops.pop()
-        if not self._loops:
-            self._memories = {}
+        self._loops.popitem()
         if output:
             self.write(under(text_of(self.ledger, output, node, repeats=True), known, causes))
 

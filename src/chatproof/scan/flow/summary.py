@@ -83,7 +83,7 @@ class Summaries:
     def _widened(self, computed: Const, node: nodes.Node) -> Any:
         """A loop could go on computing new constants for ever."""
         if type(computed.value) is str:
-            return Text([of(Const(computed.value[:2000], computed.node))])
+            return Text([of(computed)])
         if type(computed.value) is int and computed.value >= -NEAR:
             return Count(None, False, min(computed.value - 1, 0))
         [cause] = self._ledger.cause(Reads.COUNT, node, "counts")

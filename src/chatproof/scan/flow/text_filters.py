@@ -40,7 +40,7 @@ def _given(*arguments: Value | None) -> Value:
 def _is_plain(call: Call, value: Value) -> bool:
     """The arguments are constants or the caller's options, so that they read nothing in the request."""
     return all(
-        type(shape) in (Const, List) or (type(shape) is Field and shape.kind is Kind.OPTION)
+        type(shape) in (Const, List) or (is_option(shape) and not shape.is_text)
         for shape, _, _ in call.ledger.walk(value)
     )
 
