@@ -87,6 +87,8 @@ class Case(NamedTuple):
 
 
 Value = tuple[Case, ...]
+#: Makes a Case without a call to Python code, for the few lines that make most of them.
+_new = tuple.__new__
 
 
 class Const(NamedTuple):
@@ -241,7 +243,7 @@ def bound(cases: Iterable[Case], token: object = None) -> Bound:
 
 
 def of(shape: Any, causes: Causes = NOTHING) -> Value:
-    return (Case(shape, NOTHING, causes),)
+    return (_new(Case, (shape, NOTHING, causes)),)
 
 
 TRUE, FALSE, NONE, MISSING, EMPTY = (of(Const(value)) for value in (True, False, None, UNDEFINED, ""))
@@ -270,7 +272,7 @@ def under(value: Value, known: Facts, causes: Causes) -> Value:
     """`value` with more facts and causes."""
     if not known and not causes:
         return value
-    return tuple([Case(shape, own | known, more | causes) for shape, own, more in value])
+    return tuple([_new(Case, (shape, own | known, more | causes)) for shape, own, more in value])
 
 
 def each(value: Value, operation: Callable[[Case], Value]) -> Value:

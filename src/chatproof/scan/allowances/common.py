@@ -1,0 +1,64 @@
+"""What the allowances share: the limits on what may be looked for, and on what may be written."""
+
+import re
+from collections.abc import Callable
+
+from chatproof.model.markers import MARKER_SHAPE
+from chatproof.scan import vocabulary as v
+from chatproof.scan.dependences import Dependence
+from chatproof.scan.flow.paths import Kind
+from chatproof.scan.flow.values import Const, Count, Field, Reads, Unknown, is_option
+from chatproof.template.jinja.fold import UNDEFINED
+
+SEARCHES = ("in", "startswith", "endswith")
+CUTS = ("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix", "replace")
+PHRASE = re.compile(r"[A-Za-z]+:?\s+[A-Za-z]+:?\s+[A-Za-z]|[A-Za-z][.!](?:\s|$)")
+NUMBER = re.compile(r"[2-9]|\d\d")
+NO_WORDS = frozenset[str]()
+TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
+TURN_SYNTAX = TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
+
+
+def spelled_with(text: str, words: frozenset[str]) -> bool:
+    """Whether the text is only punctuation, the digits 0 and 1, and at most two of these words in a row."""
+    found = v.words_in(v.without_markers(text)).union(*map(v.marker_words, MARKER_SHAPE.findall(text)))
+    return found <= words and not NUMBER.search(text) and not PHRASE.search(v.without_markers(text))
+
+
+def writes_only(
+    dependence: Dependence, texts: Callable[[str], bool], fields: Callable[[Field], bool], numbers: bool = False
+) -> bool:
+    def is_allowed(shape: object) -> bool:
+        if isinstance(shape, Const):
+            return shape.value is UNDEFINED or texts(str(shape.value))
+        if isinstance(shape, Field):
+            # A variable that the template has not set is one of the caller's options, and is usually empty.
+            return shape.kind is Kind.OPTION or fields(shape)
+        if isinstance(shape, Unknown) and not shape.parts:
+            # Arithmetic could make any number at all.
+            return numbers and (not shape.cause.words or shape.cause.reads is Reads.CLOCK)
+        return numbers and isinstance(shape, Count)
+
+    options = [case for case in dependence.effects if is_option(case.shape)]
+    if any(getattr(cause, "operation", "") == "computes" for case in options for cause in case.causes):
+        return False  # What is computed from an option may be any number.
+    return all(map(is_allowed, {case.shape for case in dependence.effects}))
+
+
+def only_searches(dependence: Dependence) -> bool:
+    """Whether it asks only if request text holds certain constants, or cuts the text at them."""
+    operations, cause = dependence.operations, dependence.cause
+    if cause.refusals and any(re.search(r"[<[/|｜◁]", v.without_markers(text)) for text in dependence.carried):
+        return False
+    # A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word.
+    words = [word.strip().lower()[:64] for word in dependence.sought]
+    starts = tuple([word[:end] for word in words for end in range(1, len(word))])
+    pieces = [piece for text in dependence.carried for piece in re.split("[%{]", text)]
+    return (
+        dependence.reads is Reads.WORDING
+        and bool(dependence.sought)
+        and cause.is_plain
+        and operations <= {*SEARCHES, *(() if cause.refusals else (*CUTS, "eq"))}
+        and all(abs(limit) <= 1 for limit in dependence.limits)
+        and not any(v.without_markers(piece).rstrip(" ").lower().endswith(starts) for piece in pieces)
+    )
