@@ -47,18 +47,29 @@ def writes_only(
 
 def only_searches(dependence: Dependence) -> bool:
     """Whether it asks only if request text holds certain constants, or cuts the text at them."""
-    operations, cause = dependence.operations, dependence.cause
-    if cause.refusals and any(re.search(r"[<[/|｜◁]", v.without_markers(text)) for text in dependence.carried):
-        return False
-    # A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word.
-    words = [word.strip().lower()[:64] for word in dependence.sought]
-    starts = tuple([word[:end] for word in words for end in range(1, len(word))])
-    pieces = [piece for text in dependence.carried for piece in re.split("[%{]", text)]
+    cause = dependence.cause
     return (
         dependence.reads is Reads.WORDING
         and bool(dependence.sought)
         and cause.is_plain
-        and operations <= {*SEARCHES, *(() if cause.refusals else (*CUTS, "eq"))}
+        and dependence.operations <= {*SEARCHES, *(() if cause.refusals else (*CUTS, "eq"))}
         and all(abs(limit) <= 1 for limit in dependence.limits)
-        and not any(v.without_markers(piece).rstrip(" ").lower().endswith(starts) for piece in pieces)
+        and not any(_helps_to_spell(dependence, word) for word in dependence.sought)
     )
+
+
+def _helps_to_spell(dependence: Dependence, sought: str) -> bool:
+    """A search for `<word>` in `'<' ~ text ~ '>'` is a search for the word, and one for nine markers may be a count."""
+    markers = MARKER_SHAPE.findall(sought)
+    if dependence.cause.refusals and (
+        len(markers) > 2 or any(m in text for m in markers for text in dependence.carried)
+    ):
+        return True
+    plain = [v.without_markers(text).lower() for text in dependence.carried]
+    if dependence.cause.refusals and any(re.search(r"[<[/|｜◁]", text) for text in plain):
+        return True
+    word = sought.strip().lower()[:64]
+    starts = tuple([word[:end] for end in range(1, len(word))])
+    ends = tuple([word[start:] for start in range(1, len(word) - 1)])
+    pieces = [piece.strip(" ") for text in plain for piece in re.split("[%{]", text)]
+    return any(piece.endswith(starts) or piece.startswith(ends) for piece in pieces)

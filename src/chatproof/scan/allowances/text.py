@@ -99,11 +99,15 @@ def normalises_whitespace(dependence: Dependence) -> bool:
     sought = "".join(dependence.sought)
     replaces = dependence.cause.operation == "replace" and sought.isspace() and not dependence.limits
     adds = bool(re.fullmatch(r"\W+", sought)) and not dependence.edits and bool(dependence.literals)
+
+    def is_replaced(field: Field) -> bool:
+        return replaces and field.kind in dependence.kinds and getattr(field.edit, "operation", "") == "replace"
+
     return (
         dependence.reads is Reads.WORDING
         and dependence.cause.is_plain
         and (replaces or adds)
-        and writes_only(dependence, lambda text: not text.strip(), lambda field: replaces and field.edit is not None)
+        and writes_only(dependence, lambda text: not text.strip(), is_replaced)
     )
 
 

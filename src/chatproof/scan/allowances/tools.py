@@ -33,7 +33,8 @@ def formats_tools(dependence: Dependence) -> bool:
 
 def reads_extra_fields(dependence: Dependence) -> bool:
     """Looks for a key that the API does not define, and prints what it finds there under that name."""
-    syntax = TURN_SYNTAX - v.SPEAKERS | {"tool"} | v.words_in(" ".join(filter(str.isidentifier, dependence.sought)))
+    labels = filter(str.isidentifier, dependence.sought) if dependence.fields else ()
+    syntax = TURN_SYNTAX - v.SPEAKERS | {"tool"} | v.words_in(" ".join(labels))
     is_shallow = dependence.cause.operation in ("tests", "indexes")
     return (
         (dependence.reads is Reads.KEY or (is_shallow and dependence.kinds == {Kind.EXTRA}))

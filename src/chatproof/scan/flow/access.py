@@ -15,6 +15,7 @@ from chatproof.scan.flow.paths import (
     ITEM_OF,
     MAPPINGS,
     MEMBERS,
+    NAMES,
     SPEECH,
     STRINGS_OR_PARTS,
     STRUCTURE,
@@ -207,7 +208,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
         is_plain = type(index) is Const or (type(index) is Field and index.kind in STRUCTURE)
         return of(Field(Kind.OPTION), NOTHING if is_plain else ledger.read(node, "looks up", (key,)))
     if type(shape) is Field and type(index) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
-        if index.kind in (Kind.KEY, Kind.NAME, Kind.ID) and not index.edit:
+        if index.kind in NAMES and not index.edit:
             causes = ledger.cause(Reads.MATCH, node, "looks up", map(ledger.field_of, (case, key)))
             return under(values_of(ledger, case), NOTHING, causes)
     elif (type(shape) is List and not shape.exact) or (type(shape) is Field and not is_string(shape)):

@@ -19,7 +19,7 @@ from chatproof.scan.flow.decisions import (
     type_test,
 )
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import ITEM_OF, MEMBERS, ROLES, SPEECH, STRINGS, STRUCTURE, Kind
+from chatproof.scan.flow.paths import ITEM_OF, MEMBERS, NAMES, ROLES, SPEECH, STRINGS, STRUCTURE, Kind
 from chatproof.scan.flow.values import (
     BLANK,
     NOTHING,
@@ -41,8 +41,6 @@ from chatproof.scan.flow.values import (
 from chatproof.template.jinja.fold import UNDEFINED
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "lteq": "gteq", "gteq": "lteq", "eq": "eq"}
-#: Fields whose equality with one another pairs up parts of a request.
-_IDENTIFIERS = {Kind.ID, Kind.NAME, Kind.KEY, Kind.MESSAGE}
 
 
 def compare(ledger: Ledger, operation: str, left: Value, right: Value, node: Node) -> Outcome:
@@ -105,7 +103,9 @@ def _is_structure_field(shape: object) -> bool:
 
 
 def _is_identifier(shape: object) -> bool:
-    return isinstance(shape, Field) and shape.kind in _IDENTIFIERS and not shape.edit
+    if not isinstance(shape, Field) or shape.edit:
+        return False
+    return shape.kind in NAMES or (shape.kind is Kind.MESSAGE and not shape.is_text)
 
 
 def _is_structure(ledger: Ledger, case: Case) -> bool:

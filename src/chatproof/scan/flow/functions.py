@@ -53,6 +53,8 @@ class Functions(Macros):
             return self._method(target, node)
         callee = self.value(target)
         args, keywords = self.arguments(node)
+        if "caller" in keywords:
+            self.ledger.gaps[node] = "a caller that is passed by name"
         if caller:
             keywords["caller"] = caller
         if len(callee) == 1 and not callee[0].causes:

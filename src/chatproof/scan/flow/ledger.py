@@ -145,7 +145,8 @@ class Ledger:
                 reads = Reads.COUNT if has_count or has_list else Reads.ENGINE
             cause = self.latent(reads, node, operation, fields, words)
         cause.carried |= carried
-        cause.is_plain &= is_plain and not (computed and (has_count or len(set(computed)) > 1))
+        mixes_numbers = bool(computed) and (has_count or len(set(computed)) > 1)
+        cause.is_plain &= is_plain and not mixes_numbers and not (has_list and reads is Reads.LENGTH)
         return cause
 
     def read(self, node: Node, operation: str, subject: Value, sought: Value = ()) -> Causes:
@@ -156,6 +157,7 @@ class Ledger:
         """The cautious answer for any operation: it reads all of its inputs, and may return anything."""
         sought = tuple([case for argument in arguments for case in argument])
         cause = self.reading(node, operation, subject, sought)
+        cause.is_plain &= not any(type(case.shape) is Field for case in subject)
         if cause.reads is Reads.ENGINE and not all(type(case.shape) is Unknown for case in subject):
             self.gaps.setdefault(node, f"`{operation}` on the template's own values")
         return of(Unknown((subject, sought), cause), active([cause]) | causes_in(subject, sought))

@@ -14,7 +14,7 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.decisions import TYPE_TESTS, Outcome, any_of, caused_by, select, truth, type_test
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.operators import binary, is_list
-from chatproof.scan.flow.paths import STRUCTURE, Kind
+from chatproof.scan.flow.paths import NAMES, STRUCTURE, Kind
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     EMPTY,
@@ -258,7 +258,7 @@ def _ordering(call: Call, keys: Value) -> Causes:
     ledger = call.ledger
     keys = tuple([case for case in keys if constant((case,)) not in ("", UNDEFINED)])
     shapes = [case.shape for case in keys]
-    if all(type(s) is Field and s.kind in (Kind.KEY, Kind.NAME, Kind.ID) and not s.edit for s in shapes):
+    if all(type(s) is Field and s.kind in NAMES and not s.edit for s in shapes):
         return ledger.cause(Reads.MATCH, call.node, call.operation, map(ledger.field_of, keys)) | causes_in(keys)
     if {getattr(shape, "kind", type(shape)) for shape in shapes} - {Const} in ({Kind.ROLE}, {Kind.CHOICE}):
         return causes_in(keys)

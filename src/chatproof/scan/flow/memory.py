@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.paths import STRINGS_OR_PARTS, Kind
+from chatproof.scan.flow.paths import NAMES, STRINGS_OR_PARTS, Kind
 from chatproof.scan.flow.values import (
     NOTHING,
     Case,
@@ -30,7 +30,6 @@ from chatproof.scan.flow.values import (
 
 _MOST_LISTS, _MOST_OTHERS = 6, 3
 _FEW_VALUES = {Kind.MESSAGE, Kind.ROLE, Kind.PART, Kind.CHOICE}
-_NAMES = {Kind.ID, Kind.NAME, Kind.KEY}
 _ANYTHING = "any number of states"
 
 
@@ -78,20 +77,20 @@ class Memory:
                 return repr(shape.value)
             case Text():
                 return _ANYTHING if self in case.causes else assignment
-            case Field() if shape.kind in STRINGS_OR_PARTS or shape.kind in _NAMES:
+            case Field() if shape.kind in STRINGS_OR_PARTS or shape.kind in NAMES:
                 return shape.kind
             case Field() if _is_fixed(shape.place) and not shape.edit:
                 return shape.place
             case Field() if shape.kind in _FEW_VALUES and not (shape.edit or is_nested or self in case.causes):
                 return assignment
-            case List() if grows and all(getattr(item.shape, "kind", None) in _NAMES for item in _items((case,))):
+            case List() if grows and all(getattr(item.shape, "kind", None) in NAMES for item in _items((case,))):
                 return List
         return _ANYTHING
 
     @property
     def turns_over(self) -> bool:
         """It decides which of several states it goes to next."""
-        return self in self.needs and len(self.states) > 1
+        return self in self.needs and (len(self.states) > 1 or self.grows)
 
     @property
     def collects(self) -> bool:

@@ -55,6 +55,8 @@ ITEM_OF = {
 }
 MAPPINGS = {Kind.MESSAGE, Kind.DOCUMENT, Kind.CALL, Kind.TOOL, Kind.SCHEMA, Kind.PROPERTIES}
 STRINGS = {Kind.CHARACTER, Kind.ID, Kind.NAME, Kind.DESCRIPTION, Kind.KEY, Kind.CLOCK, Kind.ROLE, Kind.TOKEN}
+#: Fields whose equality with one another pairs up parts of a request.
+NAMES = {Kind.ID, Kind.NAME, Kind.KEY}
 STRINGS_OR_PARTS = {Kind.CONTENT, Kind.REASONING}
 #: Any JSON value. Even whether one is true says something of its wording.
 ANY_VALUE = {Kind.DATA, Kind.EXTRA}

@@ -42,7 +42,7 @@ class Statements(Functions):
             nodes.Output: self._output,
             nodes.If: lambda node: self._if([node, *node.elif_], 0, node.else_),
             nodes.Assign: self._set,
-            nodes.AssignBlock: lambda node: self._assign(node.target, self._captured(node)),
+            nodes.AssignBlock: self._set_block,
             nodes.FilterBlock: lambda node: self.state.write(self._captured(node)),
             nodes.Macro: self._define,
             nodes.CallBlock: lambda node: self.state.write(self.call(node.call, of(Macro(node, self.state.scope)))),
@@ -82,6 +82,14 @@ class Statements(Functions):
         if start := _own_value(node):
             self.appended_to.add(start)
         self._assign(node.target, self.stored(node.node, False), grows=start is not None)
+
+    def _set_block(self, node: nodes.AssignBlock) -> None:
+        value = self._captured(node)
+        if type(target := node.target) is nodes.NSRef and any(
+            type(c.shape) is not Scope for c in self.state.lookup(target.name)
+        ):
+            self.ledger.gaps[node] = "a block that is assigned to something other than a namespace"
+        self._assign(node.target, value)
 
     def _assign(self, target: nodes.Node, value: Value, grows: bool = False) -> None:
         ledger, state = self.ledger, self.state

@@ -6,7 +6,7 @@ from chatproof.scan.flow.counts import PIECES, UNCOUNTED
 from chatproof.scan.flow.decisions import EITHER, NEVER, caused_by
 from chatproof.scan.flow.ledger import active
 from chatproof.scan.flow.operators import formatted
-from chatproof.scan.flow.paths import SPEECH, STRUCTURE, Kind
+from chatproof.scan.flow.paths import NAMES, SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.text import edited, text_of
 from chatproof.scan.flow.values import (
     BLANK,
@@ -70,7 +70,7 @@ def _serialized(call: Call, case: Case, *options: Value | None) -> Value:
     written = tuple([c for c in call.ledger.walk(given) if type(c.shape) is Const and type(c.shape.value) is str])
     if any(c.shape.value.strip(" \t\n" if call.name == "indent" else " \t\n,:") for c in written):
         return call.opaque((case,))  # It would be written once for each line or item.
-    if type(shape) is Field and shape.kind not in STRUCTURE and not written:
+    if type(shape) is Field and shape.kind not in STRUCTURE | NAMES and not written:
         place = shape.place and (shape.place, call.node if given else call.name)
         return of(shape._replace(place=place, is_text=True), causes_in(given))
     # Its layout is not followed, so any test on this text other than for emptiness has a cause.
