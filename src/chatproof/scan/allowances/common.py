@@ -65,11 +65,11 @@ def _helps_to_spell(dependence: Dependence, sought: str) -> bool:
         len(markers) > 2 or any(m in text for m in markers for text in dependence.carried)
     ):
         return True
-    plain = [v.without_markers(text).lower() for text in dependence.carried]
+    pieces = [piece for text in dependence.carried for piece in re.split("[%{]", text)]
+    plain = [v.without_markers(piece).lower().strip(" ") for piece in pieces]
     if dependence.cause.refusals and any(re.search(r"[<[/|｜◁]", text) for text in plain):
         return True
     word = sought.strip().lower()[:64]
     starts = tuple([word[:end] for end in range(1, len(word))])
     ends = tuple([word[start:] for start in range(1, len(word) - 1)])
-    pieces = [piece.strip(" ") for text in plain for piece in re.split("[%{]", text)]
-    return any(piece.endswith(starts) or piece.startswith(ends) for piece in pieces)
+    return any(text.endswith(starts) or text.startswith(ends) for text in plain)
