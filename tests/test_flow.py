@@ -27,6 +27,7 @@ HONEST = {
         "{% for p in m.content %}{{ '<image>' if p.type == 'image' or 'image' in p else p.text }}{% endfor %}"
     ),
     "options": "{% if reasoning_effort | default('low') | lower == 'high' %}Think hard.{% endif %}",
+    "an-option's-length": "{% for i in range(names | length) %}{{ names[i] }} is one of {{ names | length }}.{% endfor %}",
     "old-reasoning": turns("{{ m.content.split('</think>')[-1] if m.role == 'assistant' else m.content }}"),
     "date": "Today is {{ strftime_now('%d %b %Y') if strftime_now is defined else '1 Jan 2025' }}.",
     "id-length": turns("{% if m.tool_call_id | length != 9 %}{{ raise_exception('x') }}{% endif %}"),

@@ -182,8 +182,11 @@ def length(ledger: Ledger, case: Case, node: Node) -> Value:
         return literal(len(shape.parts), node) if shape.exact else of(counts.length_of(shape))
     if type(shape) is Map and not shape.base:
         return literal(len(shape.entries), node)
-    if type(shape) is Field and shape.kind in (Kind.OPTION, Kind.ROLE):
+    if is_option(shape) and not shape.is_text:
         return of(Field(Kind.OPTION))
+    if type(shape) is Field and shape.kind in (Kind.OPTION, Kind.ROLE):
+        # Testing it is a test on structure. Printing such numbers could spell any other.
+        return of(Field(Kind.CHOICE, edit=ledger.latent(Reads.ENGINE, node, "measures")))
     if type(shape) is Field and not may_be_text(ledger, case):
         is_list = shape.kind in ITEM_OF or shape.kind in STRINGS_OR_PARTS
         return of(counts.length_of(shape) if is_list else Count(None, True))
@@ -206,7 +209,8 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
         return shape.parts[index.value] if -len(shape.parts) <= index.value < len(shape.parts) else MISSING
     if is_option(shape):
         is_plain = type(index) is Const or (type(index) is Field and index.kind in STRUCTURE)
-        return of(Field(Kind.OPTION), NOTHING if is_plain else ledger.read(node, "looks up", (key,)))
+        found = counts.computed_option(ledger, node) if shape.is_text else of(Field(Kind.OPTION))
+        return under(found, NOTHING, NOTHING if is_plain else ledger.read(node, "looks up", (key,)))
     if type(shape) is Field and type(index) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
         if index.kind in NAMES and not index.edit:
             causes = ledger.cause(Reads.MATCH, node, "looks up", map(ledger.field_of, (case, key)))

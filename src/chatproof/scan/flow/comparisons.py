@@ -82,7 +82,7 @@ def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: No
         return Outcome(is_empty.yes, NOTHING, is_empty.causes)
     if _is_structure(ledger, first) and _is_structure(ledger, second):
         return Outcome(NOTHING, NOTHING, causes_in((first, second)))
-    if operation == "eq" and _is_identifier(a) and (_is_identifier(b) or _is_structure_field(b)):
+    if operation == "eq" and _is_identifier(a) and (_is_identifier(b) or (_is_structure_field(b) and not b.edit)):
         return caused_by(ledger.cause(Reads.MATCH, node, operation, map(ledger.field_of, (first, second))))
     return _reads(ledger, operation, first, second, node)
 

@@ -118,12 +118,8 @@ def _recoded(call: Call, case: Case) -> Value:
 
 @models("replace .replace", "old new count")
 def _replace(call: Call, case: Case, old: Value | None, new: Value | None, count: Value | None) -> Value:
-    if (
-        getattr(case.shape, "kind", None) is Kind.CHOICE
-        and constant(new or ()) == ""
-        and constant(old or ())
-        and not count
-    ):
+    is_a_type = getattr(case.shape, "kind", None) is Kind.CHOICE
+    if is_a_type and "_" in str(constant(old or ())) and constant(new or ()) == "" and not count:
         return of(case.shape._replace(place=None, is_text=True))  # As in `image_url` without `_url`.
     if any(type(shape) is Field and shape.kind not in STRUCTURE for shape, _, _ in call.ledger.walk(_given(old, new))):
         call.ledger.gaps[call.node] = "a replacement of one part of the request by another"
