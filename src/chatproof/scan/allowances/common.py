@@ -7,7 +7,7 @@ from chatproof.model.markers import MARKER_SHAPE
 from chatproof.scan import vocabulary as v
 from chatproof.scan.dependences import Dependence
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Const, Count, Field, Reads, Unknown, is_option
+from chatproof.scan.flow.values import Const, Count, Field, Reads, Unknown
 from chatproof.template.jinja.fold import UNDEFINED
 
 SEARCHES = ("in", "startswith", "endswith")
@@ -17,6 +17,11 @@ NUMBER = re.compile(r"[2-9]|\d\d")
 NO_WORDS = frozenset[str]()
 TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 TURN_SYNTAX = TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
+
+
+def is_spacing(text: str) -> bool:
+    """Any other whitespace turns into letters and digits when it is quoted."""
+    return not text.strip(" \t\r\n")
 
 
 def spelled_with(text: str, words: frozenset[str]) -> bool:
@@ -33,15 +38,12 @@ def writes_only(
             return shape.value is UNDEFINED or texts(str(shape.value))
         if isinstance(shape, Field):
             # A variable that the template has not set is one of the caller's options, and is usually empty.
-            return shape.kind is Kind.OPTION or fields(shape)
+            return not shape.is_computed and (shape.kind is Kind.OPTION or fields(shape))
         if isinstance(shape, Unknown) and not shape.parts:
             # Arithmetic could make any number at all.
             return numbers and (not shape.cause.words or shape.cause.reads is Reads.CLOCK)
         return numbers and isinstance(shape, Count)
 
-    options = [case for case in dependence.effects if is_option(case.shape)]
-    if any(getattr(cause, "operation", "") == "computes" for case in options for cause in case.causes):
-        return False  # What is computed from an option may be any number.
     return all(map(is_allowed, {case.shape for case in dependence.effects}))
 
 

@@ -9,6 +9,7 @@ from chatproof.scan.allowances.common import (
     NUMBER,
     SEARCHES,
     TURN_SYNTAX,
+    is_spacing,
     only_searches,
     spelled_with,
     writes_only,
@@ -16,6 +17,8 @@ from chatproof.scan.allowances.common import (
 from chatproof.scan.dependences import Dependence, is_from, is_speech
 from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.values import Const, Field, Reads
+
+_RESPACING = ("replace", "trim", "strip", "lstrip", "rstrip")
 
 
 def _is_marker_of(text: str, terms: frozenset[str], others: frozenset[str] = NO_WORDS) -> bool:
@@ -95,19 +98,19 @@ def supplies_a_missing_switch(dependence: Dependence) -> bool:
 
 
 def normalises_whitespace(dependence: Dependence) -> bool:
-    """Replaces whitespace with other whitespace, or adds some beside punctuation."""
+    """Replaces or strips whitespace, or adds some beside punctuation."""
     sought = "".join(dependence.sought)
-    replaces = dependence.cause.operation == "replace" and sought.isspace() and not dependence.limits
+    replaces = dependence.cause.operation in _RESPACING and sought.isspace() and not dependence.limits
     adds = bool(re.fullmatch(r"\W+", sought)) and not dependence.edits and bool(dependence.literals)
 
     def is_replaced(field: Field) -> bool:
-        return replaces and field.kind in dependence.kinds and getattr(field.edit, "operation", "") == "replace"
+        return replaces and field.kind in dependence.kinds and getattr(field.edit, "operation", "") in _RESPACING
 
     return (
         dependence.reads is Reads.WORDING
         and dependence.cause.is_plain
         and (replaces or adds)
-        and writes_only(dependence, lambda text: not text.strip(), is_replaced)
+        and writes_only(dependence, is_spacing, is_replaced)
     )
 
 
@@ -116,5 +119,5 @@ def expects_parts(dependence: Dependence) -> bool:
     return (
         dependence.reads is Reads.CHARACTERS
         and all(map(is_speech, dependence.cause.fields))
-        and writes_only(dependence, lambda text: not text.strip(), lambda field: False)
+        and writes_only(dependence, is_spacing, lambda field: False)
     )

@@ -1,7 +1,15 @@
 """Allowances for looking at tools, calls, results, and keys that the APIs do not define."""
 
 from chatproof.scan import vocabulary as v
-from chatproof.scan.allowances.common import CUTS, SEARCHES, TOOL_SYNTAX, TURN_SYNTAX, spelled_with, writes_only
+from chatproof.scan.allowances.common import (
+    CUTS,
+    SEARCHES,
+    TOOL_SYNTAX,
+    TURN_SYNTAX,
+    is_spacing,
+    spelled_with,
+    writes_only,
+)
 from chatproof.scan.dependences import Dependence, is_from, is_tooling
 from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.values import Reads
@@ -67,5 +75,5 @@ def checks_ids(dependence: Dependence) -> bool:
         and dependence.cause.operation in ("measures", "slices")
         and dependence.cause.is_plain
         and not dependence.sought
-        and writes_only(dependence, lambda text: not text.strip(), lambda field: field.kind is Kind.ID)
+        and writes_only(dependence, is_spacing, lambda field: field.kind is Kind.ID)
     )

@@ -49,6 +49,8 @@ def analyse(parsed: Tree) -> Flow:
                 written.append(_as_written(ledger, case))
             elif type(case.shape) is not Text and not any(case.shape.parts):
                 written.append(case._replace(shape=Const("[]")))  # Even an empty list prints its brackets.
+                if getattr(case.shape, "form", "list") != "list":
+                    ledger.gaps[parsed.tree] = "an empty range or generator that is printed"
     except (OutOfBudget, RecursionError):
         ledger.gaps[parsed.tree] = "a template too large or too tangled for the analysis's budget"
         interpreter.literals.clear()

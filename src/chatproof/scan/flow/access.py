@@ -24,6 +24,7 @@ from chatproof.scan.flow.paths import (
 )
 from chatproof.scan.flow.values import (
     BLANK,
+    COMPUTED_OPTION,
     MISSING,
     NOTHING,
     Case,
@@ -59,7 +60,8 @@ _DICT_METHODS = frozenset(dir(dict))
 
 def _inside(field: Field, kind: Kind, key: Hashable = None) -> Field:
     place = None if key is None or field.place is None else (field.place, key)
-    return Field(kind, place, field.message, field.roles)
+    is_method = kind is Kind.OPTION and (isinstance(key, tuple) or key in METHODS)
+    return Field(kind, place, field.message, field.roles, is_computed=field.is_computed or is_method)
 
 
 def is_mapping(field: Field) -> bool:
@@ -183,7 +185,7 @@ def length(ledger: Ledger, case: Case, node: Node) -> Value:
     if type(shape) is Map and not shape.base:
         return literal(len(shape.entries), node)
     if is_option(shape) and not shape.is_text:
-        return of(Field(Kind.OPTION))
+        return COMPUTED_OPTION
     if type(shape) is Field and shape.kind in (Kind.OPTION, Kind.ROLE):
         # Testing it is a test on structure. Printing such numbers could spell any other.
         return of(Field(Kind.CHOICE, edit=ledger.latent(Reads.ENGINE, node, "measures")))
@@ -209,7 +211,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
         return shape.parts[index.value] if -len(shape.parts) <= index.value < len(shape.parts) else MISSING
     if is_option(shape):
         is_plain = type(index) is Const or (type(index) is Field and index.kind in STRUCTURE)
-        found = counts.computed_option(ledger, node) if shape.is_text else of(Field(Kind.OPTION))
+        found = counts.computed_option(ledger, node) if shape.is_text else of(_inside(shape, Kind.OPTION))
         return under(found, NOTHING, NOTHING if is_plain else ledger.read(node, "looks up", (key,)))
     if type(shape) is Field and type(index) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
         if index.kind in NAMES and not index.edit:

@@ -7,6 +7,7 @@ from jinja2.nodes import Node
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.paths import ITEM_OF, Kind
 from chatproof.scan.flow.values import (
+    COMPUTED_OPTION,
     NOTHING,
     Causes,
     Const,
@@ -19,6 +20,7 @@ from chatproof.scan.flow.values import (
     is_constant_integer,
     join,
     of,
+    under,
 )
 
 #: A template may tell none, one and more apart, which lets it find the first two and the last two items.
@@ -53,10 +55,8 @@ def placed(ledger: Ledger, node: Node, *counts: Count, step: Step = Step.NEIGHBO
 
 
 def computed_option(ledger: Ledger, node: Node) -> Value:
-    """What is worked out from one of the caller's options. If that is unset, this may be any number or text."""
-    [cause] = causes = ledger.step(node, Step.ANYWHERE)
-    cause.operation = "computes"
-    return of(Field(Kind.OPTION), causes)
+    """The result of arithmetic or of a slice, which could stand for any position."""
+    return under(COMPUTED_OPTION, NOTHING, ledger.step(node, Step.ANYWHERE))
 
 
 def at_an_end(ledger: Ledger, node: Node, length: Const | Count) -> Causes:

@@ -29,6 +29,7 @@ from chatproof.scan.flow.values import (
     anonymous,
     causes_in,
     contents,
+    is_given_option,
     of,
 )
 from chatproof.template.jinja.fold import UNDEFINED
@@ -177,9 +178,7 @@ class Ledger:
 def _is_spelled_out(shape: object) -> bool:
     if isinstance(shape, Const):
         return type(shape.value) in (str, int) or shape.value is UNDEFINED
-    if isinstance(shape, Field):
-        return shape.kind is Kind.OPTION and not shape.is_text
-    return isinstance(shape, List) and shape.exact and bool(shape.parts)
+    return is_given_option(shape) or (isinstance(shape, List) and shape.exact and bool(shape.parts))
 
 
 def active(causes: Iterable[object]) -> Causes:

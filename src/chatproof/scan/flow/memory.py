@@ -61,7 +61,10 @@ class Memory:
         self.can_count |= any(type(item.shape) in (Const, Count) for item in _items(value))
         self.overwritten_by |= NOTHING if grows else control
         self.holds.update(type(case.shape) for case in value if type(case.shape) is not Const)
-        self.states.update(self._state(case, assignment, grows, is_nested) for case in value)
+        # Growing is no state of its own, since without a cause a test can tell only whether a text is empty.
+        self.states.update(
+            self._state(c, assignment, grows, is_nested) for c in value if not (grows and is_string(c.shape))
+        )
 
     def note_read(self) -> None:
         """A variable that the loop both reads and appends to may decide what is appended. A counter only adds up."""
@@ -69,22 +72,21 @@ class Memory:
             self.needs.add(self)
 
     def _state(self, case: Case, assignment: Hashable, grows: bool, is_nested: bool) -> Hashable:
-        shape = case.shape
-        if grows and is_string(shape):
-            return Kind.CONTENT  # Without a cause, a test can tell only whether it is empty.
-        match shape:
+        match shape := case.shape:
             case Const():
                 return repr(shape.value)
-            case Text():
-                return _ANYTHING if self in case.causes else assignment
-            case Field() if shape.kind in STRINGS_OR_PARTS or shape.kind in NAMES:
-                return shape.kind
-            case Field() if _is_fixed(shape.place) and not shape.edit:
-                return shape.place
-            case Field() if shape.kind in _FEW_VALUES and not (shape.edit or is_nested or self in case.causes):
-                return assignment
             case List() if grows and all(getattr(item.shape, "kind", None) in NAMES for item in _items((case,))):
                 return List
+            case _ if self in causes_in((case,)):
+                return _ANYTHING
+            case Field() if _is_fixed(shape.place) and not shape.edit:
+                return shape.place
+            case Field() if shape.kind in _FEW_VALUES and not (shape.edit or is_nested):
+                return assignment
+            case Field() if shape.kind in STRINGS_OR_PARTS | NAMES:
+                return assignment
+            case Text():
+                return assignment
         return _ANYTHING
 
     @property

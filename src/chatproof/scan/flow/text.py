@@ -94,7 +94,7 @@ def _printed(ledger: Ledger, case: Case, node: Node) -> Value:
     if type(shape) is Const and type(shape.value) in (str, int, type(UNDEFINED)):
         return of(Const(str(shape.value), shape.node))
     if type(shape) is Field and (shape.is_text or shape.kind not in _CONTAINERS):
-        return of(Field(*shape[:5], True, shape.edit))
+        return of(Field(*shape[:5], True, *shape[6:]))
     return of(Text([of(shape)], False, _doubts(ledger, [of(shape)], node)))
 
 

@@ -10,6 +10,7 @@ from chatproof.scan.flow.paths import NAMES, SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.text import edited, text_of
 from chatproof.scan.flow.values import (
     BLANK,
+    COMPUTED_OPTION,
     NOTHING,
     Case,
     Const,
@@ -21,6 +22,7 @@ from chatproof.scan.flow.values import (
     Value,
     causes_in,
     constant,
+    is_given_option,
     is_option,
     is_string,
     join,
@@ -39,10 +41,7 @@ def _given(*arguments: Value | None) -> Value:
 
 def _is_plain(call: Call, value: Value) -> bool:
     """The arguments are constants or the caller's options, so that they read nothing in the request."""
-    return all(
-        type(shape) in (Const, List) or (is_option(shape) and not shape.is_text)
-        for shape, _, _ in call.ledger.walk(value)
-    )
+    return all(type(shape) in (Const, List) or is_given_option(shape) for shape, _, _ in call.ledger.walk(value))
 
 
 def _is_structure(case: Case) -> bool:
@@ -79,7 +78,8 @@ def _serialized(call: Call, case: Case, *options: Value | None) -> Value:
 
 @models("trim .strip .lstrip .rstrip", "chars")
 def _strip(call: Call, case: Case, characters: Value | None) -> Value:
-    if not all(type(s) is Const and not str(s.value or "").strip() for s, _, _ in characters or ()):
+    # Stripping one kind of whitespace after another would tell many blank texts apart.
+    if not all(type(s) is Const and not str(s.value or "").strip("\n") for s, _, _ in characters or ()):
         return _cut(call, case, characters)
     text = _as_text(call, case)
     if type(text[0].shape) is Const and text[0].shape.value:
@@ -123,6 +123,8 @@ def _replace(call: Call, case: Case, old: Value | None, new: Value | None, count
         return of(case.shape._replace(place=None, is_text=True))  # As in `image_url` without `_url`.
     if any(type(shape) is Field and shape.kind not in STRUCTURE for shape, _, _ in call.ledger.walk(_given(old, new))):
         call.ledger.gaps[call.node] = "a replacement of one part of the request by another"
+    if any(type(shape) is List for shape, _, _ in _given(old, new)):
+        return call.opaque((case,))
     text = _cut(call, case, old, count)
     return text_of(call.ledger, [text, under(new or (), NOTHING, text[0].causes)], call.node)
 
@@ -161,7 +163,7 @@ def _number(call: Call, case: Case, sought: Value | None = None) -> Value:
     if type(shape) is Count and call.name == "int":
         return of(shape)
     if is_option(shape) and not sought:
-        return of(shape._replace(place=None, is_text=False))
+        return COMPUTED_OPTION
     cause = call.ledger.reading(call.node, call.operation, (case,), _given(sought))
     return call.ledger.number(causes_in((case,), _given(sought)), cause)
 

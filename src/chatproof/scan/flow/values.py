@@ -113,6 +113,8 @@ class Field(NamedTuple):
     is_text: bool = False
     #: What last changed its text.
     edit: Cause | None = None
+    #: It was worked out from an option. If that is unset, the template may have chosen any number or text.
+    is_computed: bool = False
 
 
 class Count(NamedTuple):
@@ -246,6 +248,7 @@ def of(shape: Any, causes: Causes = NOTHING) -> Value:
     return (_new(Case, (shape, NOTHING, causes)),)
 
 
+COMPUTED_OPTION = of(Field(Kind.OPTION, is_computed=True))
 TRUE, FALSE, NONE, MISSING, EMPTY = (of(Const(value)) for value in (True, False, None, UNDEFINED, ""))
 
 
@@ -306,7 +309,7 @@ def roles_of(field: Field, known: Facts) -> frozenset[str]:
 
 def anonymous(field: Field, known: Facts) -> Field:
     """Any field like this one. What is known of its role is written into it, since no fact can name it."""
-    return Field(field.kind, None, None, roles_of(field, known), field.skipped, field.is_text, field.edit)
+    return Field(field.kind, None, None, roles_of(field, known), *field[4:])
 
 
 #: Later places have higher numbers.
@@ -362,6 +365,11 @@ def is_absent(shape: Any) -> bool:
 
 def is_constant_integer(shape: Any) -> bool:
     return type(shape) is Const and type(shape.value) is int
+
+
+def is_given_option(shape: Any) -> bool:
+    """One of the caller's options, or a part of one, as the caller gave it."""
+    return is_option(shape) and not shape.is_text and not shape.is_computed
 
 
 def is_option(shape: Any) -> bool:
