@@ -107,3 +107,8 @@ def test_qwen3_shows_its_tool_instructions_and_two_marker_tests(corpus):
     assert [(f.severity, f.when or f.words[0]) for f in findings] == [
         ("info", what) for what in ("tools given", "tools given", "</tool_response>", "</think>")
     ]
+
+
+def test_a_filter_on_none_that_is_not_folded_rules_out_no_branch():
+    source = "{% if (none | tojson(none))[0] is defined %}{% set t = messages[0].content %}{% endif %}"
+    assert analysed(source + "{{ 'Say yes.' if t == 'refund' }}").triggers == "possible"

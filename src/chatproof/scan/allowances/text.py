@@ -16,9 +16,9 @@ from chatproof.scan.allowances.common import (
 )
 from chatproof.scan.dependences import Dependence, is_from, is_speech
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Const, Field, Reads
+from chatproof.scan.flow.values import Cause, Const, Field, Reads
 
-_RESPACING = ("replace", "trim", "strip", "lstrip", "rstrip")
+_RESPACING = {"replace", "trim", "strip", "lstrip", "rstrip"}
 
 
 def _is_marker_of(text: str, terms: frozenset[str], others: frozenset[str] = NO_WORDS) -> bool:
@@ -97,14 +97,22 @@ def supplies_a_missing_switch(dependence: Dependence) -> bool:
     )
 
 
+def _edits_of(field: Field) -> list[Cause]:
+    """What last changed the field's text, and what had changed it before."""
+    edits = [field.edit] if field.edit else []
+    for edit in edits:
+        edits += {earlier.edit for earlier in edit.fields if earlier.edit}.difference(edits)
+    return edits
+
+
 def normalises_whitespace(dependence: Dependence) -> bool:
     """Replaces or strips whitespace, or adds some beside punctuation."""
     sought = "".join(dependence.sought)
-    replaces = dependence.cause.operation in _RESPACING and sought.isspace() and not dependence.limits
+    replaces = dependence.operations <= _RESPACING and sought.isspace() and not dependence.limits
     adds = bool(re.fullmatch(r"\W+", sought)) and not dependence.edits and bool(dependence.literals)
 
     def is_replaced(field: Field) -> bool:
-        return replaces and field.kind in dependence.kinds and getattr(field.edit, "operation", "") in _RESPACING
+        return replaces and field.kind in dependence.kinds and dependence.cause in _edits_of(field)
 
     return (
         dependence.reads is Reads.WORDING

@@ -97,7 +97,9 @@ def _one(
         result = fold(name, operands, keywords)
     except Fails:
         # Another engine may carry on, but it can make nothing of none or undefined.
-        if (operands[0] is None or operands[0] is UNDEFINED) and not keywords:
+        # A filter may fail here only because we do not take its arguments.
+        has_arguments = name.isidentifier() and (len(operands) > 1 or keywords)
+        if (operands[0] is None or operands[0] is UNDEFINED) and not has_arguments:
             return BLANK
         raise NotFolded from None
     ledger.spend(1 + (size_of(result) >> 7) + (len(result) if isinstance(result, list) else 0))
