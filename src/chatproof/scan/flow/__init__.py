@@ -62,7 +62,11 @@ def analyse(parsed: Tree) -> Flow:
             if type(cause) is Cause:
                 effects.setdefault(cause, []).append(case)
     always = {part[0].shape for part in output if len(part) == 1 and type(part[0].shape) is Const}
-    return Flow(parsed, written, always, effects, interpreter.outcomes, interpreter.literals, ledger)
+    flow = Flow(parsed, written, always, effects, interpreter.outcomes, interpreter.literals, ledger)
+    # These refer back to themselves, and would keep every value alive until the collector runs.
+    interpreter.state.root.slots.clear()
+    vars(interpreter).clear()
+    return flow
 
 
 def _as_written(ledger: Ledger, case: Case) -> Case:

@@ -107,8 +107,11 @@ def over_cases(value: Value, test: Callable[[Case], Outcome]) -> Outcome:
     causes = NOTHING
     for case in value:
         outcome = test(case)
-        yes, no = either(yes, both(outcome.yes, case.known)), either(no, both(outcome.no, case.known))
-        causes = causes | case.causes | outcome.causes
+        if case.known:
+            outcome = Outcome(both(outcome.yes, case.known), both(outcome.no, case.known), outcome.causes)
+        yes, no = either(yes, outcome.yes), either(no, outcome.no)
+        if case.causes or outcome.causes:
+            causes = causes | case.causes | outcome.causes
     if causes and (yes is None or no is None) and looks_at_text(causes):
         # The shape of what was cut or picked out of a text is only a guess, so it rules out no branch.
         return Outcome(yes or NOTHING, no or NOTHING, causes)

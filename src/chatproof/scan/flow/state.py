@@ -1,6 +1,7 @@
 """Variables and output, and how they merge after a branch or a loop."""
 
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -46,6 +47,7 @@ Slot = tuple[Scope, str]
 Body = Callable[[], Any]
 
 
+@lru_cache(maxsize=256)
 def _global(name: str) -> Value:
     if name in BUILTINS:
         return of(Builtin(name))

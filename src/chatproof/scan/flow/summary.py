@@ -1,6 +1,7 @@
 """Summaries: one value that stands for what a variable holds on every pass of a loop."""
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from jinja2 import nodes
@@ -42,6 +43,7 @@ def signature(value: Value) -> Hashable:
     return frozenset([(shape, causes) for shape, _, causes in value])
 
 
+@lru_cache(maxsize=256)
 def _lasting(known: Facts) -> Facts:
     """Facts about one particular field do not hold on another pass. Those that only describe can stay."""
     return frozenset([fact for fact in known if type(fact[1]) is bool])
@@ -91,6 +93,8 @@ class Summaries:
 
     def _leaf(self, case: Case) -> Case:
         shape = case.shape
+        if type(shape) is Field and shape.place is None and shape.message is None:
+            return Case(shape, NOTHING, case.causes)
         if type(shape) is Field:
             field = anonymous(shape, case.known | self._ledger.known)
             if type(shape.message) is int and shape.message < self.first_place and shape.kind is not Kind.MESSAGE:

@@ -254,6 +254,8 @@ TRUE, FALSE, NONE, MISSING, EMPTY = (of(Const(value)) for value in (True, False,
 
 def join(*values: Value) -> Value:
     """A value that may be any of these."""
+    if len(values) == 1 and len(values[0]) == 1:
+        return (values[0][0],)
     merged: dict[Any, Case] = {}
     for value in values:
         for case in value:
@@ -262,7 +264,7 @@ def join(*values: Value) -> Value:
             key = (case.shape,) if is_apart else case.shape
             other = merged.setdefault(key, case)
             if other is not case:
-                merged[key] = Case(case.shape, case.known & other.known, case.causes | other.causes)
+                merged[key] = _new(Case, (case.shape, case.known & other.known, case.causes | other.causes))
     return tuple(merged.values())
 
 
@@ -275,6 +277,9 @@ def under(value: Value, known: Facts, causes: Causes) -> Value:
     """`value` with more facts and causes."""
     if not known and not causes:
         return value
+    if len(value) == 1:
+        [(shape, own, more)] = value
+        return (_new(Case, (shape, own | known, more | causes)),)
     return tuple([_new(Case, (shape, own | known, more | causes)) for shape, own, more in value])
 
 
@@ -318,7 +323,10 @@ new_place = count(1).__next__
 
 def owned(value: Value, place: Hashable = None) -> Value:
     """`value` as one particular thing, so that a test on it can teach something."""
-    if not any(type(shape) in (Field, Count) and shape.place is None for shape, _, _ in value):
+    for shape, _, _ in value:
+        if (type(shape) is Field or type(shape) is Count) and shape.place is None:
+            break
+    else:
         return value
     place, cases = place or new_place(), []
     for shape, known, causes in value:
@@ -345,7 +353,10 @@ def contents(value: Value, known: Facts = NOTHING) -> Iterator[Case]:
         if isinstance(shape, Compound) and case not in seen:
             seen.add(case)
             for part in reversed(shape.parts):
-                pending += [Case(s, k | known if k else known, c | causes if c else causes) for s, k, c in part[::-1]]
+                for inner, own, more in reversed(part):
+                    pending.append(
+                        _new(Case, (inner, own | known if own else known, more | causes if more else causes))
+                    )
 
 
 #: The result of an operation that fails in Python. An operation that has another operand still reads that one.
