@@ -4,7 +4,7 @@ from chatproof.scan import vocabulary as v
 from chatproof.scan.allowances.common import NO_WORDS, NUMBER, PHRASE, TURN_SYNTAX, spelled_with, writes_only
 from chatproof.scan.dependences import Dependence, is_from, is_tooling
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Case, Causes, Const, Field, Reads, Step, Unknown
+from chatproof.scan.flow.values import Case, Causes, Const, Field, Reads, Step, Unknown, is_option
 
 _MOST_STEPS = 3
 
@@ -51,7 +51,7 @@ def finds_neighbours(dependence: Dependence) -> bool:
         steps = _steps(case.causes)
         is_short = step <= Step.PICKS and steps <= _MOST_STEPS
         if isinstance(case.shape, Field):
-            return is_short or _is_no_instruction(case.shape) or case.shape.kind is Kind.OPTION
+            return is_short or _is_no_instruction(case.shape) or (is_option(case.shape) and not case.shape.is_computed)
         text = str(case.shape.value) if isinstance(case.shape, Const) else ""
         if v.is_prose(text):
             return is_short and step is Step.NEIGHBOURS and (steps == 1 or not v.without_markers(text).strip())

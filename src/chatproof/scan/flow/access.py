@@ -259,15 +259,14 @@ def values_of(ledger: Ledger, case: Case) -> Value:
 
 
 def cut(ledger: Ledger, case: Case, bounds: Any, operation: str, node: Node) -> Value:
-    shape = case.shape
+    shape, past_the_end = case.shape, MISSING if operation == "indexes" else ()
     if type(shape) is Field and shape.kind is Kind.ROLE and all(type(c.shape) is Const for c in join(*bounds)):
         # Testing part of a role is still a test on the role. Printing parts of roles could spell anything.
-        return of(
-            Field(Kind.CHOICE, is_text=True, edit=ledger.latent(Reads.ENGINE, node, operation)), causes_in(*bounds)
-        )
+        part = of(Field(Kind.CHOICE, is_text=True, edit=ledger.latent(Reads.ENGINE, node, operation)))
+        return under(join(part, past_the_end), NOTHING, causes_in(*bounds))
     if type(shape) is not Field or shape.kind in STRUCTURE:
         [result] = ledger.opaque(node, operation, (case,), *bounds)
         return of(Unknown([(case,)], result.shape.cause), result.causes)
     cause = ledger.reading(node, operation, (case,), join(*bounds))
-    found = join(of(shape._replace(place=None, edit=cause)), MISSING if operation == "indexes" else ())
+    found = join(of(shape._replace(place=None, edit=cause)), past_the_end)
     return under(found, NOTHING, active([cause]) | causes_in(*bounds))

@@ -7,6 +7,7 @@ from chatproof.scan.flow.constants import folded
 from chatproof.scan.flow.decisions import (
     ALWAYS,
     EITHER,
+    ENGINE_TOKENS,
     NEVER,
     Outcome,
     any_of,
@@ -99,7 +100,7 @@ def _is_empty(shape: object) -> bool:
 
 
 def _is_structure_field(shape: object) -> bool:
-    return isinstance(shape, Field) and shape.kind in STRUCTURE and shape.place != "pad_token"
+    return isinstance(shape, Field) and shape.kind in STRUCTURE and shape.place not in ENGINE_TOKENS
 
 
 def _is_identifier(shape: object) -> bool:
@@ -159,7 +160,9 @@ def _with_constant(ledger: Ledger, operation: str, case: Case, other: Const, nod
         if shape.message is None:
             return EITHER
         is_not = NOTHING if role == "other" else frozenset([(shape.message, role)])
-        return Outcome(frozenset([(shape.message, each) for each in ROLES if each != role]), is_not)
+        # In lower case or trimmed, a role that the API does not define may spell one that it does.
+        others = ROLES - {role, "other" if shape.is_text else role}
+        return Outcome(frozenset([(shape.message, each) for each in others]), is_not)
     return None
 
 

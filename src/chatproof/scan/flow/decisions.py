@@ -66,7 +66,7 @@ ALWAYS, NEVER, EITHER = Outcome(NOTHING, None), Outcome(None, NOTHING), Outcome(
 #: Transformers passes none for these when they are absent, and llama.cpp leaves them undefined.
 OPTIONAL_LISTS = ("tools", "documents")
 # Transformers defines these, and llama.cpp does not.
-_ENGINE_TOKENS = ("pad_token", "unk_token")
+ENGINE_TOKENS = ("pad_token", "unk_token")
 
 TYPE_TESTS: dict[str, Callable[[Any], bool]] = {
     "defined": lambda value: value is not UNDEFINED,
@@ -188,7 +188,7 @@ def _presence(ledger: Ledger, field: Field, node: Node) -> Outcome:
     """Whether a field is there at all is structure, unless only some engines supply it."""
     if field.kind is Kind.CLOCK:
         return caused_by(ledger.cause(Reads.CLOCK_EXISTS, node, "looks for"))
-    if field.place in _ENGINE_TOKENS:
+    if field.place in ENGINE_TOKENS:
         return caused_by(ledger.cause(Reads.ENGINE, node, "looks for", words=[field.place]))
     return EITHER
 

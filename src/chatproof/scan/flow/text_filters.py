@@ -13,6 +13,7 @@ from chatproof.scan.flow.values import (
     COMPUTED_OPTION,
     NOTHING,
     Case,
+    Causes,
     Const,
     Count,
     Field,
@@ -69,11 +70,12 @@ def _serialized(call: Call, case: Case, *options: Value | None) -> Value:
     written = tuple([c for c in call.ledger.walk(given) if type(c.shape) is Const and type(c.shape.value) is str])
     if any(c.shape.value.strip(" \t\n" if call.name == "indent" else " \t\n,:") for c in written):
         return call.opaque((case,))  # It would be written once for each line or item.
+    causes = causes_in(given) | (_picked_characters(call, (case,)) if call.name == "indent" else NOTHING)
     if type(shape) is Field and shape.kind not in STRUCTURE | NAMES and not written:
         place = shape.place and (shape.place, call.node if given else call.name)
-        return of(shape._replace(place=place, is_text=True), causes_in(given))
+        return of(shape._replace(place=place, is_text=True), causes)
     # Its layout is not followed, so any test on this text other than for emptiness has a cause.
-    return of(Text([of(shape), written], True, getattr(shape, "doubts", NOTHING)), causes_in(given))
+    return of(Text([of(shape), written], True, getattr(shape, "doubts", NOTHING)), causes)
 
 
 @models("trim .strip .lstrip .rstrip", "chars")
@@ -85,10 +87,13 @@ def _strip(call: Call, case: Case, characters: Value | None) -> Value:
     if type(text[0].shape) is Const and text[0].shape.value:
         # Engines differ on what counts as whitespace outside ASCII.
         text = of(Text([text], False, frozenset([call.ledger.latent(Reads.ENGINE, call.node, "trims")])))
-    # Whether one character is whitespace is a matter of wording.
+    return under(text, NOTHING, causes_in(characters or ()) | _picked_characters(call, text))
+
+
+def _picked_characters(call: Call, text: Value) -> Causes:
+    """Whether one character is whitespace is a matter of wording."""
     fields = [shape for shape, _, _ in call.ledger.walk(text) if type(shape) is Field]
-    picked = active([field.edit for field in fields if field.kind is Kind.CHARACTER and field.edit])
-    return under(text, NOTHING, causes_in(characters or ()) | picked)
+    return active([field.edit for field in fields if field.kind is Kind.CHARACTER and field.edit])
 
 
 @models(".removeprefix .removesuffix", "affix")
