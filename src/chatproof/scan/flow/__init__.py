@@ -46,7 +46,7 @@ def analyse(parsed: Tree) -> Flow:
         interpreter.block(parsed.tree.body)
         for case in ledger.walk(text_of(ledger, output, parsed.tree)):
             if type(case.shape) is Unknown or not isinstance(case.shape, Compound):
-                written.append(_as_written(ledger, case))
+                written.append(_as_written(ledger, case, parsed.tree))
             elif type(case.shape) is not Text and not any(case.shape.parts):
                 written.append(case._replace(shape=Const("[]")))  # Even an empty list prints its brackets.
                 if getattr(case.shape, "form", "list") != "list":
@@ -69,7 +69,7 @@ def analyse(parsed: Tree) -> Flow:
     return flow
 
 
-def _as_written(ledger: Ledger, case: Case) -> Case:
+def _as_written(ledger: Ledger, case: Case, tree: Node) -> Case:
     """Adds the causes that count only once something is printed."""
     shape, known, causes = case
     if type(shape) is Field:
@@ -81,7 +81,6 @@ def _as_written(ledger: Ledger, case: Case) -> Case:
         # What is written for only one of the two ways of being absent is written by only one engine.
         if (name, "given") in known and ((name, "none") in known) != ((name, "undefined") in known):
             tests = [fact[0] for fact in known if isinstance(fact[0], Node)]
-            node = max(tests, key=lambda test: (name in repr(test), test.lineno, repr(test)), default=None)
-            if node:
-                causes |= ledger.cause(Reads.ENGINE, node, "absent", words=[name])
+            node = max(tests, key=lambda test: (name in repr(test), test.lineno, repr(test)), default=tree)
+            causes |= ledger.cause(Reads.ENGINE, node, "absent", words=[name])
     return Case(shape, known, causes)

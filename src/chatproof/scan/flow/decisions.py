@@ -273,7 +273,7 @@ def _field_has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Outcom
         outcome = Outcome(others, frozenset([(place, absent)]))
         return outcome if name in ("none", "undefined") else outcome.negated()
     if name in _REMEMBERED_TYPES and place is not None:
-        return _type_facts(place, name)
+        return _type_facts(place, name)._replace(causes=_presence(ledger, field, node).causes)
     return _presence(ledger, field, node)
 
 

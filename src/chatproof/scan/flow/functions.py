@@ -71,6 +71,8 @@ class Functions(Macros):
         if type(name) is not str:
             ledger.gaps[node] = "a call to a computed value"
             return ledger.opaque(node, "calls", subject, *args, *keywords.values())
+        if any(type(shape) is Scope or name in getattr(shape, "entries", ()) for shape, _, _ in subject):
+            ledger.gaps[node] = "a call to something that is kept in a dictionary or namespace"
         if name.startswith("_"):
             ledger.private[target, name] = False
         if len(subject) == 1 and type(loop := subject[0].shape) is Loop and name == "cycle" and not keywords:
@@ -102,7 +104,7 @@ class Functions(Macros):
             return self.call_macro(shape, args, keywords, node)
         name, inputs = shape.name if type(shape) is Builtin else None, [*args, *keywords.values()]
         is_unset = type(shape) is Field and shape.kind is Kind.OPTION and type(shape.place) is str
-        if name == "raise_exception" or type(shape) is Const or is_unset:
+        if name == "raise_exception" or is_unset:
             ledger.refuse(node)  # Calling something that does not exist is another way to raise.
             return EMPTY
         if name == "strftime_now" and len(inputs) == 1 and all(type(case.shape) is Const for case in inputs[0]):

@@ -29,6 +29,7 @@ from chatproof.scan.flow.values import (
     List,
     Map,
     Reads,
+    Text,
     Value,
     anonymous,
     causes_in,
@@ -75,8 +76,9 @@ def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
         if type(index.shape) is Const and type(index.shape.value) is str:
             return access.attribute(ledger, case, index.shape.value, node)
         if type(case.shape) is Map:
-            if not case.shape.entries and not case.shape.base and type(index.shape) is not Const:
-                return ledger.opaque(node, "looks up", (index,))  # There is no key to find, but there are methods.
+            is_empty = not case.shape.entries and not case.shape.base
+            if type(index.shape) is Text or (is_empty and type(index.shape) is not Const):
+                return ledger.opaque(node, "looks up", (case,), (index,))  # It may find a method.
             # A dictionary compares the key with each of its own.
             found = compare(ledger, "in", (index,), (case,), node)
             return select(found, access.values_of(ledger, case), MISSING)

@@ -76,6 +76,8 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
         return ledger.opaque(node, operator, (first,), (second,))
     if operator == "%" and type(a) in (Field, Text, Unknown) and is_absent(b):
         return ledger.opaque(node, "formats", (first,))
+    if operator == "-" and List in (type(a), type(b)):
+        return ledger.opaque(node, operator, (first,), (second,))  # A mapping's keys or items can be taken for a set.
     if is_absent(a) or (is_absent(b) and not (operator == "%" and is_string(a))):
         return of(b if is_absent(a) else a) if operator == "+" and not (is_absent(a) and is_absent(b)) else BLANK
     if operator == "+" and (is_list(a) or is_list(b)):

@@ -185,7 +185,7 @@ def _take_common(test: Outcome, first: list[Value], second: list[Value], end: in
     while first and second and (is_same(first[end], second[end]) or _is_same_field(first[end], second[end])):
         a, b = first.pop(end), second.pop(end)
         part = a if _literal(a) and _literal(b) else join(a, b)
-        if test.causes and not is_same(a, b) and a[0].shape.kind is not Kind.ROLE:
+        if test.causes and not is_same(a, b):
             # One arm may have trimmed the field, so a test on this text still depends on which arm ran.
             part = of(Text([part], False, test.causes))
         common.append(part)

@@ -9,6 +9,7 @@ from chatproof.model.surface import template_fingerprint
 from chatproof.scan.findings import Finding, Rule
 from chatproof.scan.subject import Subject
 from chatproof.scan.vocabulary import is_prose
+from chatproof.support.errors import some_of
 from chatproof.template.jinja.syntax import walk
 from chatproof.template.spans import Span
 
@@ -20,17 +21,16 @@ def check(subject: Subject) -> Iterator[Finding]:
         message = f"{subject.unparsed}, so only the rules that read text were applied"
         yield subject.finding(RULE, "review", Span(0, 0), message, "", template_fingerprint(subject.text))
         return
-    parsed, places = subject.flow.parsed, dict[str, list[nodes.Node]]()
-    for node, what in subject.flow.ledger.gaps.items():
-        places.setdefault(what, []).append(node)
-    if not places and (tests := _hidden_tests(subject)):
-        places["a test in code that looks as if it cannot run"] = tests
-    for what, found in places.items():
-        spans = sorted(Span(0, 0) if node is parsed.tree else parsed.span(node) for node in found)
-        key = "".join("".join((parsed.text[slice(*span)] or parsed.text).split()) for span in spans)
-        message = f"triggers cannot be ruled out, because the analysis does not cover {what}"
-        finding = subject.finding(RULE, "review", spans[0], message, "not analysed", key)
-        yield replace(finding, labels=tuple(subject.label(span, "not analysed") for span in spans[:5]))
+    parsed = subject.flow.parsed
+    gaps = subject.flow.ledger.gaps or dict.fromkeys(_hidden_tests(subject), "a test in code that looks dead")
+    places = sorted((Span(0, 0) if node is parsed.tree else parsed.span(node), what) for node, what in gaps.items())
+    if not places:
+        return
+    key = "".join("".join((parsed.text[slice(*span)] or parsed.text).split()) for span, _ in places)
+    kinds = some_of(list(dict.fromkeys(what for _, what in places)), 3, ", nor ")
+    message = f"triggers cannot be ruled out, because the analysis does not cover {kinds}"
+    finding = subject.finding(RULE, "review", places[0][0], message, "not analysed", key)
+    yield replace(finding, labels=tuple(subject.label(span, "not analysed") for span, _ in places[:10]))
 
 
 def _hidden_tests(subject: Subject) -> list[nodes.Node]:
