@@ -14,6 +14,7 @@ SEARCHES = ("in", "startswith", "endswith")
 CUTS = ("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix", "replace")
 PHRASE = re.compile(r"[A-Za-z]+:?\s+[A-Za-z]+:?\s+[A-Za-z]|[A-Za-z][.!](?:\s|$)")
 NUMBER = re.compile(r"[2-9]|\d\d")
+_MOST_SOUGHT = 32
 NO_WORDS = frozenset[str]()
 TOOL_SYNTAX = v.TOOLS | v.SCHEMAS | v.EDGES
 TURN_SYNTAX = TOOL_SYNTAX | v.TURNS | v.SPEAKERS | v.REASONING | v.MEDIA
@@ -52,7 +53,7 @@ def only_searches(dependence: Dependence) -> bool:
     cause = dependence.cause
     return (
         dependence.reads is Reads.WORDING
-        and bool(dependence.sought)
+        and 0 < len(dependence.sought) <= _MOST_SOUGHT
         and cause.is_plain
         and dependence.operations <= {*SEARCHES, *(() if cause.refusals else (*CUTS, "eq"))}
         and all(abs(limit) <= 1 for limit in dependence.limits)

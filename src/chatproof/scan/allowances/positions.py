@@ -1,5 +1,7 @@
 """Allowances for flags, counters and positions."""
 
+from functools import lru_cache
+
 from chatproof.scan import vocabulary as v
 from chatproof.scan.allowances.common import NO_WORDS, NUMBER, PHRASE, TURN_SYNTAX, spelled_with, writes_only
 from chatproof.scan.dependences import Dependence, is_from, is_tooling
@@ -9,6 +11,7 @@ from chatproof.scan.flow.values import Case, Causes, Const, Field, Reads, Step, 
 _MOST_STEPS = 3
 
 
+@lru_cache(maxsize=256)
 def _steps(causes: Causes) -> int:
     return sum(getattr(cause, "reads", None) is Reads.POSITION for cause in causes)
 

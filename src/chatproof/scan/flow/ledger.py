@@ -169,6 +169,7 @@ class Ledger:
 
     def refuse(self, node: Node, causes: Causes = NOTHING) -> None:
         causes |= self.control
+        self.spend(len(causes) ** 2 >> 6)
         self.refusals[node] = None
         for cause in causes:
             if type(cause) is Cause:

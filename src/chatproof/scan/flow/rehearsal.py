@@ -24,17 +24,17 @@ def statements_to_rehearse(loop: nodes.For) -> set[nodes.Node]:
     statements = list(_statements(loop.body, ()))
     targets = [each.node.target for each in statements if isinstance(each.node, nodes.Assign | nodes.AssignBlock)]
     attributes = {variable_name(target) for target in targets if isinstance(target, nodes.NSRef)}
-    jumps = [each for each in statements if isinstance(each.node, nodes.Break | nodes.Continue)]
-    if not attributes and not jumps:
+    if not attributes and not any(isinstance(each.node, nodes.Break | nodes.Continue) for each in statements):
         return set()
     local = set(map(variable_name, targets))
     wanted = {name for name in attributes if name.partition(".")[0] not in local}
-    kept, pending = set[nodes.Node](), jumps
-    while pending := pending + [s for s in statements if s.node not in kept and _sets(s.node, wanted)]:
-        for node in {node for each in pending for node in (each.node, *each.around)} - kept:
-            kept.add(node)
-            wanted.update(filter(None, map(variable_name, _expressions(node))))
-        pending = []
+    kept = set[nodes.Node]()
+    # A value mostly comes from the lines above it, or else from the pass before.
+    for each in statements[::-1] * 2:
+        if isinstance(each.node, nodes.Break | nodes.Continue) or _sets(each.node, wanted):
+            for node in {each.node, *each.around} - kept:
+                kept.add(node)
+                wanted.update(filter(None, map(variable_name, _expressions(node))))
     return kept if sum(each.node in kept for each in statements) < len(statements) * 2 / 3 else set()
 
 
