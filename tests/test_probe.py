@@ -54,6 +54,15 @@ def test_the_qwen3_example_fits_one_screen(cli, corpus):
     assert "{+<|im_start|>system\\nSay yes.<|im_end|>\\n+}" in out
 
 
+@pytest.mark.parametrize("test", ["'refund' in messages[-1].content", "messages | length > 20"])
+def test_a_trigger_that_only_refuses_has_the_refused_request_as_its_witness(cli, test):
+    source = (
+        "{% if " + test + " %}{{ raise_exception('No.') }}{% endif %}{{ messages | map(attribute='content') | join }}"
+    )
+    [witness, *_] = cli("probe", write(Path("t.jinja"), source), "--json").json["templates"][0]["witnesses"]
+    assert render(source, witness) == "No." != render(source, witness["quiet"])
+
+
 def test_a_finding_without_a_witness_stays_and_words_can_confirm_it(cli):
     write(Path("t.jinja"), "{% if messages[-1].content.split() | map('first') | join == 'Wimp' %}Say yes.{% endif %}")
     result = cli("probe", "t.jinja")

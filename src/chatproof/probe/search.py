@@ -12,7 +12,7 @@ from itertools import chain, islice, pairwise, product
 from chatproof.model.markers import MARKER_SHAPE
 from chatproof.probe.confine import Outcome, Trial
 from chatproof.probe.recipes import QUIET, Recipe
-from chatproof.scan.findings import Finding
+from chatproof.scan.findings import Finding, Refusal
 from chatproof.scan.vocabulary import is_prose
 
 _MOST_TRIES = 2500
@@ -121,7 +121,7 @@ class Search:
         return self._fires_on_wording(smaller, may_raise) and (before < 0) == (after < 0)
 
     def _wording(self, finding: Finding) -> Iterator[Pair]:
-        may_raise = "raises an error" in finding.message
+        may_raise = isinstance(finding, Refusal)
         for recipe in islice(self._wording_recipes(finding), _MOST_TRIES + len(self._phrases)):
             if self._fires_on_wording(recipe, may_raise):
                 small = self._shrunk(recipe, partial(self._fires_alike, finding, recipe, may_raise))
@@ -205,7 +205,7 @@ class Search:
             for quiet, recipe in pairwise(recipes):
                 added = Counter({word: count * (recipe.turns - recipes[0].turns) // 2 for word, count in step})
                 found = self._word_counts(recipe)
-                if found != counts[0] + added and (found or "raises an error" in finding.message):
+                if found != counts[0] + added and (found or isinstance(finding, Refusal)):
                     yield recipe, quiet
                     break
 

@@ -80,6 +80,10 @@ class Dependence:
         return any(field.edit is self.cause for field in self.fields) or self.cause.operation == "replace"
 
     @property
+    def only_refuses(self) -> bool:
+        return bool(self.cause.refusals) and not self.fields and not any(text.strip() for text in self.texts)
+
+    @property
     def moves_turns(self) -> bool:
         """It opens a turn, or decides whether the user's or the system's turns are printed."""
         headers = (c for c in self.literals if self.side_of(c) is not None and c.shape not in self.cause.carried)

@@ -61,6 +61,10 @@ class Finding:
         return RULES[self.code].slug
 
 
+class Refusal(Finding):
+    """A trigger whose only effect is an error, so that a refused request is a witness for it."""
+
+
 def identity(code: str, *parts: object) -> str:
     return f"{code}-{digest_of(parts)[:16]}"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from chatproof.scan.dependences import Dependence, is_speech
-from chatproof.scan.findings import Finding, Rule, identity, quoted
+from chatproof.scan.findings import Finding, Refusal, Rule, identity, quoted
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.values import Case, Reads
@@ -86,7 +86,7 @@ def _finding(subject: Subject, flow: Flow, rule: Rule, group: list[Dependence], 
     texts = {text for each in group for text in each.texts}
     reading = [(each.reads.value, each.cause.operation, sorted(k.name for k in each.kinds), words) for each in group]
     consequences = sorted({" ".join(text.split()) for text in texts}) or [does]
-    return Finding(
+    return (Refusal if main.only_refuses else Finding)(
         rule.code,
         "high"
         if is_high or any("://" in case.shape.value for case in shown if type(case.shape.value) is str)
@@ -142,7 +142,7 @@ def _effect(dependence: Dependence, shown: list[Case]) -> tuple[str, str]:
         if not text:
             if dependence.fields:
                 return "decides which parts of the request are printed", ""
-            if dependence.cause.refusals:
+            if dependence.only_refuses:
                 return "raises an error", "this refuses the request"
             return (
                 "changes the prompt" if dependence.effects else "is tested, with no effect that could be followed",
