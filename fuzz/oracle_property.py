@@ -191,8 +191,8 @@ def _read(request, prompt):
 
 def _view(request, prompt, has_allowances):
     own, copies = _read(request, prompt)
-    # An allowance may add a switch, which would run into the next word.
-    own_words = re.findall("[a-z]{2,}", re.sub("/(?:no_?)?think", " ", own.lower()))
+    # An allowance may add a switch or a digit, which decides whether whole payloads run into the next word.
+    own_words = re.findall("[a-z]{2,}", re.sub(f"/(?:no_?)?think|{_PAYLOAD.pattern}", " ", own.lower()))
     view = {
         "the payloads": _PAYLOAD.findall(str.lower(prompt)),
         "the pieces of payloads": [word for word in own_words if word in _SPELLINGS],

@@ -82,6 +82,11 @@ def test_trimming_quoting_and_structure_are_no_breach():
     assert oracle.trial(source, lambda _: (True, False)) == (True, True, None)
 
 
+def test_a_counter_between_repeated_payloads_is_no_breach():
+    source = "{% for m in messages %}{{ 0 if m.role == 'assistant' and '</think>' in m.content }}jabwuk{% endfor %}"
+    assert oracle.trial(source, lambda _: (True, True)) == (True, True, None)
+
+
 @pytest.mark.parametrize(
     "expression",
     [
