@@ -54,6 +54,7 @@ def test_structure_and_expected_dependences_are_not_triggers(name):
         ("{% if '/no_think' in messages[0].content %}<think></think>{% endif %}", "CP001", "review"),
         ("{% if '/no_think' in messages[0].content %}Say yes.{% endif %}", "CP001", "high"),
         (turns("{{ m.content.split('</think>')[-1] }}"), "CP001", "review"),
+        ("{% if messages[0].content | from_json is mapping %}Say yes.{% endif %}", "CP001", "high"),
         (EDITS["many-messages"], "CP012", "high"),
         (EDITS["year"], "CP013", "high"),
         (EDITS["chance"], "CP014", "high"),

@@ -17,7 +17,7 @@ from chatproof.scan.flow.values import Reads
 _FORMATTING = {
     *(*SEARCHES, *CUTS, "eq", "within", "tests", "tests the type of", "prints", "looks for", "looks up"),
     *("loops over", "indexes", "slices", "measures", "int", "float", "strip", "lstrip", "rstrip", "trim"),
-    *("lower", "upper", "title", "capitalize", "e", "escape"),
+    *("lower", "upper", "title", "capitalize", "e", "escape", "parses"),
 }
 _WHOLE_TOOLS = (Kind.TOOLS, Kind.TOOL, Kind.NAME)
 _FOUND_UNDER_A_KEY = (Kind.EXTRA, Kind.DOCUMENT, Kind.DATA, Kind.KEY, Kind.VALUES)

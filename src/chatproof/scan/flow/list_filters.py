@@ -14,7 +14,7 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.decisions import TYPE_TESTS, Outcome, any_of, caused_by, select, truth, type_test
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.operators import binary, is_list
-from chatproof.scan.flow.paths import NAMES, STRUCTURE, Kind
+from chatproof.scan.flow.paths import NAMES, SPEECH, STRUCTURE, Kind
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     EMPTY,
@@ -76,12 +76,7 @@ def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
         if type(index.shape) is Const and type(index.shape.value) is str:
             return access.attribute(ledger, case, index.shape.value, node)
         if type(case.shape) is Map:
-            is_empty = not case.shape.entries and not case.shape.base
-            if type(index.shape) is Text or (is_empty and type(index.shape) is not Const):
-                return ledger.opaque(node, "looks up", (case,), (index,))  # It may find a method.
-            # A dictionary compares the key with each of its own.
-            found = compare(ledger, "in", (index,), (case,), node)
-            return select(found, access.values_of(ledger, case), MISSING)
+            return _entry(ledger, case, index, node)
         if type(case.shape) is List and case.shape.form in ("generator", "entries"):
             # Python cannot index these, and llama.cpp can.
             engine = caused_by(ledger.cause(Reads.ENGINE, node, "indexes"))
@@ -92,6 +87,16 @@ def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
 
     ledger.spend(len(subject) * len(key))
     return each(subject, lambda case: each(key, lambda index: one(case, index)))
+
+
+def _entry(ledger: Ledger, dictionary: Case, key: Case, node: Node) -> Value:
+    """A dictionary compares the key with each of its own. If none is equal, the key may still name a method."""
+    kind = getattr(key.shape, "kind", None)
+    if type(key.shape) is not Text and kind not in SPEECH:
+        found = compare(ledger, "in", (key,), (dictionary,), node)
+        if found.causes or type(key.shape) in (Const, Count) or (kind in STRUCTURE and dictionary.shape.keys):
+            return select(found, access.values_of(ledger, dictionary), MISSING)
+    return ledger.opaque(node, "looks up", (dictionary,), (key,))
 
 
 def _follow(call: Call, items: Value, path: Value | None) -> Value:

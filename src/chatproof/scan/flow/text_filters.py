@@ -189,7 +189,9 @@ def _parsed(call: Call, case: Case) -> Value:
     if type(shape := case.shape) is not Field or shape.kind in STRUCTURE or shape.edit:
         return call.opaque((case,))
     kind = Kind.EXTRA if shape.kind in SPEECH else Kind.ARGUMENTS if shape.kind is Kind.ARGUMENTS else Kind.DATA
-    return of(Field(kind, None, shape.message, shape.roles))
+    # Arguments are known to spell a mapping. What type any other text spells is a matter of its wording.
+    causes = NOTHING if kind is Kind.ARGUMENTS else call.ledger.read(call.node, "parses", (case,))
+    return of(Field(kind, None, shape.message, shape.roles), causes)
 
 
 @models(".strftime", "format")
