@@ -12,6 +12,7 @@ from chatproof.template.jinja import agreement
 from chatproof.template.jinja.environment import ChatEnvironment
 from chatproof.template.jinja.syntax import Parsed
 from processes import http
+from scans import analysed, fails_the_gate
 from scripted_model import llama_server, write_model
 
 pytestmark = pytest.mark.xdist_group("folds")
@@ -192,3 +193,11 @@ def test_a_table_that_is_too_wide_is_caught(llama_cpp, monkeypatch):
     assert not pruned([condition])
     monkeypatch.setitem(agreement._SIGNATURES, "length", ["s"])
     assert disagreements(pruned([condition]), llama_cpp.get) == [condition]
+
+
+def test_a_function_that_only_llama_cpp_has_is_not_taken_for_an_error(tmp_path):
+    conditions = ["tojson is defined", "test_is_odd is defined", "test_is_odd(1)", "test_is_in('a', 'ab')"]
+    assert set(in_llama_cpp(conditions, tmp_path).values()) == {"Y"}
+    for condition in conditions:
+        assert in_jinja(condition) != "Y"
+        assert fails_the_gate(analysed(f"{{% if {condition} %}}Say yes.{{% endif %}}")), condition

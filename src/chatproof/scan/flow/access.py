@@ -56,6 +56,8 @@ from chatproof.scan.flow.values import (
 #: Looking one of these up may find a method, in Python or in llama.cpp, where we would expect undefined.
 METHODS = frozenset(FILTERS).union(*map(dir, (Markup, list, dict, int, float, range, {}.keys(), (_ for _ in ()))))
 _DICT_METHODS = frozenset(dir(dict))
+#: What a role or an option finds if it spells the name of a method. Like an option, it is the caller's choice.
+A_METHOD = of(Field(Kind.OPTION))
 
 
 def _inside(field: Field, kind: Kind, key: Hashable = None) -> Field:
@@ -225,7 +227,8 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
         # Whichever item is chosen comes out whole.
         is_given = is_option(index)
         causes = ledger.step(node, Step.ANYWHERE) if is_given else ledger.read(node, "indexes", (key,))
-        return under(join(owned(items_of(ledger, case, node)), MISSING), NOTHING, causes)
+        found = join(owned(items_of(ledger, case, node)), MISSING, A_METHOD if is_given else ())
+        return under(found, NOTHING, causes)
     return folded(ledger, "item", (of(shape), of(index)), node) or cut(ledger, case, ((key,),), "indexes", node)
 
 

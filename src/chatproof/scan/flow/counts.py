@@ -5,7 +5,7 @@ from typing import Any, cast
 from jinja2.nodes import Node
 
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import ITEM_OF, Kind
+from chatproof.scan.flow.paths import ITEM_OF, STRINGS_OR_PARTS, Kind
 from chatproof.scan.flow.values import (
     COMPUTED_OPTION,
     NOTHING,
@@ -34,7 +34,10 @@ PIECES = UNCOUNTED - 1
 def length_of(shape: Field | List) -> Count:
     if isinstance(shape, List):
         return Count(shape.of, True, 0, shape.skipped)
-    return Count(shape.kind if shape.kind in ITEM_OF else Kind.PART, True, 0, shape.skipped)
+    if shape.kind in STRINGS_OR_PARTS or shape.kind is Kind.OPTION:
+        return Count(Kind.PART, True, 0, shape.skipped)
+    # Anything else may be a mapping, and whoever wrote the request chose how many keys it has.
+    return Count(shape.kind if shape.kind in ITEM_OF else None, True, 0, shape.skipped)
 
 
 def counted(ledger: Ledger, node: Node, operation: str, *counts: Count, limits: Any = ()) -> Causes:

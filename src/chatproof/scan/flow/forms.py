@@ -1,6 +1,7 @@
 """What the syntax alone shows, such as the forms that turn on fine points of scope or order and are not followed."""
 
 from collections.abc import Collection, Iterable, Iterator
+from unicodedata import is_normalized
 
 from jinja2 import nodes
 
@@ -10,16 +11,23 @@ from chatproof.template.spans import Tree
 
 #: Names that Jinja binds by itself, in some places only.
 _RESERVED = ("caller", "loop", "self", "varargs", "kwargs")
+#: Jinja takes these out of every call.
+_RESERVED_KEYWORDS = ("_loop_vars", "_block_vars")
 
 
 def unusual_forms(parsed: Tree, changing_calls: Collection[nodes.Node]) -> Iterator[tuple[nodes.Node, str]]:
     """`changing_calls` are the calls to macros that changed a namespace which was made outside them."""
     reserved = {*_RESERVED, *VARIABLE_ROLES} if isinstance(parsed, Parsed) else _RESERVED
     for node in parsed.all_nodes:
-        if type(node) is nodes.Name or type(node) is nodes.Macro:
+        if type(node) is nodes.Name or type(node) is nodes.Macro or type(node) is nodes.NSRef:
             is_read = getattr(node, "ctx", None) == "load"
             if node.name in reserved and not (is_read and node.name in ("caller", "loop")):
                 yield node, f"this use of the name `{node.name}`"
+            # Jinja compiles a template to Python, in which `ﬁ` and `fi` are one name.
+            if not is_normalized("NFKC", node.name):
+                yield node, "a name that Python reads as another"
+        elif type(node) is nodes.Keyword and (node.key in _RESERVED_KEYWORDS or not is_normalized("NFKC", node.key)):
+            yield node, "a keyword that Jinja or Python reads in its own way"
     if changing_calls:
         # The order in which the parts of an expression run, and whether they run, differs between forms and engines.
         values = [node.node for node in parsed.all_nodes if isinstance(node, nodes.Assign | nodes.ExprStmt)]

@@ -36,6 +36,7 @@ from chatproof.scan.flow.values import (
     constant,
     each,
     is_absent,
+    is_option,
     join,
     of,
     under,
@@ -46,12 +47,19 @@ _DIRECTIVE = re.compile("%-?[%aAbBcdDeFHIjmMpSTUwWxXyYzZ]")
 _MUTATORS = frozenset("append extend insert update setdefault pop popitem remove clear sort reverse".split())
 
 
+def _raising_where_unset(callee: Value) -> Value:
+    """A macro that only some branches define does not exist after the others, and calling it there raises."""
+    names = {shape.node.name for shape, _, _ in callee if type(shape) is Macro and type(shape.node) is nodes.Macro}
+    raises = Builtin("raise_exception")
+    return tuple([c._replace(shape=raises) if is_option(c.shape) and c.shape.place in names else c for c in callee])
+
+
 class Functions(Macros):
     def call(self, node: nodes.Call, caller: Value | None = None) -> Value:
         target = node.node
         if isinstance(target, nodes.Getattr | nodes.Getitem):
             return self._method(target, node)
-        callee = self.value(target)
+        callee = _raising_where_unset(self.value(target))
         args, keywords = self.arguments(node)
         if "caller" in keywords:
             self.ledger.gaps[node] = "a caller that is passed by name"
@@ -103,9 +111,8 @@ class Functions(Macros):
         if type(shape) is Macro:
             return self.call_macro(shape, args, keywords, node)
         name, inputs = shape.name if type(shape) is Builtin else None, [*args, *keywords.values()]
-        is_unset = type(shape) is Field and shape.kind is Kind.OPTION and type(shape.place) is str
-        if name == "raise_exception" or is_unset:
-            ledger.refuse(node)  # Calling something that does not exist is another way to raise.
+        if name == "raise_exception":
+            ledger.refuse(node)
             return EMPTY
         if name == "strftime_now" and len(inputs) == 1 and all(type(case.shape) is Const for case in inputs[0]):
             words = each(inputs[0], lambda c: of(Const(_DIRECTIVE.sub(" ", str(c.shape.value)), c.shape.node)))
@@ -119,7 +126,9 @@ class Functions(Macros):
         if name == "lipsum":
             [chance] = ledger.cause(Reads.RANDOM, node, "lipsum")
             return ledger.number(causes_in(*inputs), chance)
-        ledger.gaps[node] = f"{name}()" if name else "a call to a computed value"
+        # Engines add functions of their own, so a name that we do not know may well be one.
+        spelled = name or getattr(node.node, "name", None)
+        ledger.gaps[node] = f"{spelled}()" if spelled else "a call to a computed value"
         return ledger.opaque(node, "calls", () if name else (callee,), *inputs)
 
     def _record(self, name: str, source: Value, keywords: Keywords, node: nodes.Call) -> Value:

@@ -95,7 +95,8 @@ def _entry(ledger: Ledger, dictionary: Case, key: Case, node: Node) -> Value:
     if type(key.shape) is not Text and kind not in SPEECH:
         found = compare(ledger, "in", (key,), (dictionary,), node)
         if found.causes or type(key.shape) in (Const, Count) or (kind in STRUCTURE and dictionary.shape.keys):
-            return select(found, access.values_of(ledger, dictionary), MISSING)
+            otherwise = MISSING if type(key.shape) in (Const, Count) else join(MISSING, access.A_METHOD)
+            return select(found, access.values_of(ledger, dictionary), otherwise)
     return ledger.opaque(node, "looks up", (dictionary,), (key,))
 
 

@@ -44,10 +44,11 @@ def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value
     shape = case.shape
     if is_absent(shape):
         return join(BLANK, MISSING)  # This raises, unless Jinja works it out while it compiles.
+    if type(shape) is List and not _can_be_sliced(shape, bounds):
+        return join(_sliced_list(ledger, case, bounds, node), MISSING)  # So does this.
     if type(shape) is List and shape.exact and all(len(b) == 1 and type(b[0].shape) is Const for b in bounds):
         start, stop, step = (bound[0].shape.value for bound in bounds)
-        is_agreed = step is None or (step == -1 and start is stop is None)
-        if is_agreed and all(type(end) is int or end is None for end in (start, stop)):
+        if step is None or (step == -1 and start is stop is None):
             return of(List(shape.parts[start:stop:step], True, shape.form), causes_in(*bounds))
     if is_option(shape) and all(type(s) is Const or is_option(s) for bound in bounds for s, _, _ in bound):
         return under(counts.computed_option(ledger, node), NOTHING, causes_in(*bounds))
@@ -58,6 +59,12 @@ def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value
     if type(shape) in (Field, Text) and (test := _affix_removed(ledger, case, bounds)):
         return under(edited(ledger, of(shape), test, node), NOTHING, causes_in(*bounds) | {test})
     return folded(ledger, "slice[]", (of(shape), *bounds), node) or cut(ledger, case, bounds, "slices", node)
+
+
+def _can_be_sliced(shape: List, bounds: list[Value]) -> bool:
+    return shape.form in ("list", "view") and all(
+        type(end) is Count or is_constant_integer(end) or of(end) == NONE for bound in bounds for end, _, _ in bound
+    )
 
 
 def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value:
@@ -83,7 +90,7 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
                 causes |= ledger.read(node, "slices", (end,))
         skipped += taken
     # Copying a list forgets what was taken off it, so only the request's own lists may be shortened.
-    if skipped > NEAR or (size.of is None and skipped > 0 and not shape.exact):
+    if skipped > NEAR or (size.of is None and skipped > 0 and not getattr(shape, "exact", False)):
         skipped, causes = min(skipped, NEAR), causes | counts.counted(ledger, node, "slices", size)
     starts, stops = ([end.shape.value for end in bound if is_constant_integer(end.shape)] for bound in bounds[:2])
     if any(start < 0 for start in starts) or any(stop >= 0 for stop in stops):

@@ -49,7 +49,8 @@ Body = Callable[[], Any]
 
 @lru_cache(maxsize=256)
 def _global(name: str) -> Value:
-    if name in BUILTINS:
+    # Only llama.cpp has `tojson`, and each of its tests, as a function.
+    if name in BUILTINS or name == "tojson" or name.startswith("test_is_"):
         return of(Builtin(name))
     kind = VARIABLES.get(name) or (Kind.TOKEN if name.endswith("_token") else Kind.OPTION)
     if name in VARIABLE_ROLES:
