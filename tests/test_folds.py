@@ -113,6 +113,12 @@ CONDITIONS = {
     "truth": lambda: [f"{sign}{value}" for value in SCALARS + LISTS + MAPS for sign in ("", "not ")],
     "type tests": lambda: [f"{value} is {name}" for value in FEW + LISTS[:6] + MAPS[:2] for name in TYPE_TESTS],
     "literal lists and dictionaries": of_containers,
+    "precedence": lambda: [
+        question
+        for first, second in product("+-*%~", repeat=2)
+        for expression in (f"(5 {first} 3 {second} 2)", f"(5 {first} 3 {second} 2 ~ '')")
+        for question in (*questions(expression), f"({expression}|string|length) == 2")
+    ],
 }
 
 

@@ -164,6 +164,15 @@ def passes_of(ledger: Ledger, value: Value, node: Node) -> list[tuple[Value, Cau
     return [(items, causes), *merged] if items else merged
 
 
+def reused(ledger: Ledger, value: Value, node: Node) -> Value:
+    """A value that may be used more than once. Each use takes items out of a generator, so one could count with it."""
+    for shape, _, _ in value:
+        if type(shape) is List and shape.form == "generator":
+            rest = of(List([join(*shape.parts)], False, "generator"))
+            value = under(join(value, rest), NOTHING, ledger.cause(Reads.COUNT, node, "uses up"))
+    return value
+
+
 def _only_fields(ledger: Ledger, text: Case) -> list[Field]:
     """The request fields in a text that has nothing else in it but whitespace."""
     cases = [case for case in ledger.walk((text,)) if type(case.shape) is not Text]

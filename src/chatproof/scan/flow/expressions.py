@@ -30,7 +30,6 @@ from chatproof.scan.flow.values import (
     Loop,
     Macro,
     Map,
-    Reads,
     Scope,
     Value,
     causes_in,
@@ -38,7 +37,6 @@ from chatproof.scan.flow.values import (
     each,
     join,
     of,
-    under,
 )
 from chatproof.template.jinja.syntax import GENERATION
 
@@ -94,14 +92,9 @@ class Expressions(ABC):
         return self.kept(self.value(node), node, in_container)
 
     def kept(self, value: Value, node: nodes.Node, in_container: bool) -> Value:
-        for shape, _, _ in value:
-            if in_container and type(shape) in (Scope, Macro, Loop):
-                self.ledger.gaps[node] = "a namespace, macro or loop that is kept in a list, dictionary or namespace"
-            elif type(shape) is List and shape.form == "generator":
-                # Each use takes items out of it, so a template could count with it.
-                rest = of(List([join(*shape.parts)], False, "generator"))
-                value = under(join(value, rest), NOTHING, self.ledger.cause(Reads.COUNT, node, "uses up"))
-        return value
+        if in_container and any(type(shape) in (Scope, Macro, Loop) for shape, _, _ in value):
+            self.ledger.gaps[node] = "a namespace, macro or loop that is kept in a list, dictionary or namespace"
+        return access.reused(self.ledger, value, node)
 
     def test(self, node: nodes.Node) -> Outcome:
         outer, self._testing = self._testing, True

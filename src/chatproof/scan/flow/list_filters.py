@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from jinja2.nodes import Node
@@ -221,12 +223,21 @@ def _named(call: Call, name: Value) -> str:
     return str(text)
 
 
+def _for_each_item(call: Call) -> Call:
+    """The call's arguments are used again for every item."""
+    reused = partial(access.reused, call.ledger, node=call.node)
+    keywords = {name: reused(value) for name, value in call.keywords.items()}
+    return replace(call, args=list(map(reused, call.args)), keywords=keywords)
+
+
 @models("map", None)
 def _map(call: Call, case: Case) -> Value:
+    call = _for_each_item(call)
+
     def operation(items: Value) -> tuple[Value, Causes]:
         if call.args:
             inner = Call(call.ledger, _named(call, call.args[0]), items, call.args[1:], call.keywords, call.node)
-            return apply(inner), NOTHING
+            return access.reused(call.ledger, apply(inner), call.node), NOTHING
         if not call.keywords.keys() <= {"attribute", "default"}:
             return call.opaque(items), NOTHING
         found = _follow(call, items, call.keywords.get("attribute"))
@@ -244,7 +255,7 @@ def _map(call: Call, case: Case) -> Value:
 
 @models("select reject selectattr rejectattr", None)
 def _select(call: Call, case: Case) -> Value:
-    ledger = call.ledger
+    ledger, call = call.ledger, _for_each_item(call)
     if call.keywords or (call.name.endswith("attr") and not call.args):
         return call.opaque((case,))
     path, args = (call.args[0], call.args[1:]) if call.name.endswith("attr") else (None, call.args)

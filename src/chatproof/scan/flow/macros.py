@@ -76,10 +76,13 @@ class Macros(Expressions):
         self._frames[macro.node] = frame
         outer = ledger.context, self.jumps, self.rehearsed, self._testing
         ledger.context, self.jumps, self.rehearsed, self._testing = (*ledger.context, node), None, None, False
+        state, outer_names = self.state, self.state.callers_names
+        state.callers_names = outer_names | dict.fromkeys(state.local_names(), node)
         result = EMPTY if macro.node in self._recursive else self._run(frame, node)
         if macro.node in self._recursive:
             result = self._recursion(frame, node)
         ledger.context, self.jumps, self.rehearsed, self._testing = outer
+        state.callers_names = outer_names
         del self._frames[macro.node]
         return result
 
@@ -141,10 +144,11 @@ class Macros(Expressions):
 
     def _free_values(self, macro: Macro) -> list[object]:
         """Stands for the variables that a macro can see, and those that the macros among them can."""
-        macros, tokens = [macro], []
+        macros, tokens = [macro], list[object]()
         for each in macros:
             names = self._recursive.get(each.node) or {n.name for n in walk(each.node) if type(n) is nodes.Name}
             self.ledger.spend(len(names))
+            tokens.append(frozenset(self.state.callers_names.keys() & names))
             for value in (self.state.current(each.scope, name) for name in sorted(names)):
                 tokens.append(getattr(value, "token", None))
                 macros += [shape for shape, _, _ in value if type(shape) is Macro and shape not in macros]

@@ -70,6 +70,8 @@ def binary(ledger: Ledger, operator: str, left: Value, right: Value, node: Node)
 
 def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node) -> Value:
     a, b = first.shape, second.shape
+    if operator == "+" and is_constant_integer(a) and is_string(b):
+        return ledger.opaque(node, operator, (first,), (second,))  # llama.cpp adds first in `1 + 1 ~ text`.
     if operator == "+" and (is_string(a) or is_string(b)):
         return BLANK if is_list(a) or is_list(b) else concatenated(ledger, [of(a), of(b)], node)
     if BLANK[0].shape in (a, b) and not (is_absent(a) and is_absent(b)):

@@ -81,6 +81,8 @@ class State:
         self._oldest_unrecorded = 0
         #: The attempts in progress: when each began, and the causes that it depends on.
         self._controls: list[tuple[int, Causes]] = []
+        #: The local names of whatever called the running macro, each with the call.
+        self.callers_names: dict[str, Node] = {}
 
     def new_scope(self, parent: Scope | None, node: Node | None = None) -> Scope:
         return Scope(next(self._serials), parent, node, self.ledger.context)
@@ -90,10 +92,20 @@ class State:
         body()
         self.scope = outer
 
+    def local_names(self) -> list[str]:
+        names, scope = list[str](), self.scope
+        while scope.parent:
+            names += scope.slots
+            scope = scope.parent
+        return names
+
     def lookup(self, name: str, is_tested: bool = False) -> Value:
         scope: Scope | None = self.scope
         while scope is not None:
             value = scope.slots.get(name)
+            if name in self.callers_names and (scope is self.root or name in scope.partial):
+                # Some releases of llama.cpp let a macro see its caller's variables.
+                self.ledger.gaps[self.callers_names[name]] = f"a macro that may see its caller's `{name}`"
             if scope.read_early is not None and (value is None or name in scope.partial):
                 scope.read_early.add(name)
             if value is not None:
