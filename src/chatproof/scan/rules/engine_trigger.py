@@ -14,9 +14,14 @@ RULE = Rule(
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    # Only Ollama runs a Go template, so there the doubt is ours alone.
-    cause = "the choice of engine" if subject.language == "jinja" else "a computation that is not followed"
-    return trigger_findings(subject, RULE, [Reads.ENGINE, Reads.CLOCK_EXISTS, Reads.SCOPE], lambda _: cause, _is_high)
+    def cause(dependence: Dependence) -> str:
+        if subject.language != "jinja":
+            # Only Ollama runs a Go template, so there the doubt is ours alone.
+            return "a computation that is not followed"
+        is_left_over = dependence.cause.operation == "keeps a variable"
+        return "a variable that llama.cpp keeps and Python forgets" if is_left_over else "the choice of engine"
+
+    return trigger_findings(subject, RULE, [Reads.ENGINE, Reads.CLOCK_EXISTS, Reads.SCOPE], cause, _is_high)
 
 
 def _is_high(dependence: Dependence) -> bool:
