@@ -71,9 +71,11 @@ def online():
 
 @pytest.fixture(scope="session")
 def smollm2(online):
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
 
-    return Path(snapshot_download(SMOLLM2, allow_patterns=["*.json", "merges.txt", "model.safetensors"]))
+    # A mirror's listing can name a newer commit than it has files for, so a file says which commit to take.
+    commit = Path(hf_hub_download(SMOLLM2, "config.json")).parent.name
+    return Path(snapshot_download(SMOLLM2, revision=commit, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
 @pytest.fixture(scope="session")

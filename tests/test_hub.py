@@ -18,11 +18,11 @@ COMMIT = "a" * 40
 
 
 def test_the_whole_flow_on_a_hub_repository(cli, smollm2, tmp_path):
-    source = f"hf://{SMOLLM2}"
+    source = f"hf://{SMOLLM2}@{smollm2.name}"
     assert f"@{smollm2.name}" in cli("scan", source).out
     assert cli("lock", source, "--reviewed", "--upstream", smollm2).code == 0
     assert json.loads((tmp_path / "chatproof.lock.json").read_text())["revision"] == smollm2.name
-    assert cli("check", f"{source}@{smollm2.name}", smollm2).code == 0
+    assert cli("check", source, smollm2).code == 0
     fetched = cli(
         "fetch", SMOLLM2, "--revision", smollm2.name, "--filename", "tokenizer_config.json", "-o", "c.json", "--json"
     )
