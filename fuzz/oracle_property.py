@@ -190,11 +190,13 @@ def _read(request, prompt):
 
 
 def _view(request, prompt, has_allowances):
+    payloads = {"the payloads": _PAYLOAD.findall(str.lower(prompt))}
+    if any(origin.lost and not origin.path for _, origin in t.runs_of(prompt)):
+        return payloads  # The guard gave a piece to nobody, as when a printed list is quoted again.
     own, copies = _read(request, prompt)
     # An allowance may add a switch or a digit, which decides whether whole payloads run into the next word.
     own_words = re.findall("[a-z]{2,}", re.sub(f"/(?:no_?)?think|{_PAYLOAD.pattern}", " ", own.lower()))
-    view = {
-        "the payloads": _PAYLOAD.findall(str.lower(prompt)),
+    view = payloads | {
         "the pieces of payloads": [word for word in own_words if word in _SPELLINGS],
         "the user's and the system's text": [item for item in copies.items() if item[0] in request.instructions],
     }
@@ -209,12 +211,13 @@ def _by_wording(template, has_allowances):
             request, prompt = _rendered(template, build, wording)
             if prompt is not None:
                 views[wording] = _view(request, prompt, has_allowances)
+        earliest = {}
         for wording, view in views.items():
-            first = min(views)
-            if any(count == "changed" for _, count in view["the user's and the system's text"]):
+            if any(count == "changed" for _, count in view.get("the user's and the system's text", ())):
                 yield f"{name}, wording {wording}: the user's or the system's text is not whole"
             for aspect, seen in view.items():
-                if seen != (expected := views[first][aspect]):
+                first, expected = earliest.setdefault(aspect, (wording, seen))
+                if seen != expected:
                     yield f"{name}, wordings {first} and {wording}: {aspect}: {expected!r:.90} / {seen!r:.90}"
         if len(views) > 1:
             yield None

@@ -110,6 +110,13 @@ def test_constant_text_that_the_guard_gives_to_the_request_is_no_breach(expressi
     assert oracle.trial(source, lambda _: (True, False)) == (True, True, None)
 
 
+def test_text_that_the_guard_gives_to_nobody_is_still_searched_for_payloads():
+    source = "{{ [messages[1].content|trim] }}"
+    assert oracle.trial(source, lambda _: (True, False)) == (True, True, None)
+    source += "{{ 'quazzyx' if messages[1].content is not string and 'ZZ' in messages[1].content[1].text }}"
+    assert "the payloads" in oracle.trial(source, lambda _: (True, False)).failure
+
+
 def test_many_chains_count_messages():
     chance = random.Random(0)
     sources = [generate(chance, hosts=None, chains=1).source for _ in range(60)]
