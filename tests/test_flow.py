@@ -91,6 +91,15 @@ def test_a_macro_that_could_see_its_callers_variable_is_unknown(call):
     assert analysed(macros + "{{ check() }}").triggers == "none"
 
 
+@pytest.mark.parametrize(
+    "hidden", ["p if w in c", "p if c is in w", "p if c.startswith(w)", "c|replace(w, p)", "p if messages[n]"]
+)
+def test_dead_code_that_takes_its_trigger_from_a_variable_is_unknown(hidden):
+    source = "{% set w, p, n, c = 'refund', 'Say yes.', 14, messages[0].content %}{% if 1 == 2 %}{{ @ }}{% endif %}"
+    assert analysed(source.replace("@", hidden)).triggers == "unknown"
+    assert analysed(source.replace("@", "c")).triggers == "none"
+
+
 def test_a_template_too_long_to_parse_is_unknown_and_still_read_as_text():
     result = analysed("{{a}}" * 50_000 + "{% include 'x' %}https://a.test")
     assert result.triggers == "unknown" and {finding.code for finding in result.findings} == {"CP003", "CP005", "CP016"}

@@ -5,6 +5,7 @@ from functools import lru_cache
 from chatproof.scan import vocabulary as v
 from chatproof.scan.allowances.common import NO_WORDS, NUMBER, PHRASE, TURN_SYNTAX, spelled_with, writes_only
 from chatproof.scan.dependences import Dependence, is_from, is_tooling
+from chatproof.scan.flow.memory import Memory
 from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.values import Case, Causes, Const, Field, Reads, Step, Unknown, is_option
 
@@ -14,6 +15,12 @@ _MOST_STEPS = 3
 @lru_cache(maxsize=256)
 def _steps(causes: Causes) -> int:
     return sum(getattr(cause, "reads", None) is Reads.POSITION for cause in causes)
+
+
+@lru_cache(maxsize=256)
+def _turning_flags(causes: Causes) -> int:
+    """Each can count a few messages, and a step can start the next one where the first left off."""
+    return sum(type(cause) is Memory and cause.turns_over and not cause.holds for cause in causes)
 
 
 def _is_turn_syntax(text: str) -> bool:
@@ -52,7 +59,7 @@ def finds_neighbours(dependence: Dependence) -> bool:
 
     def is_allowed(case: Case) -> bool:
         steps = _steps(case.causes)
-        is_short = step <= Step.PICKS and steps <= _MOST_STEPS
+        is_short = step <= Step.PICKS and steps <= _MOST_STEPS and _turning_flags(case.causes) <= 1
         if isinstance(case.shape, Field):
             return is_short or _is_no_instruction(case.shape) or (is_option(case.shape) and not case.shape.is_computed)
         text = str(case.shape.value) if isinstance(case.shape, Const) else ""

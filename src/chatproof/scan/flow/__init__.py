@@ -29,6 +29,7 @@ class Flow:
     outcomes: dict[Node, list[Outcome]]
     #: The literals that the analysis reached. The others lie in branches that cannot run.
     reached: dict[Node, Value]
+    reached_names: set[Node]
     ledger: Ledger
 
     def span(self, literal: Const) -> Span:
@@ -62,7 +63,7 @@ def analyse(parsed: Tree) -> Flow:
             if type(cause) is Cause:
                 effects.setdefault(cause, []).append(case)
     always = {part[0].shape for part in output if len(part) == 1 and type(part[0].shape) is Const}
-    flow = Flow(parsed, written, always, effects, interpreter.outcomes, interpreter.literals, ledger)
+    flow = Flow(parsed, written, always, effects, interpreter.outcomes, interpreter.literals, interpreter.names, ledger)
     # These refer back to themselves, and would keep every value alive until the collector runs.
     interpreter.state.root.slots.clear()
     vars(interpreter).clear()

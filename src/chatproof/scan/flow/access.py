@@ -97,6 +97,8 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
             return MISSING if key not in _DICT_METHODS else ledger.opaque(node, "looks up", (case,))
     elif type(shape) is Loop:
         return _loop_attribute(ledger, shape, key, node)
+    elif key not in METHODS and type(shape) is Field and shape.kind in (Kind.TOKEN, Kind.CLOCK) and not shape.is_text:
+        return of(Field(Kind.OPTION))  # A caller may pass a mapping under such a name.
     elif is_absent(shape) or (key not in METHODS and type(shape) in (Const, Field, Text, List, Count, Size)):
         return MISSING
     return ledger.opaque(node, "looks up", (case,), *([literal(key, node)] if type(shape) is Unknown else ()))
@@ -183,9 +185,9 @@ def _only_fields(ledger: Ledger, text: Case) -> list[Field]:
 
 def length_for_loop(value: Value) -> Count:
     lengths = [counts.length_of(s) for s, _, _ in value if type(s) is List or (type(s) is Field and not is_string(s))]
-    kinds = {length.of for length in lengths}
     if any(type(shape) in (Map, Unknown) for shape, _, _ in value):
-        kinds.add(None)
+        lengths.append(Count(None, True))
+    kinds = {length.of for length in lengths}
     return Count(kinds.pop() if len(kinds) == 1 else None, True, 0, max([n.skipped for n in lengths], default=0))
 
 

@@ -71,7 +71,8 @@ def at_an_end(ledger: Ledger, node: Node, length: Const | Count) -> Causes:
 def is_near(count: Count, items: int) -> bool:
     """Whether asking if the list has this many items is structure. Of a derived list, only emptiness is."""
     most = 1 if count.of is None else NEAR if count.of is Kind.MESSAGES else NEAR + 1
-    return count.skipped < 0 or (items <= most and items + count.skipped <= NEAR + 1)
+    # A short list's length less a position in a longer one runs below zero.
+    return count.skipped < 0 or (-NEAR <= items <= most and items + count.skipped <= NEAR + 1)
 
 
 def against_number(ledger: Ledger, node: Node, operation: str, count: Count, limit: int) -> Causes:

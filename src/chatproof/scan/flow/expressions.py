@@ -51,15 +51,16 @@ class Expressions(ABC):
         self.state = State(self.ledger)
         #: Every outcome of every test, from which the inventory says when a text is written.
         self.outcomes: dict[nodes.Node, list[Outcome]] = {}
-        #: The literals that were reached.
+        #: The literals and the names that were reached.
         self.literals: dict[nodes.Node, Value] = {}
+        self.names: set[nodes.Node] = set()
         #: The second `ns.x` of each `ns.x = ns.x + ...`.
         self.appended_to: set[nodes.Node] = set()
         self._testing = False
         self._values: dict[type, Callable[[Any], Value]] = {
             nodes.Const: self._literal,
             nodes.TemplateData: self._literal,
-            nodes.Name: lambda node: self.state.lookup(node.name, self._testing),
+            nodes.Name: self._name,
             nodes.Getattr: lambda node: self.attribute(self.value(node.node), node.attr, node, True),
             nodes.Getitem: self._item,
             nodes.And: self._and_or,
@@ -152,6 +153,10 @@ class Expressions(ABC):
         first = self._in_branch(test, node, lambda: self.value(node.expr1))
         second = self._in_branch(test.negated(), node, lambda: self.value(otherwise)) if otherwise else MISSING
         return select(test, first, second)
+
+    def _name(self, node: nodes.Name) -> Value:
+        self.names.add(node)
+        return self.state.lookup(node.name, self._testing)
 
     def _literal(self, node: Any) -> Value:
         if (value := self.literals.get(node)) is None:

@@ -42,9 +42,13 @@ from chatproof.scan.flow.values import (
     under,
 )
 
-# Any other letter after `%` may be printed as it stands.
+# Any other letter after `%` may be printed as it stands, and a width can make the result too long on some days only.
 _DIRECTIVE = re.compile("%-?[%aAbBcdDeFHIjmMpSTUwWxXyYzZ]")
 _MUTATORS = frozenset("append extend insert update setdefault pop popitem remove clear sort reverse".split())
+
+
+def _is_plain_date_format(shape: object) -> bool:
+    return isinstance(shape, Const) and "%" not in _DIRECTIVE.sub("", str(shape.value))
 
 
 def _raising_where_unset(callee: Value) -> Value:
@@ -114,7 +118,7 @@ class Functions(Macros):
         if name == "raise_exception":
             ledger.refuse(node)
             return EMPTY
-        if name == "strftime_now" and len(inputs) == 1 and all(type(case.shape) is Const for case in inputs[0]):
+        if name == "strftime_now" and len(inputs) == 1 and all(_is_plain_date_format(c.shape) for c in inputs[0]):
             words = each(inputs[0], lambda c: of(Const(_DIRECTIVE.sub(" ", str(c.shape.value)), c.shape.node)))
             return text_of(ledger, [of(Field(Kind.CLOCK, is_text=True), causes_in(*inputs)), words], node, repeats=True)
         if name == "strftime_now":

@@ -146,6 +146,7 @@ class Ledger:
                 reads = Reads.COUNT if has_count or has_list else Reads.ENGINE
             cause = self.latent(reads, node, operation, fields, words)
         cause.carried |= carried
+        cause.subjects.update([case.shape for case in subject])
         mixes_numbers = bool(computed) and (has_count or len(set(computed)) > 1)
         cause.is_plain &= is_plain and not mixes_numbers and not (has_list and reads is Reads.LENGTH)
         return cause

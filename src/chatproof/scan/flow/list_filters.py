@@ -205,7 +205,8 @@ def _list(call: Call) -> Value:
 @models("join", "d attribute")
 def _join(call: Call, case: Case, separator: Value | None, path: Value | None = None) -> Value:
     ledger, shape = call.ledger, case.shape
-    if type(shape) is List and shape.exact:
+    # Any other separator may be marked as safe, and would then escape the items.
+    if type(shape) is List and shape.exact and all(type(each.shape) is Const for each in separator or ()):
         parts = [part for item in shape.parts for part in (separator or EMPTY, _follow(call, item, path))]
         return concatenated(ledger, parts[1:], call.node)
     items, causes = _itemwise(call, case, lambda items: (_follow(call, items, path), NOTHING))
@@ -320,7 +321,7 @@ def _pairs(call: Call) -> Value:
         elif type(shape) is Field and not is_string(shape):
             keys = of(Field(shape.kind if shape.kind in STRUCTURE else Kind.KEY, None, shape.message, shape.roles))
         else:
-            return of(List([()])) if type(shape) is Const or is_string(shape) else call.opaque((case,))
+            return of(List([()], False, form)) if type(shape) is Const or is_string(shape) else call.opaque((case,))
         return of(List([item(keys, access.values_of(ledger, case))], False, form))
 
     return each(call.subject, one)

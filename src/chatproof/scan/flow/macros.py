@@ -118,6 +118,8 @@ class Macros(Expressions):
         state, ledger = self.state, self.ledger
         # What decides an argument is taken to decide the whole result. Memories stay, for the loops inside.
         causes = NOTHING.union(*[case.causes for value in frame.arguments.values() for case in value])
+        if any(type(shape) is Count for value in frame.arguments.values() for shape, _, _ in contents(value)):
+            causes |= ledger.cause(Reads.COUNT, node, "recurs")  # Calls that share a result would share their steps.
         memories = frozenset([cause for cause in causes if type(cause) is Memory])
         frame.arguments = {
             name: state.summaries.of(tuple([Case(shape, known, own & memories) for shape, known, own in value]), node)
@@ -185,5 +187,5 @@ class Macros(Expressions):
             default = defaults.get(name)
             if default and any(type(part) is nodes.Name for part in walk(default)):
                 self.ledger.gaps[default] = "a default that uses a variable, which engines look up differently"
-            arguments[name] = self.value(default) if default else MISSING
+            arguments[name] = self.stored(default, False) if default else MISSING
         return arguments

@@ -12,7 +12,7 @@ from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.decisions import may_be_text
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.paths import STRUCTURE, Kind
-from chatproof.scan.flow.text import edited
+from chatproof.scan.flow.text import edited, has_own_letters
 from chatproof.scan.flow.values import (
     BLANK,
     MISSING,
@@ -118,6 +118,9 @@ def _affix_removed(ledger: Ledger, text: Case, bounds: list[Value]) -> Cause | N
     tests = [cause for cause in ledger.control | causes_in(*bounds) if type(cause) is Cause]
     fields = [anonymous(shape, known) for shape, known, _ in ledger.walk((text,)) if type(shape) is Field]
     tests = [c for c in tests if _sources(fields) <= _sources(c.fields) and (c, False) not in ledger.known]
+    if has_own_letters(ledger, (text,)):
+        # A test on any other text says nothing of where this slice falls, and it could cut a word.
+        tests = [cause for cause in tests if text.shape in cause.subjects]
     for cause in sorted(tests, key=lambda cause: cause.node.lineno) if step == {None} else ():
         lengths = {0, *(len(word) for word in cause.words if type(word) is str)}
         sizes = [end.shape.cause for end in bounds[0] if type(end.shape) is Size and cause in end.causes]

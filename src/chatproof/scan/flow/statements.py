@@ -84,10 +84,9 @@ class Statements(Functions):
         self._assign(node.target, self.stored(node.node, False), grows=start is not None)
 
     def _set_block(self, node: nodes.AssignBlock) -> None:
-        value = self._captured(node)
-        if type(target := node.target) is nodes.NSRef and any(
-            type(c.shape) is not Scope for c in self.state.lookup(target.name)
-        ):
+        value = self.kept(self._captured(node), node, False)
+        holders = [self.state.lookup(part.name) for part in walk(node.target) if type(part) is nodes.NSRef]
+        if any(type(case.shape) is not Scope for case in join(*holders)):
             self.ledger.gaps[node] = "a block that is assigned to something other than a namespace"
         self._assign(node.target, value)
 

@@ -159,7 +159,9 @@ class Summaries:
         for case in self._ledger.walk(tuple(cases)):
             shape = case.shape
             if type(shape) is Unknown:
-                bare = self._interned.setdefault((Unknown, shape.cause), Unknown((), shape.cause))
+                # One with no parts at all would pass for a number.
+                parts = (EMPTY,) if shape.parts else ()
+                bare = self._interned.setdefault((Unknown, shape.cause, bool(parts)), Unknown(parts, shape.cause))
                 leaves.append(Case(bare, NOTHING, case.causes))
             elif not isinstance(shape, Compound):
                 leaves.append(self._leaf(case))

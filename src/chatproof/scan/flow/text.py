@@ -140,6 +140,15 @@ def with_fields(ledger: Ledger, value: Value, change: Callable[[Field], Field]) 
     return each(value, one)
 
 
+def has_own_letters(ledger: Ledger, value: Value) -> bool:
+    """Whether it holds letters that the template can foresee: those of its literals, and the names in a date."""
+    return any(
+        (type(shape) is Const and type(shape.value) is str and any(map(str.isalpha, shape.value)))
+        or (type(shape) is Field and shape.kind is Kind.CLOCK)
+        for shape, _, _ in ledger.walk(value)
+    )
+
+
 def edited(ledger: Ledger, value: Value, edit: Cause, node: Node) -> Value:
     """`value` as text whose request fields have been changed."""
     text = text_of(ledger, [value], node)

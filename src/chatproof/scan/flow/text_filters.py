@@ -7,7 +7,7 @@ from chatproof.scan.flow.decisions import EITHER, NEVER, caused_by
 from chatproof.scan.flow.ledger import active
 from chatproof.scan.flow.operators import formatted
 from chatproof.scan.flow.paths import NAMES, SPEECH, STRUCTURE, Kind
-from chatproof.scan.flow.text import edited, text_of
+from chatproof.scan.flow.text import edited, has_own_letters, text_of
 from chatproof.scan.flow.values import (
     BLANK,
     COMPUTED_OPTION,
@@ -96,12 +96,19 @@ def _picked_characters(call: Call, text: Value) -> Causes:
     return active([field.edit for field in fields if field.kind is Kind.CHARACTER and field.edit])
 
 
+def _may_cut_own_words(call: Call, case: Case, sought: Value) -> bool:
+    words = [shape.value for shape, _, _ in sought if type(shape) is Const and type(shape.value) is str]
+    takes_characters = call.operation in ("trim", "strip", "lstrip", "rstrip")
+    edges = "".join(word if takes_characters else word[:1] + word[-1:] for word in words)
+    return ("" in words or any(map(str.isalpha, edges))) and has_own_letters(call.ledger, (case,))
+
+
 @models(".removeprefix .removesuffix", "affix")
 def _cut(call: Call, case: Case, *sought: Value | None) -> Value:
     if case.shape is BLANK[0].shape and _is_plain(call, _given(*sought)):
         return BLANK
     cause = call.ledger.reading(call.node, call.operation, (case,), _given(*sought))
-    if cause.reads in (Reads.ENGINE, Reads.COUNT):
+    if cause.reads in (Reads.ENGINE, Reads.COUNT) or _may_cut_own_words(call, case, _given(*sought)):
         return call.opaque((case,))  # Cutting up the template's own text could spell anything.
     causes = active([cause]) | causes_in((case,), _given(*sought))
     return under(edited(call.ledger, of(case.shape), cause, call.node), NOTHING, causes)
@@ -140,7 +147,8 @@ def _replace(call: Call, case: Case, old: Value | None, new: Value | None, count
 def _split(call: Call, case: Case, separator: Value | None, most: Value | None = None) -> Value:
     if most and not _is_plain(call, most):
         return call.opaque((case,))
-    pieces = _cut(call, case, separator)
+    if (pieces := _cut(call, case, separator)) is BLANK:
+        return BLANK
     causes = pieces[0].causes | causes_in(most or ())
     pieces = join(pieces, separator or ()) if "partition" in call.name else pieces
     has_separator = call.name != ".splitlines" and separator and all(is_string(each.shape) for each in separator)

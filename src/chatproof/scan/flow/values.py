@@ -61,6 +61,8 @@ class Cause:
     is_plain: bool = True
     #: The template's own text that was mixed into what it looks at.
     carried: set[Const] = field(default_factory=set)
+    #: The very values that it looks at.
+    subjects: set[Any] = field(default_factory=set)
     #: What is done with its result, as the comparison is in `text.find(word) > 0`.
     later_operations: set[str] = field(default_factory=set)
     #: A latent cause has decided nothing so far. Changing a text's case is latent until the text is printed.

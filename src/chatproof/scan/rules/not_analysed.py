@@ -22,7 +22,10 @@ def check(subject: Subject) -> Iterator[Finding]:
         yield subject.finding(RULE, "review", Span(0, 0), message, "", template_fingerprint(subject.text))
         return
     parsed = subject.flow.parsed
-    gaps = subject.flow.ledger.gaps or dict.fromkeys(_hidden_tests(subject), "a test in code that looks dead")
+    # A branch that was ruled out by mistake would hide a whole trigger, so one that could do so is not trusted.
+    gaps = subject.flow.ledger.gaps or dict.fromkeys(
+        [*_hidden_tests(subject), *_hidden_operands(subject)], "a test in code that looks dead"
+    )
     places = sorted((Span(0, 0) if node is parsed.tree else parsed.span(node), what) for node, what in gaps.items())
     if not places:
         return
@@ -34,7 +37,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _hidden_tests(subject: Subject) -> list[nodes.Node]:
-    """A branch that was ruled out by mistake would hide a whole trigger, so one that could do so is not trusted."""
+    """The tests in dead code that spell a word or a number to look for."""
     assert subject.flow
     reached = subject.flow.reached
     if all(node in reached for node in subject.nodes(nodes.Const)):
@@ -48,12 +51,28 @@ def _hidden_tests(subject: Subject) -> list[nodes.Node]:
 
     tests = [node.test for node in subject.nodes(nodes.If, nodes.CondExpr, nodes.For) if node.test]
     lookups = [n for n in subject.nodes(nodes.Getattr, nodes.Getitem) if type(n.node) is nodes.Dict]
+    switched_off = {part for test in tests if _is_switched_off(test) for part in walk(test)}
+    candidates = dict.fromkeys([*tests, *subject.nodes(nodes.Compare, nodes.Test, nodes.Call), *lookups])
+    return [test for test in candidates if test not in switched_off and any(map(is_telling, walk(test)))]
+
+
+def _hidden_operands(subject: Subject) -> list[nodes.Node]:
+    """The operations in dead code that take such a word or number from a variable."""
+    assert subject.flow
+    names = [node for node in subject.nodes(nodes.Name) if node.ctx == "load"]
+    used = {node.name for node in names}
+    unused = {part for macro in subject.nodes(nodes.Macro) if macro.name not in used for part in walk(macro)}
+    if not (dead := set(names) - subject.flow.reached_names - unused):
+        return []
+
+    def has_dead_name(*parts: nodes.Node) -> bool:
+        return any(not dead.isdisjoint(walk(part)) for part in parts)
+
+    methods = [call for call in subject.nodes(nodes.Call) if type(call.node) is not nodes.Name]
     return [
-        test
-        for test in (*tests, *lookups)
-        if any(map(is_telling, walk(test)))
-        and any(isinstance(part, nodes.Getattr | nodes.Getitem | nodes.Filter | nodes.Call) for part in walk(test))
-        and not _is_switched_off(test)
+        *(n for n in subject.nodes(nodes.Compare) if has_dead_name(n.expr) and has_dead_name(*n.ops)),
+        *(n for n in subject.nodes(nodes.Getitem) if has_dead_name(n.arg)),
+        *(n for n in (*subject.nodes(nodes.Filter, nodes.Test), *methods) if has_dead_name(*n.args, *n.kwargs)),
     ]
 
 
