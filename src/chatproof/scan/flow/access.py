@@ -278,7 +278,7 @@ def cut(ledger: Ledger, case: Case, bounds: Any, operation: str, node: Node) -> 
         # Testing part of a role is still a test on the role. Printing parts of roles could spell anything.
         part = of(Field(Kind.CHOICE, is_text=True, edit=ledger.latent(Reads.ENGINE, node, operation)))
         return under(join(part, past_the_end), NOTHING, causes_in(*bounds))
-    if type(shape) is not Field or shape.kind in STRUCTURE:
+    if type(shape) is not Field or shape.kind in STRUCTURE or shape.kind is Kind.CLOCK:
         [result] = ledger.opaque(node, operation, (case,), *bounds)
         return of(Unknown([(case,)], result.shape.cause), result.causes)
     cause = ledger.reading(node, operation, (case,), join(*bounds))

@@ -141,10 +141,10 @@ def with_fields(ledger: Ledger, value: Value, change: Callable[[Field], Field]) 
 
 
 def has_own_letters(ledger: Ledger, value: Value) -> bool:
-    """Whether it holds letters that the template can foresee: those of its literals, and the names in a date."""
+    """Whether it holds letters that the template can foresee: those of literals, roles, tokens and dates."""
     return any(
         (type(shape) is Const and type(shape.value) is str and any(map(str.isalpha, shape.value)))
-        or (type(shape) is Field and shape.kind is Kind.CLOCK)
+        or (type(shape) is Field and shape.kind in (Kind.ROLE, Kind.TOKEN, Kind.CLOCK))
         for shape, _, _ in ledger.walk(value)
     )
 

@@ -97,6 +97,8 @@ def _picked_characters(call: Call, text: Value) -> Causes:
 
 
 def _may_cut_own_words(call: Call, case: Case, sought: Value) -> bool:
+    if not all(type(shape) is Const or is_given_option(shape) for shape, _, _ in sought):
+        return has_own_letters(call.ledger, (case,))
     words = [shape.value for shape, _, _ in sought if type(shape) is Const and type(shape.value) is str]
     takes_characters = call.operation in ("trim", "strip", "lstrip", "rstrip")
     edges = "".join(word if takes_characters else word[:1] + word[-1:] for word in words)
