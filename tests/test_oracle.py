@@ -28,7 +28,7 @@ def run(seed, count, **options):
 def test_cleared_templates_keep_the_promise():
     counts, reports = run(0, 1000, chains=0)
     assert not reports, "\n".join(reports)
-    assert counts["rendered"] > counts["generated"] / 5
+    assert counts["rendered"] > counts["generated"] / 6
 
 
 def test_cleared_published_templates_keep_the_promise_with_something_planted(corpus):

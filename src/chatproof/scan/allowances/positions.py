@@ -7,9 +7,9 @@ from chatproof.scan.allowances.common import NO_WORDS, NUMBER, PHRASE, TURN_SYNT
 from chatproof.scan.dependences import Dependence, is_from, is_tooling
 from chatproof.scan.flow.memory import Memory
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Case, Causes, Const, Field, Reads, Step, Unknown, is_option
+from chatproof.scan.flow.values import Case, Causes, Const, Field, List, Reads, Step, Unknown, is_option
 
-_MOST_STEPS = 3
+_MOST_STEPS, _MOST_FLAGS = 3, 3
 
 
 @lru_cache(maxsize=256)
@@ -18,9 +18,9 @@ def _steps(causes: Causes) -> int:
 
 
 @lru_cache(maxsize=256)
-def _turning_flags(causes: Causes) -> int:
-    """Each can count a few messages, and a step can start the next one where the first left off."""
-    return sum(type(cause) is Memory and cause.turns_over and not cause.holds for cause in causes)
+def _flags(causes: Causes) -> int:
+    """A pair of them can count a few messages, and a step can start the next pair where the first left off."""
+    return sum(type(cause) is Memory and not cause.grows and List not in cause.holds for cause in causes)
 
 
 def _is_turn_syntax(text: str) -> bool:
@@ -59,10 +59,12 @@ def finds_neighbours(dependence: Dependence) -> bool:
 
     def is_allowed(case: Case) -> bool:
         steps = _steps(case.causes)
-        is_short = step <= Step.PICKS and steps <= _MOST_STEPS and _turning_flags(case.causes) <= 1
+        is_short = step <= Step.PICKS and steps <= _MOST_STEPS and _flags(case.causes) <= _MOST_FLAGS
         if isinstance(case.shape, Field):
             return is_short or _is_no_instruction(case.shape) or (is_option(case.shape) and not case.shape.is_computed)
         text = str(case.shape.value) if isinstance(case.shape, Const) else ""
+        if isinstance(case.shape, Unknown) and case.shape.parts:
+            return is_short and step is Step.NEIGHBOURS and steps == 1  # It may be any text.
         if v.is_prose(text):
             return is_short and step is Step.NEIGHBOURS and (steps == 1 or not v.without_markers(text).strip())
         if PHRASE.search(v.without_markers(text)) or NUMBER.search(text):

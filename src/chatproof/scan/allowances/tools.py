@@ -41,7 +41,7 @@ def formats_tools(dependence: Dependence) -> bool:
 
 def reads_extra_fields(dependence: Dependence) -> bool:
     """Looks for a key that the API does not define, and prints what it finds there under that name."""
-    labels = filter(str.isidentifier, dependence.sought) if dependence.fields else ()
+    labels = filter(str.isidentifier, dependence.sought) if dependence.fields and dependence.reads is Reads.KEY else ()
     syntax = TURN_SYNTAX - v.SPEAKERS | {"tool"} | v.words_in(" ".join(labels))
     is_shallow = dependence.cause.operation in ("tests", "indexes")
     return (

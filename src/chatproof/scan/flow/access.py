@@ -66,6 +66,11 @@ def _inside(field: Field, kind: Kind, key: Hashable = None) -> Field:
     return Field(kind, place, field.message, field.roles, is_computed=field.is_computed or is_method)
 
 
+def place_name(key: str, by_dot: bool) -> Hashable:
+    """In Python `schema.items` is a method, so it is not the same value as `schema['items']`."""
+    return (key, "method") if by_dot and key in _DICT_METHODS else key
+
+
 def is_mapping(field: Field) -> bool:
     return field.kind in MAPPINGS or field.kind is Kind.ARGUMENTS
 
@@ -82,8 +87,7 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
         )
     if type(shape) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
         kind = MEMBERS.get(shape.kind, {}).get(key)
-        # In Python `schema.items` is a method, so it is not the same value as `schema['items']`.
-        name = (key, "method") if by_dot and key in _DICT_METHODS else key
+        name = place_name(key, by_dot)
         if kind or shape.kind is Kind.OPTION:
             return of(_inside(shape, kind or Kind.OPTION, name))
         causes = ledger.cause(Reads.KEY, node, "looks for", [ledger.field_of(case)], [key])

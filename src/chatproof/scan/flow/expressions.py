@@ -176,7 +176,7 @@ class Expressions(ABC):
         found = each(subject, one)
         is_choice = type(subject) is Bound and (subject.is_narrowed or len(found) > 1)
         if is_choice and all(type(case.shape) is not Scope for case in subject):
-            return with_known_types(self.ledger, found, (cast(Bound, subject).token, key))
+            return with_known_types(self.ledger, found, (cast(Bound, subject).token, access.place_name(key, by_dot)))
         return found
 
     def _item(self, node: nodes.Getitem) -> Value:

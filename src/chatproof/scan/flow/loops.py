@@ -24,9 +24,11 @@ from chatproof.scan.flow.values import (
     Macro,
     Map,
     Scope,
+    Step,
     Value,
     causes_in,
     constant,
+    contents,
     join,
     of,
     owned,
@@ -132,8 +134,11 @@ class Loops(Statements):
             one_pass(items)
             self.rehearsed = None
 
+        # One test in the body could put any number of these positions in order.
+        ordering = self.ledger.step(node, Step.ANYWHERE) if _lists_positions(iterable) else NOTHING
         is_rehearsed = not self.rehearsed and self._to_rehearse(node)
         for items, causes in access.passes_of(self.ledger, iterable, node):
+            causes |= ordering
             deciding.update(causes)
             rehearsal = partial(rehearse, items) if is_rehearsed else None
             state.repeat(frozenset(runs), causes, node, partial(one_pass, items), rehearsal)
@@ -167,6 +172,12 @@ def _exact_items(iterable: Value) -> list[Value] | None:
     if type(shape) is Map and not shape.base:
         return [(key,) for key in shape.keys]
     return list(shape.parts) if type(shape) is List and shape.exact else None
+
+
+def _lists_positions(iterable: Value) -> bool:
+    """Whether the template has put positions in a list, other than by `range`."""
+    lists = [c for c in iterable if type(c.shape) is List and (c.shape.exact or c.shape.form != "view")]
+    return any(type(shape) is Count and shape.of for shape, _, _ in contents(tuple(lists)))
 
 
 def _longest_range(node: nodes.Node) -> int:

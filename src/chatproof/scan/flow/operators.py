@@ -84,6 +84,8 @@ def _binary(ledger: Ledger, operator: str, first: Case, second: Case, node: Node
         return of(b if is_absent(a) else a) if operator == "+" and not (is_absent(a) and is_absent(b)) else BLANK
     if operator == "+" and (is_list(a) or is_list(b)):
         return _joined_lists(ledger, first, second, node)
+    if operator == "%" and is_string(a) and type(b) is List:
+        return formatted(ledger, first, [(second,)], node)  # Folding would take a tuple for a list.
     if result := folded(ledger, operator, (of(a), of(b)), node):
         return result
     if _is_integer(a) and _is_integer(b) and Count in (type(a), type(b)):

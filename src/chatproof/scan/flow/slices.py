@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jinja2.nodes import Node
+from jinja2.nodes import Call, Filter, Name, Node, Slice
 
 from chatproof.scan.flow import counts
 from chatproof.scan.flow.access import cut, is_mapping, items_of
@@ -56,7 +56,7 @@ def sliced(ledger: Ledger, case: Case, bounds: list[Value], node: Node) -> Value
         return _sliced_list(ledger, case, bounds, node)
     if _trims_brackets(shape, bounds):
         return of(shape._replace(place=None, skipped=1))
-    if type(shape) in (Field, Text) and (test := _affix_removed(ledger, case, bounds)):
+    if type(shape) in (Field, Text) and (test := _affix_removed(ledger, case, bounds, node)):
         return under(edited(ledger, of(shape), test, node), NOTHING, causes_in(*bounds) | {test})
     return folded(ledger, "slice[]", (of(shape), *bounds), node) or cut(ledger, case, bounds, "slices", node)
 
@@ -111,7 +111,7 @@ def _trims_brackets(shape: Any, bounds: list[Value]) -> bool:
     return ends in ([[None], [-1], [None]], [[1], [None], [None]], [[1], [-1], [None]])
 
 
-def _affix_removed(ledger: Ledger, text: Case, bounds: list[Value]) -> Cause | None:
+def _affix_removed(ledger: Ledger, text: Case, bounds: list[Value], node: Node) -> Cause | None:
     """The test that found a prefix or a suffix, if this slice only takes that off."""
     start, stop, step = ({getattr(case.shape, "value", "") for case in bound} for bound in bounds)
     # The test either encloses the slice, or chose its bound, as in `text[prefix | length:]`.
@@ -119,8 +119,8 @@ def _affix_removed(ledger: Ledger, text: Case, bounds: list[Value]) -> Cause | N
     fields = [anonymous(shape, known) for shape, known, _ in ledger.walk((text,)) if type(shape) is Field]
     tests = [c for c in tests if _sources(fields) <= _sources(c.fields) and (c, False) not in ledger.known]
     if has_own_letters(ledger, (text,)):
-        # A test on any other text says nothing of where this slice falls, and it could cut a word.
-        tests = [cause for cause in tests if text.shape in cause.subjects]
+        # A test on any other text, or for several affixes, does not say where this slice falls. It could cut a word.
+        tests = [cause for cause in tests if text.shape in cause.subjects and _names_one_affix(cause, node)]
     for cause in sorted(tests, key=lambda cause: cause.node.lineno) if step == {None} else ():
         lengths = {0, *(len(word) for word in cause.words if type(word) is str)}
         sizes = [end.shape.cause for end in bounds[0] if type(end.shape) is Size and cause in end.causes]
@@ -132,6 +132,14 @@ def _affix_removed(ledger: Ledger, text: Case, bounds: list[Value]) -> Cause | N
         if cause.operation == "endswith" and start == {None} and stop <= {-length for length in lengths}:
             return cause
     return None
+
+
+def _names_one_affix(test: Cause, node: Node) -> bool:
+    """Whether the test seeks one word, or seeks the variable that the slice measures."""
+    match test.node, getattr(node, "arg", None):
+        case Call(args=[Name(name=sought)]), Slice(start=Filter(name="length", node=Name(name=measured))):
+            return sought == measured
+    return len(test.words - {""}) == 1
 
 
 def _sources(fields: Iterable[Field]) -> set[tuple[Kind, str]]:

@@ -8,7 +8,7 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.decisions import Outcome, is_same, select
 from chatproof.scan.flow.ledger import Ledger, active
-from chatproof.scan.flow.paths import ITEM_OF, MAPPINGS, Kind
+from chatproof.scan.flow.paths import ITEM_OF, MAPPINGS, STRINGS_OR_PARTS, Kind
 from chatproof.scan.flow.values import (
     EMPTY,
     NOTHING,
@@ -141,10 +141,10 @@ def with_fields(ledger: Ledger, value: Value, change: Callable[[Field], Field]) 
 
 
 def has_own_letters(ledger: Ledger, value: Value) -> bool:
-    """Whether it holds letters that the template can foresee: those of literals, roles, tokens and dates."""
+    """Whether it holds letters that the template can foresee: any but those of what people and tools say."""
     return any(
-        (type(shape) is Const and type(shape.value) is str and any(map(str.isalpha, shape.value)))
-        or (type(shape) is Field and shape.kind in (Kind.ROLE, Kind.TOKEN, Kind.CLOCK))
+        (type(shape) is Const and any(map(str.isalpha, str(shape.value))))
+        or (type(shape) is Field and shape.kind not in STRINGS_OR_PARTS)
         for shape, _, _ in ledger.walk(value)
     )
 

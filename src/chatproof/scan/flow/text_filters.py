@@ -20,6 +20,7 @@ from chatproof.scan.flow.values import (
     List,
     Reads,
     Text,
+    Unknown,
     Value,
     causes_in,
     constant,
@@ -97,6 +98,8 @@ def _picked_characters(call: Call, text: Value) -> Causes:
 
 
 def _may_cut_own_words(call: Call, case: Case, sought: Value) -> bool:
+    if type(case.shape) is Const and case.shape.value:
+        return True
     if not all(type(shape) is Const or is_given_option(shape) for shape, _, _ in sought):
         return has_own_letters(call.ledger, (case,))
     words = [shape.value for shape, _, _ in sought if type(shape) is Const and type(shape.value) is str]
@@ -111,7 +114,9 @@ def _cut(call: Call, case: Case, *sought: Value | None) -> Value:
         return BLANK
     cause = call.ledger.reading(call.node, call.operation, (case,), _given(*sought))
     if cause.reads in (Reads.ENGINE, Reads.COUNT) or _may_cut_own_words(call, case, _given(*sought)):
-        return call.opaque((case,))  # Cutting up the template's own text could spell anything.
+        # Cutting up the template's own text could spell anything. What is sought is not part of the result.
+        [result] = call.opaque((case,))
+        return of(Unknown([(case,)], result.shape.cause), result.causes)
     causes = active([cause]) | causes_in((case,), _given(*sought))
     return under(edited(call.ledger, of(case.shape), cause, call.node), NOTHING, causes)
 
