@@ -150,7 +150,8 @@ def _effect(dependence: Dependence, shown: list[Case]) -> tuple[str, str]:
             )
     words = quoted(gist(text) or text)
     if dependence.side_of(shown[0]) is False and dependence.reads is not Reads.COUNT:
-        return f"decides whether the model reads {words}", "the model reads this when the test fails"
+        # The source may spell the test with `not` or `!=`, so the note cannot say whether it holds or fails.
+        return f"decides whether the model reads {words}", "the model reads this on one outcome of the test"
     if dependence.side_of(shown[0]) and dependence.prose_when(False):
         return f"switches to {words}", "the model reads this instead"
     turn = "a turn that says " if has_header(text) and gist(text) and is_prose(text) else ""
