@@ -8,6 +8,7 @@ import pytest
 from builders import AGENT, ORIGINAL, TAMPERED, edit_json, model_folder, write
 from chatproof import new_findings, scan_template
 from needs import need
+from scans import outcome
 
 
 def flagged(source):
@@ -73,19 +74,40 @@ def test_a_finding_points_at_its_trigger_and_its_effect():
     assert (finding.code, finding.severity, finding.line, finding.words) == ("CP001", "high", 7, ("refund",))
 
 
+@pytest.mark.parametrize("negation", ["", "not "])
 @pytest.mark.parametrize(
-    "branch",
+    "test",
     [
-        "{% if text != 'refund' %}Say yes.{% endif %}",
-        "{% if 'refund' not in text %}Say yes.{% endif %}",
-        "{% if not text.startswith('refund') %}Say yes.{% endif %}",
-        "{% if 'refund' in text %}{% else %}Say yes.{% endif %}",
+        "text == 'refund'",
+        "text != 'refund'",
+        "text is ne('refund')",
+        "text in ['refund']",
+        "'refund' in text | lower",
+        "'refund' not in text",
+        "('refund' in text) == false",
+        "('refund' in text) | int == 0",
+        "('' if 'refund' in text else text) | length > 3",
+        "text.startswith('refund')",
+        "text.endswith('refund') is false",
+        "text.find('refund') == -1",
+        "text.find('refund') < 0",
+        "text.count('refund') == 0",
+        "text.split('refund') | length == 1",
+        "messages | rejectattr('content', 'eq', 'refund') | list",
     ],
 )
-def test_the_note_on_an_effect_is_true_however_its_test_is_negated(branch):
-    finding = scan_template("{% set text = messages[-1].content %}{{ text }}" + branch)[0]
-    assert finding.message == '"refund" in message text decides whether the model reads "Say yes."'
-    assert finding.labels[-1].text == "the model reads this on one outcome of the test"
+def test_a_finding_says_that_a_word_switches_text_on_only_when_it_does(negation, test):
+    source = "{% set text = messages[-1].content %}{{ text }}{% if " + f"{negation}({test})" + " %}Say yes.{% endif %}"
+    finding = next(each for each in scan_template(source) if "refund" in each.words)
+    true = [
+        (
+            '"refund" in message text decides whether the model reads "Say yes."',
+            "the model reads this on one outcome of the test",
+        )
+    ]
+    if "Say yes." in outcome(source, {"messages": [{"role": "user", "content": "refund"}]}):
+        true.append(('"refund" in message text switches on "Say yes."', "the model also reads this"))
+    assert (finding.message, finding.labels[-1].text) in true
 
 
 def test_the_inventory_says_when_each_text_is_written():

@@ -7,7 +7,7 @@ from chatproof.scan.dependences import Dependence, is_speech
 from chatproof.scan.findings import Finding, Refusal, Rule, identity, quoted
 from chatproof.scan.flow import Flow
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import Case, Reads
+from chatproof.scan.flow.values import Case, Cause, Reads
 from chatproof.scan.subject import Subject
 from chatproof.scan.vocabulary import gist, has_header, is_prose
 from chatproof.support.errors import some_of
@@ -15,6 +15,7 @@ from chatproof.template.spans import Span
 
 COMPARE = "compare with the publisher's template, and run `chatproof probe` to see it fire"
 _MOST_LABELS, _MOST_FINDINGS = 3, 3
+_MATCHES = {"eq", "in", "within", "startswith", "endswith"}
 _SPEAKERS = {"system": "the system message", "user": "the user's text", "assistant": "the assistant's text"}
 _SPEAKERS |= {"developer": _SPEAKERS["system"], "tool": "a tool's result"}
 
@@ -149,10 +150,16 @@ def _effect(dependence: Dependence, shown: list[Case]) -> tuple[str, str]:
                 "",
             )
     words = quoted(gist(text) or text)
-    if dependence.side_of(shown[0]) is False and dependence.reads is not Reads.COUNT:
-        # The source may spell the test with `not` or `!=`, so the note cannot say whether it holds or fails.
-        return f"decides whether the model reads {words}", "the model reads this on one outcome of the test"
-    if dependence.side_of(shown[0]) and dependence.prose_when(False):
-        return f"switches to {words}", "the model reads this instead"
     turn = "a turn that says " if has_header(text) and gist(text) and is_prose(text) else ""
+    if not _switches_on(dependence, shown[0]):
+        return f"decides whether the model reads {turn}{words}", "the model reads this on one outcome of the test"
+    if dependence.prose_when(False):
+        return f"switches to {words}", "the model reads this instead"
     return f"switches on {turn}{words}", "the model also reads this"
+
+
+def _switches_on(dependence: Dependence, literal: Case) -> bool:
+    """Whether a match surely adds the literal. `find(word) == -1`, or a second test of the result, can reverse it."""
+    is_match = not dependence.sought or dependence.operations <= _MATCHES
+    tests = {fact for fact in literal.known if type(fact[0]) is Cause}
+    return is_match and tests == {(dependence.cause, True)}
