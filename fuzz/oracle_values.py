@@ -159,7 +159,8 @@ def _lost(value, text, variables):
         for letter, role, kinds in _letters(variables[name], (VARIABLES[name],)):
             if letter in text and not any(kind in kinds and (role or "other") in roles for kind, roles in fields):
                 yield f"a field of {role or name} is lost"
-    words = " ".join(str(case.shape.value) for case in cases if type(case.shape) is Const)
+    # Where a change of letter case is not folded, the analysis keeps the word as it was before the change.
+    words = " ".join(str(case.shape.value) for case in cases if type(case.shape) is Const).casefold()
     if not any(type(case.shape) is Unknown for case in cases):
         yield from (f"{word} is lost" for word in PAYLOADS if word in text and word not in words)
 

@@ -48,6 +48,10 @@ def test_values_of_an_unexpected_type_are_modelled(expression):
     assert check_value(assigning(expression)) == (True, None)
 
 
+def test_a_word_is_kept_through_a_change_of_case_that_is_not_folded():
+    assert check_value(assigning("'VEXQOP'.casefold()")) == (True, None)
+
+
 @pytest.mark.parametrize(
     ("expression", "result", "failure"),
     [
