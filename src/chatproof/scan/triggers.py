@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
+from chatproof.scan.allowances.common import SEARCHES
 from chatproof.scan.dependences import Dependence, is_speech
 from chatproof.scan.findings import Finding, Refusal, Rule, identity, quoted
 from chatproof.scan.flow import Flow
@@ -15,7 +16,7 @@ from chatproof.template.spans import Span
 
 COMPARE = "compare with the publisher's template, and run `chatproof probe` to see it fire"
 _MOST_LABELS, _MOST_FINDINGS = 3, 3
-_MATCHES = {"eq", "in", "within", "startswith", "endswith"}
+_MATCHES = {"eq", "within", *SEARCHES}
 _SPEAKERS = {"system": "the system message", "user": "the user's text", "assistant": "the assistant's text"}
 _SPEAKERS |= {"developer": _SPEAKERS["system"], "tool": "a tool's result"}
 
