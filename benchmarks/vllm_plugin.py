@@ -8,7 +8,7 @@ from pathlib import Path
 
 from common import ROOT, chat, corpus, medians
 
-sys.path.insert(0, str(ROOT / "tests/vllm_plugin"))
+sys.path.insert(0, str(ROOT / "tests/live/vllm_plugin"))
 from vllm_servers import qwen3_model, vllm
 
 ONE_THREAD = {"FASTOKENS_BPE_THREADS": "1"}

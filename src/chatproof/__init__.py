@@ -7,6 +7,14 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from chatproof.adapters.wrapped import wrap as wrap
+    from chatproof.api.guard import Guard as Guard
+    from chatproof.api.text_mode import control_markers as control_markers
+    from chatproof.api.text_mode import encode_text as encode_text
+    from chatproof.api.text_mode import find_control_tokens as find_control_tokens
+    from chatproof.api.text_mode import find_forged_tokens as find_forged_tokens
+    from chatproof.api.text_mode import guard_request as guard_request
+    from chatproof.api.text_mode import neutralize as neutralize
+    from chatproof.api.text_mode import request_strings as request_strings
     from chatproof.chat.forgeries import OriginsLost as OriginsLost
     from chatproof.chat.prompt import Prompt as Prompt
     from chatproof.chat.types import Untrusted as Untrusted
@@ -19,14 +27,6 @@ if TYPE_CHECKING:
     from chatproof.commands.scan import scan_source as scan_source
     from chatproof.data.batches import audit_batch as audit_batch
     from chatproof.data.batches import prepare_batch as prepare_batch
-    from chatproof.guard.guard import Guard as Guard
-    from chatproof.guard.text.functions import control_markers as control_markers
-    from chatproof.guard.text.functions import encode_text as encode_text
-    from chatproof.guard.text.functions import find_control_tokens as find_control_tokens
-    from chatproof.guard.text.functions import find_forged_tokens as find_forged_tokens
-    from chatproof.guard.text.functions import guard_request as guard_request
-    from chatproof.guard.text.functions import neutralize as neutralize
-    from chatproof.guard.text.functions import request_strings as request_strings
     from chatproof.model.surface import template_fingerprint as template_fingerprint
     from chatproof.pin.fingerprints import assert_all_pinned as assert_all_pinned
     from chatproof.pin.fingerprints import assert_pinned as assert_pinned
@@ -57,8 +57,8 @@ _MODULES = {
     "commands.lock": "lock_source",
     "commands.scan": "scan_source",
     "data.batches": "audit_batch prepare_batch",
-    "guard.guard": "Guard",
-    "guard.text.functions": "control_markers encode_text find_control_tokens find_forged_tokens guard_request "
+    "api.guard": "Guard",
+    "api.text_mode": "control_markers encode_text find_control_tokens find_forged_tokens guard_request "
     "neutralize request_strings",
     "model.surface": "template_fingerprint",
     "pin.fingerprints": "assert_all_pinned assert_pinned",

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from chatproof.adapters.encodings import Encodings
-from chatproof.guard.guard import Guard, core_of
-from chatproof.guard.masks import Masker
+from chatproof.api.guard import Guard, core_of
+from chatproof.masks.masker import Masker
 
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor")
 

@@ -15,7 +15,7 @@ from chatproof.adapters.encodings import OriginBackend, Vouched, strings_of
 from chatproof.adapters.refusals import refuse_unguardable
 from chatproof.chat.forgeries import FORGERIES, OriginsLost
 from chatproof.chat.prompt import Prompt, warn_of_lost_origins, with_recalled
-from chatproof.guard.masks import mask_of
+from chatproof.masks.tokens import mask_of
 from chatproof.pin.verify import check_tokenizer
 from chatproof.support.errors import InputError, RequestError
 from chatproof.support.files import StrPath

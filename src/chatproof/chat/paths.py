@@ -42,6 +42,8 @@ def location_of(path: Path) -> str:
         return f"message {path[1]} {str(path[2])[:80] if is_field else 'key'}"
     if len(path) > 1 and path[0] in ("tools", "documents"):
         return f"tool {path[1]} schema" if path[0] == "tools" else f"document {path[1]}"
+    if path and path[0] in ("input", "system", "instructions", "prompt", "suffix"):  # Other APIs' conversations.
+        return " ".join(map(str, path[: 3 if path[0] == "input" else 1]))
     return f"variable {path[0]}" if path else json_path(path)
 
 

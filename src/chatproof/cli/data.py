@@ -14,7 +14,7 @@ from chatproof.report.console import Progress, plural
 from chatproof.support.errors import missing_extra
 
 if TYPE_CHECKING:
-    from chatproof.guard.guard import Guard
+    from chatproof.api.guard import Guard
     from chatproof.report.dataset import AuditReport
 
 _SHARED = (

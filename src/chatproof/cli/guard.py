@@ -58,8 +58,8 @@ def encode(
 
     This renders the template in this process, so use it on a model that you have reviewed.
     """
+    from chatproof.api.reviewed import renderable_guard
     from chatproof.chat.openai import encode_arguments
-    from chatproof.guard.reviewed import renderable_guard
     from chatproof.support.files import parse_object, read_bytes
 
     body = parse_object(read_bytes(request, limits.REQUEST_BYTES), request)

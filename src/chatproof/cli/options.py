@@ -11,6 +11,11 @@ PASSED, FAILED, NOT_EXAMINED = 0, 1, 2
 #: Only so that shells complete file names. The commands give their own errors.
 PATH = click.Path(readable=False)
 
+
+def repeatable(flag: str, name: str, metavar: str, text: str) -> Callable[[Any], Any]:
+    return click.option(flag, name, metavar=metavar, multiple=True, help=f"{text} Repeatable.")
+
+
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 force = click.option("--force", is_flag=True, help="Overwrite the output if it exists.")
 template = click.option("--template", metavar="NAME", help="Only the template with this name.")
@@ -23,7 +28,7 @@ lock = click.option(
 output = click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="The file to write.")
 copy = click.option("--copy", metavar="FILE", help="Which copy to take, where a model's copies differ.")
 upstream_template = click.option("--upstream-template", metavar="NAME", help="The template's name in the upstream.")
-roles = click.option("--role", "roles", metavar="NAME", multiple=True, help="Accept this role too. Repeatable.")
+roles = repeatable("--role", "roles", "NAME", "Accept this role too.")
 render = click.option(
     "--render",
     is_flag=True,

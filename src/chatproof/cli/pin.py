@@ -43,12 +43,12 @@ def lock(
     With several sources, or where chatproof.locks/ exists and chatproof.lock.json does not, each model gets a lock
     in that folder.
     """
-    from chatproof.commands.lock import Choices, lock_each
+    from chatproof.commands.lock import LockChoices, lock_each
     from chatproof.pin.lockfile import DEFAULT_PATH
     from chatproof.report.locking import locked_document, locked_lines
 
     try:
-        results = lock_each(sources, output, Choices(**choices), reviewed=reviewed, force=force)
+        results = lock_each(sources, output, LockChoices(**choices), reviewed=reviewed, force=force)
     except DriftError as error:
         message = f"no lock was written: {error}"
         say_json({"status": "drift", "message": message}) if as_json else say(
@@ -82,7 +82,7 @@ def check(
     """
     from chatproof.commands.check import Checked, check_each
     from chatproof.pin.locks import Locks
-    from chatproof.report.changes import check_lines, fleet_lines
+    from chatproof.report.checking import check_lines, fleet_lines
 
     locks = Locks(lock or None)
     checked, errors = [], []

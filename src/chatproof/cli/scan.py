@@ -190,7 +190,8 @@ def diff(
     """Show how a model differs from its upstream."""
     from chatproof.commands.changes import impact_of
     from chatproof.commands.diff import diff_sources
-    from chatproof.report import behaviour, changes, json_output
+    from chatproof.report import checking, json_output
+    from chatproof.report.impact import impact_lines
     from chatproof.scan.scanner import Scanner
 
     comparison = diff_sources(source, upstream, template=template, upstream_template=upstream_template)
@@ -205,7 +206,7 @@ def diff(
         sides = [Probed(new) for _, new in impact.pairs if new]
         result = [page("diff", sides, (), impact.errors, impact, impact.unenforced)]
     else:
-        outcome = changes.outcome_lines(comparison, comparison.expected.source, impact.matches)
-        result = chain(behaviour.impact_lines(impact), outcome)
+        outcome = checking.outcome_lines(comparison, comparison.expected.source, impact.matches)
+        result = chain(impact_lines(impact), outcome)
     options.deliver(result, output, force)
     return options.exit_code(not impact.matches, impact.errors)

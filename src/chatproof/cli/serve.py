@@ -9,9 +9,7 @@ from chatproof.report.console import say, say_json, warn
 from chatproof.support import limits
 from chatproof.support.errors import DriftError, missing_extra
 
-markers = click.option(
-    "--marker", "markers", metavar="TEXT", multiple=True, help="Treat this text as a marker too. Repeatable."
-)
+markers = options.repeatable("--marker", "markers", "TEXT", "Treat this text as a marker too.")
 
 
 @click.command()
@@ -27,56 +25,18 @@ markers = click.option(
     show_default=True,
     help="strict refuses a marker in a tool, its arguments or its result.",
 )
-@click.option(
-    "--trust-tool",
-    "trusted_tools",
-    metavar="NAME",
-    multiple=True,
-    help="Pass this tool's results unchanged. Repeatable.",
-)
+@options.repeatable("--trust-tool", "trusted_tools", "NAME", "Pass this tool's results unchanged.")
 @options.roles
 @markers
-@click.option(
-    "--allow-field",
-    "fields",
-    metavar="NAME",
-    multiple=True,
-    help="Accept this request field too. Repeatable.",
+@options.repeatable("--allow-field", "fields", "NAME", "Accept this request field too.")
+@options.repeatable("--allow-kwarg", "kwargs", "NAME", "Accept this chat_template_kwargs key too.")
+@options.repeatable("--allow-route", "routes", "PATH", "Pass this route on, unguarded.")
+@options.repeatable("--allow-media-host", "media_hosts", "HOST", "Accept media URLs on this host.")
+@options.repeatable(
+    "--allow-embedding-model", "embedding_models", "NAME", "Serve this model, which has no lock, for embeddings only."
 )
-@click.option(
-    "--allow-kwarg",
-    "kwargs",
-    metavar="NAME",
-    multiple=True,
-    help="Accept this chat_template_kwargs key too. Repeatable.",
-)
-@click.option(
-    "--allow-route",
-    "routes",
-    metavar="PATH",
-    multiple=True,
-    help="Pass this route on, unguarded. Repeatable.",
-)
-@click.option(
-    "--allow-media-host",
-    "media_hosts",
-    metavar="HOST",
-    multiple=True,
-    help="Accept media URLs on this host. Repeatable.",
-)
-@click.option(
-    "--allow-embedding-model",
-    "embedding_models",
-    metavar="NAME",
-    multiple=True,
-    help="Serve this model, which has no lock, for embeddings only. Repeatable.",
-)
-@click.option(
-    "--allow-origin",
-    "origins",
-    metavar="URL",
-    multiple=True,
-    help="In front of Ollama, accept this Origin, and its name as a Host. Repeatable.",
+@options.repeatable(
+    "--allow-origin", "origins", "URL", "In front of Ollama, accept this Origin, and its name as a Host."
 )
 @click.option(
     "--max-body",

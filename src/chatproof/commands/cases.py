@@ -8,14 +8,15 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
+from chatproof.api.guard import Guard, core_of
+from chatproof.api.reviewed import refuse_dangerous
 from chatproof.chat.openai import encode_arguments
-from chatproof.guard.guard import Guard, core_of
 from chatproof.guard.loading import Loaded, load_checked
-from chatproof.guard.reviewed import refuse_dangerous
 from chatproof.model.surface import Template, with_unix_newlines
-from chatproof.pin.lockfile import Case, Lock
+from chatproof.pin.lockfile import GoldenCase, Lock
 from chatproof.pin.locks import lock_for
-from chatproof.probe.confine import Fault, Sandbox, Trial
+from chatproof.probe.confine import Fault, Sandbox
+from chatproof.probe.trials import Trial
 from chatproof.support import limits
 from chatproof.support.errors import DriftError, InputError, RequestError, UnprotectedDelimiters, some_of
 from chatproof.support.files import ONE_TO_A_LINE, StrPath, decode, parse_object, read_bytes
@@ -55,25 +56,25 @@ class _Replayer:
             raise InputError(f"{self._surface.source}: has Go templates that differ ({places}); lock one of them")
         return found[0] if found else None
 
-    def record(self, request: Mapping[str, Any]) -> Case:
+    def record(self, request: Mapping[str, Any]) -> GoldenCase:
         """Uses the Go template where Ollama serves the model with it, or where there is no other."""
         is_ollamas = self._surface.kind in ("ollama", "modelfile")
         if (not self._jinja and self._go) or (is_ollamas and self._go and self._go.used_by):
             return self._with_go(request)
         return self._with_jinja(request, self._backend is not None)
 
-    def replay(self, case: Case) -> Case:
+    def replay(self, case: GoldenCase) -> GoldenCase:
         if case.language == "go":
             return self._with_go(case.request)
         return self._with_jinja(case.request, case.ids is not None)
 
-    def _with_jinja(self, request: Mapping[str, Any], as_ids: bool) -> Case:
+    def _with_jinja(self, request: Mapping[str, Any], as_ids: bool) -> GoldenCase:
         guard, arguments = self.guard, encode_arguments(request)
         if as_ids:
-            return Case(request, ids=tuple(guard.encode(**arguments)))
-        return Case(request, text=str.__str__(guard.render(**arguments)))
+            return GoldenCase(request, ids=tuple(guard.encode(**arguments)))
+        return GoldenCase(request, text=str.__str__(guard.render(**arguments)))
 
-    def _with_go(self, request: Mapping[str, Any]) -> Case:
+    def _with_go(self, request: Mapping[str, Any]) -> GoldenCase:
         if self._go is None:
             raise RequestError("the case was recorded with a Go template, and this source has none")
         try:
@@ -82,9 +83,9 @@ class _Replayer:
             raise RequestError(fault.finding.message) from None
         if outcome.prompt is None:
             raise RequestError(outcome.error or "")
-        return Case(request, text=outcome.prompt, language="go")
+        return GoldenCase(request, text=outcome.prompt, language="go")
 
-    def mismatch(self, number: int, then: Case, now: Case) -> Mismatch:
+    def mismatch(self, number: int, then: GoldenCase, now: GoldenCase) -> Mismatch:
         if _form(then) != _form(now):
             return Mismatch(number, f"was recorded as {_form(then)}, and is now {_form(now)}")
         old, new = (case.text or "" if case.ids is None else case.ids for case in (then, now))
@@ -101,11 +102,11 @@ class _Replayer:
         return f"{ids[at]} {self.guard.decode([ids[at]]) if 0 <= ids[at] < 1 << 32 else ''!r}"
 
 
-def _form(case: Case) -> str:
+def _form(case: GoldenCase) -> str:
     return "a Go template's text" if case.language == "go" else "text" if case.ids is None else "token ids"
 
 
-def record_cases(source: StrPath, lock: Lock, path: StrPath) -> tuple[Case, ...]:
+def record_cases(source: StrPath, lock: Lock, path: StrPath) -> tuple[GoldenCase, ...]:
     lines = with_unix_newlines(decode(read_bytes(path, limits.REQUEST_BYTES), path)).split("\n")
     cases = []
     with Sandbox() as sandbox:
@@ -121,7 +122,7 @@ def record_cases(source: StrPath, lock: Lock, path: StrPath) -> tuple[Case, ...]
     return tuple(cases)
 
 
-def record_again(source: StrPath, lock: Lock) -> tuple[tuple[Case, ...], tuple[Mismatch, ...]]:
+def record_again(source: StrPath, lock: Lock) -> tuple[tuple[GoldenCase, ...], tuple[Mismatch, ...]]:
     """The lock's cases as `source` gives them now, and those that came out differently."""
     cases, mismatches = [], []
     with Sandbox() as sandbox:

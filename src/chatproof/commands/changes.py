@@ -1,19 +1,17 @@
 """What a change means for a reviewer: the findings and prose that it adds or removes, and the prompts."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from chatproof.model.surface import Surface, Template
 from chatproof.pin.compare import Comparison
+from chatproof.probe.confine import Sandbox
+from chatproof.probe.live import LiveReport, examine_server
+from chatproof.probe.rendered_diff import RenderedDiff, rendered_diff
 from chatproof.scan.findings import Finding
-from chatproof.scan.rules import model_findings
+from chatproof.scan.rules import copies_disagree, model_findings
 from chatproof.scan.scanner import ScannedTemplate, Scanner, not_reviewed, ordered
 from chatproof.sources import Unreadable
 from chatproof.support.errors import InputError
-
-if TYPE_CHECKING:
-    from chatproof.probe.live import LiveReport
-    from chatproof.probe.rendered_diff import RenderedDiff
 
 #: A finding, and the template that it points into, if any.
 Placed = tuple[Finding, Template | None]
@@ -29,8 +27,8 @@ class Impact:
     removed: list[Placed] = field(default_factory=list)
     #: Templates that could not be scanned. They still differ or match.
     errors: list[Unreadable] = field(default_factory=list)
-    rendered: "list[RenderedDiff]" = field(default_factory=list)
-    live: "LiveReport | None" = None
+    rendered: list[RenderedDiff] = field(default_factory=list)
+    live: LiveReport | None = None
     unenforced: list[str] = field(default_factory=list)
 
     @property
@@ -60,7 +58,9 @@ def impact_of(comparison: Comparison, scanner: Scanner, render: bool = False) ->
     if comparison.changes:
         known = {finding.id for finding in model_findings(comparison.expected)}
         names = [change.name for change in comparison.changes if change.kind != "template"]
-        new_findings = [f for f in not_reviewed(model_findings(comparison.actual), known) if names or f.code == "CP007"]
+        new_findings = [
+            f for f in not_reviewed(model_findings(comparison.actual), known) if names or f.rule is copies_disagree.RULE
+        ]
         result.added += [(finding, None) for finding in ordered(new_findings) if finding.severity != "info"]
     if render:
         _render(result, edited)
@@ -68,9 +68,6 @@ def impact_of(comparison: Comparison, scanner: Scanner, render: bool = False) ->
 
 
 def _render(result: Impact, edited: list[tuple[ScannedTemplate | None, ScannedTemplate | None]]) -> None:
-    from chatproof.probe.confine import Sandbox
-    from chatproof.probe.live import examine_server
-    from chatproof.probe.rendered_diff import rendered_diff
 
     comparison = result.comparison
     with Sandbox() as sandbox:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from chatproof.commands.diff import against_upstream
 from chatproof.commands.scan import ScanReport, complete, scan_models
-from chatproof.model.surface import Surface
+from chatproof.model.surface import NOTHING, Surface
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
-from chatproof.pin.placement import Placed, place
+from chatproof.pin.placement import Destination, place
 from chatproof.scan.findings import Finding
+from chatproof.scan.rules import template_include
 from chatproof.scan.scanner import Scanner
 from chatproof.sources import source_of
 from chatproof.support.errors import InputError, some_of
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Choices:
+class LockChoices:
     """What the caller asked of every lock."""
 
     template: str | None = None
@@ -61,7 +62,7 @@ def lock_source(
     force: bool = False,
 ) -> ScanReport:
     """Writes a lock for `source`, or in a folder of locks one for each of its models. Returns what they accept."""
-    choices = Choices(template, upstream, upstream_template, note, cases)
+    choices = LockChoices(template, upstream, upstream_template, note, cases)
     path = None if output is None else os.fspath(output)
     reports = [each.report for each in lock_each([os.fspath(source)], path, choices, reviewed=reviewed, force=force)]
     return ScanReport(
@@ -71,7 +72,7 @@ def lock_source(
 
 
 def lock_each(
-    sources: Sequence[str], output: str | None, choices: Choices, *, reviewed: bool, force: bool
+    sources: Sequence[str], output: str | None, choices: LockChoices, *, reviewed: bool, force: bool
 ) -> list[Locked]:
     """Writes nothing unless every model can be locked."""
     if not reviewed:
@@ -90,16 +91,17 @@ def lock_each(
     return results
 
 
-def _prepare(placed: Placed, choices: Choices, scanner: Scanner, force: bool) -> Locked:
+def _prepare(placed: Destination, choices: LockChoices, scanner: Scanner, force: bool) -> Locked:
     model, only = placed.model, choices.template
     if only is not None:
         copies = tuple(replace(copy, name=only) for copy in model.copies(only))
         model = Surface(model.source, model.kind, copies, hints=model.hints, revision=model.revision)
-        model = replace(model, engine_files=placed.model.engine_files)  # So that nested models are still set apart.
+        if (files := placed.model.engine_files) is not None:  # So that nested models are still set apart.
+            model = replace(model, engine_files=dict.fromkeys(files, NOTHING))
     report = complete(scan_models([model], None, None, scanner))
     for scanned in report.templates:
         for finding in scanned.findings:
-            if finding.code == "CP003":
+            if finding.rule is template_include.RULE:
                 where = f"{scanned.template.source}: line {finding.line}"
                 raise InputError(f"{where}: {finding.message}; inline that file before locking")
     origin = None
@@ -115,7 +117,7 @@ def _prepare(placed: Placed, choices: Choices, scanner: Scanner, force: bool) ->
     return _with_cases(Locked(placed.path, lock, report, previous), source_of(placed.model), choices.cases)
 
 
-def _searched_before(previous: Lock | None, placed: Placed) -> str | None:
+def _searched_before(previous: Lock | None, placed: Destination) -> str | None:
     """Renewing one model of a folder does not take the rest of that folder out of the check."""
     return previous.searched if previous and previous.address == placed.address else None
 

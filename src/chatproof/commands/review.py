@@ -7,7 +7,7 @@ from chatproof.commands.changes import Impact, Placed, impact_of
 from chatproof.commands.diff import against_upstream
 from chatproof.commands.probe import probe_each
 from chatproof.commands.scan import scan_models
-from chatproof.model.surface import Surface, Template
+from chatproof.model.surface import Surface
 from chatproof.pin.lockfile import default_path
 from chatproof.pin.locks import Locks, Pinned, holds_locks, lock_files
 from chatproof.pin.verify import against_lock, read_one
@@ -67,9 +67,6 @@ class Review:
 
     def fails(self, threshold: str) -> bool:
         return self.has_drifted or (not self.matches_lock and reaches(self.findings, threshold))
-
-    def reading_of(self, template: Template | None) -> Reading | None:
-        return next((r for r in self.readings if template and r.probed.scanned.template.text == template.text), None)
 
 
 def review_source(source: str, locks: str | None, upstream: str | None) -> Review:

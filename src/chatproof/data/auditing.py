@@ -6,6 +6,8 @@ from typing import Any
 
 from jinja2 import nodes
 
+from chatproof.api.guard import Guard, core_of
+from chatproof.chat.context import Request
 from chatproof.chat.paths import json_path
 from chatproof.chat.validation import checked_messages, checked_objects
 from chatproof.chat.walker import strings_in
@@ -13,9 +15,8 @@ from chatproof.data.columns import filled
 from chatproof.data.conversation import Conversation
 from chatproof.data.layouts import conversations_in, unused_columns
 from chatproof.guard.core import GuardCore
-from chatproof.guard.guard import Guard, core_of
-from chatproof.guard.text.fields import FieldCheck
-from chatproof.guard.text.requests import rendered_forgeries
+from chatproof.guard.text.fields import FieldScreen
+from chatproof.guard.text.render_check import RenderCheck
 from chatproof.support.errors import ChatproofError, RequestError
 from chatproof.template.jinja.syntax import GENERATION, Parsed
 
@@ -63,14 +64,14 @@ class Auditor:
 
     def _audit(self, conversation: Conversation, result: Audited) -> None:
         core, messages, tools = self._core, conversation.messages, conversation.tools
-        review = FieldCheck(checked_messages(messages, None), core.allowances)
-        for name, value in {**conversation.variables, "tools": checked_objects(tools, "tools")}.items():
-            review.other(value, name)
+        others = {**conversation.variables, "tools": checked_objects(tools, "tools")}
+        review = FieldScreen(checked_messages(messages, None), others, core.allowances)
         result.expected += review.accepted
         result.findings += [(conversation.in_row(found.field), found.marker) for found in review.refused]
         checked_messages(messages, core.renderer.roles)
         if core.renderer.templates and self._could_assemble_marker(conversation):
-            joined = rendered_forgeries(core, review.messages, tools, None, conversation.variables)
+            request = Request(review.messages, tools, dict(conversation.variables))
+            joined = [forgery.found for forgery in RenderCheck(core).forgeries(request)]
             # A marker that spans two parts is reported at the first, under two spellings of its path.
             known = {(found.location, found.marker) for found in review.refused}
             result.findings += [

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from chatproof.api.guard import Guard, for_training_data
 from chatproof.data.auditing import Audited, Auditor
 from chatproof.data.preparing import Choices, Prepared, Preparer, Remark
-from chatproof.guard.guard import Guard, for_training_data
 from chatproof.support.errors import InputError
 
 # Learning a template's shape takes longer than a small batch does.

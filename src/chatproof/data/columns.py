@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from chatproof.data.messages import are_messages, are_text_parts, is_lone_message, role_in, structure_in_text
-from chatproof.guard.masks.flags import FLAGS
+from chatproof.masks.flags import FLAGS
 from chatproof.support.errors import RequestError
 
 Row = Mapping[str, Any]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chatproof.chat.paths import malformed
-from chatproof.data.messages import Place, as_text, decoded, is_call_turn, messages_of
+from chatproof.data.messages import RowPlace, as_text, decoded, is_call_turn, messages_of
 
 _PART_TYPES = ("text", "image", "image_url", "thinking")
 _MESSAGE_FIELD = re.compile(r"messages\[(\d+)\](\.content|\.role|\.tool_calls\[0\]\.function)?")
@@ -14,7 +14,7 @@ _MESSAGE_FIELD = re.compile(r"messages\[(\d+)\](\.content|\.role|\.tool_calls\[0
 @dataclass
 class Conversation:
     messages: list[Any] = field(default_factory=list)
-    places: list[Place] = field(default_factory=list)
+    places: list[RowPlace] = field(default_factory=list)
     #: Replies that are part of the prompt, and so are not trained on.
     skip: set[int] = field(default_factory=set)
     columns: set[str] = field(default_factory=set)
@@ -27,7 +27,7 @@ class Conversation:
 
     def say(self, role: str, text: str, place: str) -> None:
         self.messages.append({"role": role, "content": text})
-        self.places.append(Place.column(place))
+        self.places.append(RowPlace.column(place))
 
     def add(self, value: Any, column: str, role: str) -> None:
         """`value` is the text of one message with this role, or messages that have their own."""

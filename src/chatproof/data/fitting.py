@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 
+from chatproof.chat.forms import Message
 from chatproof.chat.validation import checked_messages
 from chatproof.data.conversation import Conversation
 from chatproof.guard.core import GuardCore
-from chatproof.guard.masks.flags import masked_replies
-from chatproof.guard.masks.forms import Forms, Message
+from chatproof.masks.flags import masked_replies
+from chatproof.masks.forms import Forms
 
 
 def fitted(conversation: Conversation, forms: Forms, core: GuardCore) -> Conversation:

@@ -10,12 +10,12 @@ from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
+from chatproof.api.guard import Guard, core_of, for_training_data
 from chatproof.data.auditing import Audited, Auditor
 from chatproof.data.output import Writer, output_schema, record_batch
 from chatproof.data.preparing import IGNORED, Choices, Prepared, Preparer, Remark
 from chatproof.data.readers import Chunk, read_chunks
 from chatproof.data.running import run_in_order
-from chatproof.guard.guard import Guard, core_of, for_training_data
 from chatproof.support.errors import InputError
 from chatproof.support.files import atomic_output, open_regular, refuse_same_file
 from chatproof.support.workers import cores

@@ -9,8 +9,8 @@ from chatproof.chat.paths import malformed
 from chatproof.chat.validation import checked_variables
 from chatproof.data.columns import CHAT, CHOSEN, PROMPT, REJECTED, REPLY, SYSTEM, VERDICT, Row, awaits_reply, first_of
 from chatproof.data.conversation import Conversation
-from chatproof.data.messages import Place, as_text, decoded, role_in, tool_of
-from chatproof.guard.masks.flags import FLAGS, is_fraction, is_masked, truth_of
+from chatproof.data.messages import RowPlace, as_text, decoded, role_in, tool_of
+from chatproof.masks.flags import FLAGS, is_fraction, is_masked, truth_of
 
 _BAD_WORDS = frozenset({"bad", "rejected", "undesirable", "incorrect", "wrong"})
 _TURN = re.compile(r"(?:^\s*|\r?\n\r?\n)(Human|Assistant): ?")
@@ -125,7 +125,7 @@ def _add_opening(conversation: Conversation, row: Row, column: str, has_reply: b
         conversation.columns.add(extra)
         if text.strip():
             conversation.messages[-1]["content"] += "\n\n" + text
-            conversation.places[-1] = Place.column(f"{conversation.places[-1].message}+{extra}")
+            conversation.places[-1] = RowPlace.column(f"{conversation.places[-1].message}+{extra}")
 
 
 def _as_passage(value: Any) -> str | None:
@@ -213,7 +213,7 @@ def _add_system(conversation: Conversation, row: Row) -> None:
         first = conversation.messages[0] if conversation.messages else None
         if role_in(first) != "system":
             conversation.messages.insert(0, {"role": "system", "content": text})
-            conversation.places.insert(0, Place.column(column))
+            conversation.places.insert(0, RowPlace.column(column))
             conversation.skip = {index + 1 for index in conversation.skip}
         if conversation.messages[0].get("content") == text:
             conversation.columns.add(column)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
 
-from chatproof.chat.openai import with_decoded_arguments
-from chatproof.guard.masks.flags import FLAGS
+from chatproof.chat.forms import with_decoded_arguments
+from chatproof.masks.flags import FLAGS
 from chatproof.support import limits
 from chatproof.support.errors import InputError, RequestError
 from chatproof.support.files import parse_json
@@ -30,7 +30,7 @@ _SPEAKER_OR_PART = re.compile(
 _FIRST_MESSAGE = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content)["']""")
 
 
-class Place(NamedTuple):
+class RowPlace(NamedTuple):
     """Where a message, its content, its role and its first call's function are in the row."""
 
     message: str
@@ -39,7 +39,7 @@ class Place(NamedTuple):
     function: str = ""
 
     @classmethod
-    def column(cls, name: str) -> "Place":
+    def column(cls, name: str) -> "RowPlace":
         return cls(name, name, name)
 
 
@@ -110,16 +110,16 @@ def is_call_turn(message: Any) -> bool:
     return speaker_of(message) in _CALL_SPEAKERS
 
 
-def messages_of(given: Any, path: str) -> list[tuple[Any, Place]]:
+def messages_of(given: Any, path: str) -> list[tuple[Any, RowPlace]]:
     if not isinstance(given, dict):
-        return [(given, Place(path, f"{path}.content", f"{path}.role"))]
+        return [(given, RowPlace(path, f"{path}.content", f"{path}.role"))]
     if len(given) == 2 and given.get("role") in _ROLES and type(given.get("content")) is str:
-        return [(given, Place(path, f"{path}.content", f"{path}.role"))]
+        return [(given, RowPlace(path, f"{path}.content", f"{path}.role"))]
     role_key = "role" if given.get("role") or not given.get("from") else "from"
     content_key = next(
         (key for key in ("content", "value", "text", "refusal") if given.get(key) is not None), "content"
     )
-    place = Place(path, f"{path}.{content_key}", f"{path}.{role_key}")
+    place = RowPlace(path, f"{path}.{content_key}", f"{path}.{role_key}")
     # Templates ask whether a key is there, so one that pads a table would change what they print.
     message = {"role": role_in(given), "content": given.get(content_key)}
     message |= {
@@ -175,9 +175,9 @@ def _nested(call: Any) -> Any:
     return {"type": "function", "function": call}
 
 
-def _take_anthropic_blocks(message: dict[str, Any], place: Place) -> list[tuple[Any, Place]]:
+def _take_anthropic_blocks(message: dict[str, Any], place: RowPlace) -> list[tuple[Any, RowPlace]]:
     """Moves `tool_use` blocks to the message's calls, and returns `tool_result` blocks as messages."""
-    results: list[tuple[Any, Place]] = []
+    results: list[tuple[Any, RowPlace]] = []
     others = []
     for index, block in enumerate(message["content"]):
         kind = block.get("type") if isinstance(block, dict) else None
@@ -192,7 +192,7 @@ def _take_anthropic_blocks(message: dict[str, Any], place: Place) -> list[tuple[
             result = {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": block.get("content", "")}
             path = f"{place.content}[{index}]"
             result = _rest(block, "tool_use_id") | result
-            results.append((result, Place(path, f"{path}.content", path)))
+            results.append((result, RowPlace(path, f"{path}.content", path)))
         else:
             others.append(block)
     if len(others) < len(message["content"]):

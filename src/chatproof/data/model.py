@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
-from chatproof.guard.guard import Guard
+from chatproof.api.guard import Guard
+from chatproof.api.reviewed import refuse_dangerous
 from chatproof.guard.loading import Loaded, load_checked
-from chatproof.guard.reviewed import refuse_dangerous
 from chatproof.model.surface import DEFAULT, Template
 from chatproof.pin.locks import lock_for
 from chatproof.support import limits

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from chatproof.api.guard import Guard, core_of
 from chatproof.chat.validation import TOOL_ROLES
 from chatproof.data.columns import REJECTED, Row, filled
 from chatproof.data.conversation import Conversation
 from chatproof.data.fitting import fitted
 from chatproof.data.layouts import conversations_in, unused_columns
-from chatproof.guard.guard import Guard, core_of
-from chatproof.guard.masks.masker import Labelled, Masker
-from chatproof.guard.masks.unused import lost_in_joining
+from chatproof.masks.masker import Labelled, Masker
+from chatproof.masks.unused import lost_in_joining
 from chatproof.support.errors import ChatproofError, RequestError, some_of
 
 IGNORED = -100

@@ -4,14 +4,14 @@ import hashlib
 from dataclasses import replace
 from typing import NamedTuple
 
+from chatproof.api.guard import Guard, core_of
+from chatproof.api.reviewed import refuse_dangerous
 from chatproof.gateway.catalogue import Catalogue, Served
 from chatproof.gateway.dialects.ollama import IMAGE_MARKERS
 from chatproof.gateway.inspection import Inspector
 from chatproof.gateway.settings import Settings
 from chatproof.gateway.upstream import Upstream, among, names_by_lock, names_of
-from chatproof.guard.guard import Guard, core_of
 from chatproof.guard.loading import Loaded, load_checked
-from chatproof.guard.reviewed import refuse_dangerous
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import Lock, default_path, read_lock
@@ -26,7 +26,7 @@ _LLAMA_CPP_MEDIA_MARKERS = ("<__media__>", "<__media_")
 _OLLAMA_MARKERS = (*IMAGE_MARKERS, "<_end_think>")
 
 
-class Checked(NamedTuple):
+class Survey(NamedTuple):
     catalogue: Catalogue
     #: Only for models that are new, or whose version has changed.
     inspectors: dict[str, Inspector]
@@ -34,14 +34,14 @@ class Checked(NamedTuple):
     errors: list[ChatproofError]
 
 
-def check_again(settings: Settings, before: Catalogue) -> Checked:
+def check_again(settings: Settings, before: Catalogue) -> Survey:
     try:
         return check(settings, before)._replace(errors=[])
     except Exception as error:  # Whatever stops the check stops the traffic.
-        return Checked(replace(before, problem=str(error) or type(error).__name__), {}, [])
+        return Survey(replace(before, problem=str(error) or type(error).__name__), {}, [])
 
 
-def check(settings: Settings, before: Catalogue) -> Checked:
+def check(settings: Settings, before: Catalogue) -> Survey:
     """Raises for what stops every model. What stops one model is in the result."""
     locks, failed = _read_locks(settings)
     for path, pinned in locks.items():
@@ -76,7 +76,7 @@ def check(settings: Settings, before: Catalogue) -> Checked:
             failed[path] = error
         models[path] = replace(model, problem=str(failed[path])) if path in failed else model
     catalogue = Catalogue(models, upstream.spellings(settings.embedding_models), upstream.engine)
-    return Checked(catalogue, inspectors, list(failed.values()))
+    return Survey(catalogue, inspectors, list(failed.values()))
 
 
 def _read_locks(settings: Settings) -> tuple[dict[str, Pinned], dict[str, ChatproofError]]:

@@ -1,22 +1,24 @@
 """Turns a client's request for one model into the one that goes upstream, or refuses it. No I/O."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
+from chatproof.api.guard import Guard, core_of
+from chatproof.chat.context import Request
+from chatproof.chat.forms import Json
+from chatproof.chat.walker import strings_in
 from chatproof.gateway.dialects import CHAT, DIALECTS
-from chatproof.gateway.dialects.base import Conversation, Dialect, Json
-from chatproof.gateway.rendering import Forgery, RenderCheck, Unrendered, Untraced, placeholders, strings_of
-from chatproof.gateway.screening import Caution, Place, Screening
+from chatproof.gateway.dialects.base import Dialect
+from chatproof.gateway.rendering import ServerRenderCheck, Unrendered, placeholders
+from chatproof.gateway.screening import Screening
 from chatproof.gateway.settings import Settings
-from chatproof.guard.guard import Guard, core_of
-from chatproof.guard.text.breaks import Breaker, Restorer
+from chatproof.guard.text.breaks import Restorer, breaker_for
+from chatproof.guard.text.render_check import Forgery, Untraced
+from chatproof.guard.text.screen import Caution, Place
 from chatproof.support.errors import ChatproofError, ForgedTokens, InputError, RequestError
 from chatproof.support.files import parse_json
-
-_breaker = lru_cache(maxsize=64)(Breaker)
 
 
 class Accepted(NamedTuple):
@@ -54,13 +56,12 @@ class Inspector:
     def __init__(self, guard: Guard, settings: Settings, markers: tuple[str, ...] = (), renders_jinja: bool = True):
         self._arguments = (guard, settings, markers, renders_jinja)
         self._core, self._settings, self._renders_jinja = core_of(guard), settings, renders_jinja
-        self._roles = frozenset(self._core.renderer.roles)
         spellings = self._core.markers.spellings
         markers = (*markers, *placeholders(self._core))
         self._breakers = {
-            dialect.markers: _breaker(spellings.union(markers, dialect.markers)) for dialect in DIALECTS.values()
+            dialect.markers: breaker_for(spellings.union(markers, dialect.markers)) for dialect in DIALECTS.values()
         }
-        self._render_check = RenderCheck(self._core, _breaker(spellings), settings.trusted_tools)
+        self._render_check = ServerRenderCheck(self._core, settings.trusted_tools)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Inspector, self._arguments
@@ -85,7 +86,7 @@ class Inspector:
             body = _serialised(safe)  # First, because a template may change what it is given.
             conversation = dialect.conversation(safe)
             try:
-                forgeries = self._render_check.forgeries(conversation, screening.kept_reasoning) if conversation else []
+                forgeries = self._render_check.forgeries(conversation) if conversation else []
             except (Unrendered, Untraced) as error:
                 assert conversation
                 if self._renders_jinja and least is Caution.USUAL:
@@ -101,7 +102,7 @@ class Inspector:
                 return Accepted(body, list(screening.changed), restorer if is_restored else None)
             if not screening.is_lenient:
                 break
-            for text in _sources(forgeries, strings_of(safe)):
+            for text in _sources(forgeries, (text for _, text in strings_in(safe, ()))):
                 # A string inside a call's arguments was broken as part of them, so the screening has no note of it.
                 for original in {screening.originals.get(text, text), restorer.decoded(text)}:
                     cautions[original] = Caution(min(cautions.get(original, least) + 1, Caution.WITHHOLD))
@@ -114,7 +115,7 @@ class Inspector:
         # Restoring a reply would also take out the client's own U+200B, so each of those needs a second one beside
         # it. A reply is restored only if the request was changed, and that is not known until the first pass is over.
         for repeats in (False, True):
-            screening = Screening(breaker, self._core.allowances, self._settings, self._roles, cautions, least, repeats)
+            screening = Screening(breaker, self._core, self._settings, cautions, least, repeats)
             safe = dialect.request(request, (), screening, Place.CONTENT)
             if screening.refused:
                 raise ForgedTokens(screening.refused)
@@ -122,7 +123,7 @@ class Inspector:
                 break
         return safe, screening
 
-    def _refuse_unless_replayed(self, error: RequestError, conversation: Conversation) -> None:
+    def _refuse_unless_replayed(self, error: RequestError, conversation: Request) -> None:
         """An agent cannot take back what a tool or the model said, so the lenient policy refuses only for structure."""
         if self._settings.policy == "strict" or self._render_check.refuses_the_structure(conversation):
             raise error

@@ -1,15 +1,14 @@
 """A template as the render check first runs it: without tracing, and with its own markers renamed."""
 
-import json
 import secrets
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from jinja2 import Template, Undefined, nodes
 from jinja2.compiler import CodeGenerator, Frame
 
 from chatproof.model.markers import Markers
-from chatproof.template.jinja.environment import ChatEnvironment
+from chatproof.template.jinja.environment import ChatEnvironment, to_json
 
 # Random, so that no request can spell a renamed marker.
 _TAG = f"~{secrets.token_hex(6)}"
@@ -32,18 +31,6 @@ class _EmptyWhenAdded(Undefined):
         return other
 
     __radd__ = __add__
-
-
-@lru_cache(maxsize=16)
-def _encoder(ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> json.JSONEncoder:
-    options = {"ensure_ascii": ensure_ascii, "indent": indent, "separators": separators, "sort_keys": sort_keys}
-    return json.JSONEncoder(default=list, **options)
-
-
-def _to_json(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
-) -> str:
-    return _encoder(ensure_ascii, indent, separators and tuple(separators), sort_keys).encode(value)
 
 
 class _Compiler(CodeGenerator):
@@ -70,7 +57,7 @@ class _Environment(ChatEnvironment):
 
     def __init__(self) -> None:
         super().__init__(undefined=_EmptyWhenAdded)
-        self.filters["tojson"] = _to_json
+        self.filters["tojson"] = partial(to_json, default=list)
 
 
 @lru_cache(maxsize=64)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from chatproof.gateway.dialects.base import Dialect, Json
+from chatproof.chat.forms import Json
+from chatproof.gateway.dialects.base import Dialect
 from chatproof.guard.text.breaks import Pieces, Restorer
 
 _EVENT_END = re.compile(rb"\r?\n\r?\n")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from chatproof.chat.validation import RESERVED_VARIABLES
-from chatproof.guard.text.fields import Policy
+from chatproof.guard.text.screen import Policy
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from chatproof.chat.handover import Handover
+from chatproof.chat.forms import Handover
 from chatproof.chat.paths import Found
 from chatproof.chat.prompt import OWN, REQUEST, Prompt, patterns_for, stretches, with_origins
 from chatproof.guard.allowances import Allow, Allowances
@@ -49,11 +49,6 @@ class GuardCore:
         self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
         self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes, fast)
         self._reject = reject
-
-    @property
-    def has_encoder(self) -> bool:
-        """False for a source with only a token table, such as a GGUF."""
-        return self._encoder is not None
 
     @property
     def encoder(self) -> Encoder:

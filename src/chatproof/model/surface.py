@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from chatproof.support import limits
@@ -11,6 +11,8 @@ from chatproof.support.errors import InputError, some_of
 from chatproof.support.files import check_size
 
 DEFAULT = "default"
+#: The fields of a Surface that an engine file adds to.
+FILE_PARTS = ("injected", "settings", "digests")
 
 Kind = Literal["template", "config", "folder", "gguf", "ollama", "modelfile", "server", "loaded"]
 
@@ -41,6 +43,8 @@ class Template:
     file: str = ""
     language: Literal["jinja", "go"] = "jinja"
     used_by: tuple[str, ...] = ()
+    #: The file beside the weights that holds or names it, such as a Modelfile.
+    engine_file: str = ""
     #: What its file holds ahead of it, where it is written out inside a larger text file. Findings count lines in both.
     text_before: str = field(default="", compare=False, repr=False)
 
@@ -75,6 +79,22 @@ class Token(NamedTuple):
 TOKEN_FLAGS = Token._fields[2:]
 
 
+class Injected(NamedTuple):
+    """Text that an engine adds to every chat without any template."""
+
+    text: str
+    #: For one of the model's own messages: where it stands among them, and whose it is.
+    position: int | None = None
+    role: str = ""
+    #: The message has other fields too, and the text ends with them as JSON.
+    has_more: bool = False
+
+
+def in_file(name: str, file: str) -> str:
+    """How reports and locks name what comes from an engine file."""
+    return f"{name} (in {file})"
+
+
 @dataclass(frozen=True)
 class Surface:
     source: str
@@ -82,8 +102,7 @@ class Surface:
     templates: tuple[Template, ...]
     #: Values that the config hands to templates, such as `bos_token`.
     variables: Mapping[str, str] = field(default_factory=dict)
-    #: Text that an engine adds to every chat without any template.
-    injected: Mapping[str, str] = field(default_factory=dict)
+    injected: Mapping[str, Injected] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: None when the source has no token table.
     tokens: tuple[Token, ...] | None = None
@@ -102,8 +121,9 @@ class Surface:
     engine: str | None = None
     #: The ids that end generation, from `eos_token_id` in a folder's generation_config.json.
     stop_ids: tuple[int, ...] = ()
-    #: The files beside the model that an engine takes prompt text from. None if no folder was searched for them.
-    engine_files: tuple[str, ...] | None = None
+    #: The files beside the model that an engine takes prompt text from, each with its injected text, settings and
+    #: digests. Their templates are among the model's. None if no folder was searched for them.
+    engine_files: Mapping[str, "Surface"] | None = None
     #: What builds the prompt, where that is code or a template that this source does not hold.
     rendered_by: str | None = None
     #: Where the model lives: the folder that a search found it in, or the file that a server says it loaded.
@@ -116,6 +136,20 @@ class Surface:
         ):
             if count > limit:
                 raise InputError(f"{self.source}: more than the limit of {limit:,} {what}; check the model")
+
+    def flattened(self) -> "Surface":
+        """With what the engine files hold listed beside the model's own, as reports and locks show it."""
+        if not self.engine_files:
+            return self
+        merged: dict[str, Any] = {part: dict(getattr(self, part)) for part in FILE_PARTS}
+        for file, held in self.engine_files.items():
+            for part in FILE_PARTS:
+                merged[part].update({in_file(name, file): value for name, value in getattr(held, part).items()})
+        return replace(self, **merged, engine_files=dict.fromkeys(self.engine_files, NOTHING))
+
+    @property
+    def injected_texts(self) -> dict[str, str]:
+        return {name: each.text for name, each in self.flattened().injected.items()}
 
     @property
     def names(self) -> list[str]:
@@ -175,3 +209,7 @@ class Surface:
         jinja = [t for t in self.templates if t.language == "jinja"]
         loaded = [t for t in jinja if "Transformers" in t.used_by]
         return {t.name: t.text for t in reversed(loaded or jinja)}
+
+
+#: What an engine file holds when only its name is known.
+NOTHING = Surface("", "config", ())

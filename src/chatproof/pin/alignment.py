@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from chatproof.model.surface import Surface
-from chatproof.sources.engine_files import OLLAMA_FILES, from_files, is_modelfile, split_engine_files
+from chatproof.model.surface import NOTHING, Surface
+from chatproof.sources.engine_files import OLLAMA_FILES, is_modelfile, split_engine_files
 from chatproof.sources.engines import OLLAMA
 from chatproof.sources.ollama_parts import GO_TEMPLATE, PARAMETER, PLACEHOLDER, ROUTING, shapes_the_prompt
 
@@ -41,12 +41,13 @@ def _as_ollama_builds(surface: Surface, keep_the_rest: bool) -> Surface:
     if not surface.engine_files:
         return surface
     files = list(filter(is_modelfile, surface.engine_files))[:1] or [*OLLAMA_FILES]
-    own, _ = split_engine_files(replace(surface, engine_files=tuple(files)) if keep_the_rest else surface)
-    return replace(
-        surface,
-        injected={**own.injected, **from_files(surface.injected, files)},
-        settings={**own.settings, **from_files(surface.settings, files)},
-    )
+    injected, settings, rest = dict(surface.injected), dict(surface.settings), {}
+    for name, held in surface.engine_files.items():
+        if name in files:
+            injected |= held.injected
+            settings |= held.settings
+        rest[name] = held if keep_the_rest and name not in files else NOTHING
+    return replace(surface, injected=injected, settings=settings, engine_files=rest)
 
 
 def _without_placeholder(expected: Surface, actual: Surface) -> Surface:

@@ -63,6 +63,7 @@ def compare(expected: Surface, actual: Surface, only: str | None = None, actual_
             skipped.append(f"everything but template {name!r}")
     else:
         old, new, files, unseen = aligned(expected, actual)
+        old, new = old.flattened(), new.flattened()
         skipped += unseen
         if old.kind == new.kind and _users(old) == _users(new):
             pairs = _by_place(old, new)
@@ -164,7 +165,7 @@ def _described(token: Token) -> str:
 
 def _same_kind(expected: Surface, actual: Surface) -> Iterator[Change]:
     yield from _differences("variable", expected.variables, actual.variables)
-    yield from _differences("injected text", expected.injected, actual.injected)
+    yield from _differences("injected text", expected.injected_texts, actual.injected_texts)
     yield from _differences("setting", expected.settings, actual.settings)
     if expected.tokens != actual.tokens:
         old, new = ({str(t.id): _described(t) for t in surface.tokens or ()} for surface in (expected, actual))
@@ -190,7 +191,7 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
     if others := sorted((expected.variables.keys() | actual.variables.keys()) - names):
         skipped.append("the variables " + ", ".join(others))
     if is_ollamas(actual) or actual.engine_files or actual.injected:
-        yield from _differences("injected text", expected.injected, actual.injected)
+        yield from _differences("injected text", expected.injected_texts, actual.injected_texts)
         old, new, unseen = ollama_settings(expected, actual)
         yield from _differences("setting", old, new)
         skipped += unseen

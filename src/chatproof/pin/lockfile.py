@@ -5,10 +5,20 @@ import os
 import re
 import typing
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from chatproof.model.surface import TOKEN_FLAGS, Kind, Surface, Template, Token, digest_of
+from chatproof.model.surface import (
+    FILE_PARTS,
+    TOKEN_FLAGS,
+    Injected,
+    Kind,
+    Surface,
+    Template,
+    Token,
+    digest_of,
+    in_file,
+)
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath, parse_object, read_bytes
@@ -17,12 +27,15 @@ from chatproof.support.invisible import is_unprintable
 DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
 DEFAULT_FOLDER = "chatproof.locks"
 SCHEMA_VERSION = 2
+# A model's own message is stored under such a name, as its text followed by any other fields as JSON.
+_MESSAGE = re.compile(r"message (\d{1,9}) \((.*?)\)", re.DOTALL)
+_OTHER_FIELDS = re.compile(r'\{"(?:images|thinking|tool_calls|tool_name|tool_call_id)": ', re.IGNORECASE)
 # A line, or on a one-line template about 80 characters that end at a tag, so that a diff stays local.
 _PIECE = r"[^\n]{0,120}\n|[^\n]{40,160}?(?:%\}|\}\})|[^\n]{1,160}"
 
 
 @dataclass(frozen=True)
-class Case:
+class GoldenCase:
     """A request and what it must become: token ids, or text where the source has no usable tokenizer."""
 
     request: Mapping[str, Any]
@@ -39,7 +52,7 @@ class Lock:
     only: str | None = None
     #: The id and the message of each accepted finding. None in a chatpin lock, which has no such list.
     reviewed: Mapping[str, str] | None = field(default_factory=dict)
-    cases: tuple[Case, ...] = ()
+    cases: tuple[GoldenCase, ...] = ()
     note: str | None = None
     upstream: Mapping[str, Any] | None = None
     #: The source as it was named: a whole folder, or a branch, where the Surface names one file or one commit.
@@ -90,7 +103,7 @@ def parse_lock(data: bytes, label: str) -> Lock:
         document.get("kind", str),
         templates,
         variables=document.strings("variables"),
-        injected=document.strings("injected"),
+        injected={name: _injected(name, text) for name, text in document.strings("injected").items()},
         settings=document.get("settings", dict),
         tokens=tuple(map(_token, document.objects("added_tokens"))) if has_tokens else None,
         digests=document.strings("digests"),
@@ -98,11 +111,10 @@ def parse_lock(data: bytes, label: str) -> Lock:
         unread=tuple(document.items("unread", str)),
         hints=document.strings("metadata"),
         revision=document.get("revision", str, None),
-        engine_files=tuple(document.items("engine_files", str)) if was_searched else None,
         rendered_by=rendered_by,
     )
     lock = Lock(
-        surface,
+        _by_file(surface, document.items("engine_files", str)) if was_searched else surface,
         document.get("only", str, None),
         document.strings("reviewed"),
         tuple(map(_case, document.objects("cases"))),
@@ -113,7 +125,7 @@ def parse_lock(data: bytes, label: str) -> Lock:
         version,
         label,
     )
-    if document.get("sha256", str) != _seal(document.values):
+    if document.get("sha256", str) != _checksum(document.values):
         raise document.damaged("its contents do not match its own sha256")
     return lock
 
@@ -164,25 +176,48 @@ def _template(entry: _Object, text: str) -> Template:
     return template
 
 
+def _injected(name: str, text: str) -> Injected:
+    if message := _MESSAGE.match(name):
+        return Injected(text, int(message[1]), message[2], bool(_OTHER_FIELDS.search(text)))
+    return Injected(text)
+
+
+def _by_file(flat: Surface, files: list[str]) -> Surface:
+    """Undoes `Surface.flattened`, which is the form that a lock stores."""
+    own = {part: dict(getattr(flat, part)) for part in FILE_PARTS}
+    held, templates = {}, flat.templates
+    for file in files:
+        end = in_file("", file)
+        parts: dict[str, Any] = {
+            part: {name.removesuffix(end): values.pop(name) for name in list(values) if name.endswith(end)}
+            for part, values in own.items()
+        }
+        held[file] = Surface(file, "config", (), **parts)
+        templates = tuple(
+            replace(t, engine_file=file) if t.file == file or t.file.endswith(end) else t for t in templates
+        )
+    return replace(flat, templates=templates, engine_files=held, **own)  # type: ignore[arg-type]
+
+
 def _token(entry: _Object) -> Token:
     flags = entry.items("flags", str)
     return Token(entry.get("id", int), entry.get("content", str), *(flag in flags for flag in TOKEN_FLAGS))
 
 
-def _case(entry: _Object) -> Case:
+def _case(entry: _Object) -> GoldenCase:
     if "ids" in entry.values:
-        return Case(entry.get("request", dict), ids=tuple(entry.items("ids", int)))
+        return GoldenCase(entry.get("request", dict), ids=tuple(entry.items("ids", int)))
     language: Literal["jinja", "go"] = "go" if entry.get("language", str, None) == "go" else "jinja"
-    return Case(entry.get("request", dict), text=entry.get("text", str), language=language)
+    return GoldenCase(entry.get("request", dict), text=entry.get("text", str), language=language)
 
 
-def _seal(document: Mapping[str, Any]) -> str:
+def _checksum(document: Mapping[str, Any]) -> str:
     """Catches a bad merge or a slip in an editor. It is no signature: whoever can edit the lock can redo it."""
     return digest_of({key: value for key, value in document.items() if key not in ("sha256", "note")})
 
 
 def format_lock(lock: Lock) -> bytes:
-    surface = lock.surface
+    surface = lock.surface.flattened()
     document: dict[str, Any] = {
         "schema_version": SCHEMA_VERSION,
         "tool": "chatproof",
@@ -212,8 +247,13 @@ def format_lock(lock: Lock) -> bytes:
         ],
         "reviewed": dict(sorted((lock.reviewed or {}).items())),
         **{
-            part: json.loads(json.dumps(dict(getattr(surface, part)), sort_keys=True))
-            for part in ("variables", "injected", "settings", "digests")
+            part: json.loads(json.dumps(dict(values), sort_keys=True))
+            for part, values in (
+                ("variables", surface.variables),
+                ("injected", surface.injected_texts),
+                ("settings", surface.settings),
+                ("digests", surface.digests),
+            )
         },
         "trailing_bytes": surface.trailing_bytes,
         "unread": list(surface.unread),
@@ -227,7 +267,7 @@ def format_lock(lock: Lock) -> bytes:
             for case in lock.cases
         ],
     }
-    document["sha256"] = _seal(document)
+    document["sha256"] = _checksum(document)
     members = []
     for key, value in document.items():
         text = json.dumps(value, indent=2, ensure_ascii=False)

@@ -29,5 +29,6 @@ def with_nested(models: Sequence[Surface], nested: Sequence[Surface]) -> list[Su
 
 
 def _digest(model: Surface) -> str:
+    model = model.flattened()
     templates = sorted((template.name, template.file, template.sha256) for template in model.templates)
-    return digest_of([templates, model.variables, model.injected, model.settings, model.tokens, model.digests])
+    return digest_of([templates, model.variables, model.injected_texts, model.settings, model.tokens, model.digests])

@@ -18,7 +18,7 @@ from chatproof.sources.addresses import HUB_ADDRESS, canonical, folders_above, i
 from chatproof.support.errors import InputError
 
 
-class Placed(NamedTuple):
+class Destination(NamedTuple):
     model: Surface
     #: Where a `check` with no source will look for the model.
     address: str
@@ -27,12 +27,12 @@ class Placed(NamedTuple):
     searched: str | None = None
 
 
-def place(sources: Sequence[str], output: str | None) -> list[Placed]:
+def place(sources: Sequence[str], output: str | None) -> list[Destination]:
     if output is None:
         has_folder = os.path.isdir(DEFAULT_FOLDER) and not os.path.lexists(DEFAULT_PATH)
         output = DEFAULT_FOLDER + os.sep if has_folder or len(sources) > 1 else DEFAULT_PATH
     if len(sources) == 1 and not os.path.isdir(output) and not output.endswith(("/", os.sep)):
-        return [Placed(read_one(sources[0]), _tidied(sources[0]), output)]
+        return [Destination(read_one(sources[0]), _tidied(sources[0]), output)]
     if not os.path.isdir(output) and (os.path.lexists(output) or output.lower().endswith(".json")):
         raise InputError(f"{output}: each of several models gets a lock of its own; pass -o with a folder")
     found = {canonical(model.source): (model, home, source) for source in sources for model, home in _models(source)}
@@ -65,7 +65,7 @@ def _at_named_revision(label: str, source: str) -> str:
     return label.replace(f"@{read[2]}", f"@{named[2]}" if named[2] else "", 1) if read and named else label
 
 
-def _in_folder(models: list[tuple[Surface, str]], folder: str) -> list[Placed]:
+def _in_folder(models: list[tuple[Surface, str]], folder: str) -> list[Destination]:
     """A model that already has a lock keeps that file, even if its weights have another name now."""
     files = lock_files(folder) if os.path.isdir(folder) else []
     existing = []
@@ -82,7 +82,7 @@ def _in_folder(models: list[tuple[Surface, str]], folder: str) -> list[Placed]:
         path = path or by_address.pop((canonical(address), model.kind), None)
         path = path or _new_path(folder, address if is_alone else model.source, taken)
         taken.add(path.lower())
-        placed.append(Placed(model, address, path))
+        placed.append(Destination(model, address, path))
     return placed
 
 

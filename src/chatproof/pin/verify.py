@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from chatproof.model.surface import Surface
+from chatproof.model.surface import NOTHING, Surface
 from chatproof.pin import version1
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
 from chatproof.pin.lockfile import Lock
@@ -13,14 +13,12 @@ from chatproof.pin.locks import Locks, Pinned, lock_for
 from chatproof.pin.nested import place_inside, with_nested
 from chatproof.sources import Unreadable, read_all, read_models
 from chatproof.sources.addresses import canonical, folders_above
-from chatproof.sources.engine_files import split_engine_files
+from chatproof.sources.engine_files import without_files
 from chatproof.sources.engines import TRANSFORMERS
-from chatproof.sources.errors import Missing
+from chatproof.sources.errors import Missing, Model
 from chatproof.sources.loaded import loaded_surface
 from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath
-
-Model = Surface | Unreadable
 
 
 def read_one(source: StrPath) -> Surface:
@@ -57,10 +55,10 @@ def as_locked(lock: Lock, source: str, models: Sequence[Model]) -> list[Model]:
     """The models that a search of `source` found, grouped as they were when the lock was made."""
     if lock.version == 1:
         found = [model for model in models if version1.was_found_then(model, source)] or list(models)
-        later = tuple(model.source for model in models if not any(model is each for each in found))
+        later = {model.source: NOTHING for model in models if not any(model is each for each in found)}
         # Named among the engine files, they appear in the note on what the lock does not cover.
         return [
-            replace(m, engine_files=(*(m.engine_files or ()), *later)) if later and isinstance(m, Surface) else m
+            replace(m, engine_files={**(m.engine_files or {}), **later}) if later and isinstance(m, Surface) else m
             for m in found
         ]
     read = [model for model in models if isinstance(model, Surface)]
@@ -117,9 +115,7 @@ def _without_locked_files(model: Model, pinned: Pinned, locks: Locks) -> Model:
     if isinstance(model, Unreadable) or not model.engine_files:
         return model
     unexpected = [name for name in model.engine_files if name not in (pinned.lock.surface.engine_files or ())]
-    apart = tuple(name for name in unexpected if locks.has_own(f"{model.home}/{name}"))
-    rest, _ = split_engine_files(replace(model, engine_files=apart))
-    return replace(rest, engine_files=tuple(name for name in model.engine_files if name not in apart))
+    return without_files(model, [name for name in unexpected if locks.has_own(f"{model.home}/{name}")])
 
 
 def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 from chatproof.chat.paths import KEY, Path, json_path
 from chatproof.chat.walker import rebuild, strings_in
 from chatproof.model.prompt_edits import word_edits
-from chatproof.probe.confine import Outcome, Trial
+from chatproof.probe.trials import Outcome, Trial
 
 Render = Callable[[Trial], Outcome]
 #: `unclear` is text that depends on the request's words, but is not a whole field as it was sent.

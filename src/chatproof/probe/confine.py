@@ -7,15 +7,15 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import date
 from typing import IO, Any
 
-from chatproof.chat.handover import Handover
+from chatproof.chat.context import template_context
+from chatproof.chat.forms import Handover
 from chatproof.model.surface import Surface, Template
 from chatproof.probe.ollama import preset_of
-from chatproof.scan.findings import Finding, identity
+from chatproof.probe.trials import Outcome, Trial
+from chatproof.scan.rules.render_fault import fault_finding
 from chatproof.support.errors import InputError
 
 SECONDS = 3
@@ -25,33 +25,12 @@ _COMPILE_SECONDS_PER_BYTE = 2e-5
 _STAND_IN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A request, and the parts of the world that a template can see."""
-
-    request: Mapping[str, Any]
-    #: An ISO date. None is today.
-    now: str | None = None
-    seed: int = 0
-    #: Pass messages as they are, as servers do, without Transformers' clean-up.
-    raw: bool = False
-
-
-@dataclass(frozen=True)
-class Outcome:
-    prompt: str | None = None
-    #: The template refused the request.
-    error: str | None = None
-    #: The error is chatproof's own: it cannot tell what the engine would render.
-    is_unknown: bool = False
-
-
 class Fault(Exception):
     """A render hung, overran a limit or crashed."""
 
     def __init__(self, what: str, trial: Trial) -> None:
         self.trial = trial
-        self.finding = Finding("CP022", "high", f"rendering {what}", identity("CP022", what), 1)
+        self.finding = fault_finding(what)
 
 
 class Sandbox:
@@ -131,15 +110,8 @@ class Sandbox:
 
 
 def _jinja_variables(model: Surface, trial: Trial) -> dict[str, Any]:
-    messages = trial.request["messages"]
-    return {
-        **(model.variables if model.kind != "template" else _STAND_IN_TOKENS),
-        "tools": None,
-        "documents": None,
-        "add_generation_prompt": True,
-        **trial.request,
-        "messages": messages if trial.raw else list(map(Handover().apply, messages)),
-    }
+    own = model.variables if model.kind != "template" else _STAND_IN_TOKENS
+    return template_context(own, trial.request, None if trial.raw else Handover())
 
 
 def _relay(stream: IO[bytes], replies: "queue.SimpleQueue[bytes]") -> None:

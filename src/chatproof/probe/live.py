@@ -6,9 +6,10 @@ from typing import Any
 
 from chatproof.model.markers import MARKER_SHAPE
 from chatproof.model.surface import Surface
-from chatproof.probe.confine import Fault, Outcome, Sandbox
+from chatproof.probe.confine import Fault, Sandbox
 from chatproof.probe.samples import BASIC
 from chatproof.probe.search import llama_cpp_dates
+from chatproof.probe.trials import Outcome
 from chatproof.probe.witnesses import probe, why_not_rendered
 from chatproof.scan.scanner import ScannedTemplate
 from chatproof.sources.engines import LLAMA_SERVER, OLLAMA

@@ -1,7 +1,7 @@
 """What a model reads through one template: sample prompts, a request for each piece of prose, and what is dropped."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice, product
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ from jinja2 import nodes
 from chatproof.chat.walker import strings_in
 from chatproof.model.surface import Template
 from chatproof.probe.authorship import Render, Stretch, dropped_fields, stretches
-from chatproof.probe.confine import Fault, Outcome, Sandbox, Trial
+from chatproof.probe.confine import Fault, Sandbox
 from chatproof.probe.samples import SAMPLES
+from chatproof.probe.trials import Outcome, Trial
 from chatproof.probe.witnesses import Probed
 from chatproof.scan.findings import Finding
-from chatproof.scan.rules import prose
 from chatproof.template.jinja.syntax import Parsed, walk
 
 _MOST_TRIES = 300
@@ -58,11 +58,11 @@ class Reading:
     @property
     def findings(self) -> list[Finding]:
         """All but the prose."""
-        return [finding for finding in self.probed.findings if finding.code != prose.RULE.code]
+        return [finding for finding in self.probed.findings if not finding.is_prose]
 
     @property
     def prose(self) -> list[Finding]:
-        return [finding for finding in self.probed.findings if finding.code == prose.RULE.code]
+        return [finding for finding in self.probed.findings if finding.is_prose]
 
     @property
     def shown_prose(self) -> list[Finding]:
@@ -164,3 +164,7 @@ def _settings(template: Template) -> list[tuple[str, Any]]:
     parameters = (node for node in found if isinstance(node, nodes.Name) and node.ctx == "param")
     local = {*_REQUEST_FIELDS, *(node.name for node in (*loops, *parameters) if isinstance(node, nodes.Name))}
     return [setting for setting in dict.fromkeys(settings) if setting[0] not in local]
+
+
+def reading_of(template: Template | None, readings: Iterable[Reading]) -> Reading | None:
+    return next((each for each in readings if template and each.probed.scanned.template.text == template.text), None)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from chatproof.probe.confine import Trial
+from chatproof.probe.trials import Trial
 
 #: Each field that a trigger can read, with the harmless text that it holds in a quiet request.
 QUIET = {

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from chatproof.model.prompt_edits import word_edits
-from chatproof.probe.confine import Fault, Outcome, Sandbox, Trial
+from chatproof.probe.confine import Fault, Sandbox
 from chatproof.probe.samples import SAMPLES
+from chatproof.probe.trials import Outcome, Trial
 from chatproof.probe.witnesses import probe, why_not_rendered
 from chatproof.scan.findings import Finding
 from chatproof.scan.scanner import ScannedTemplate

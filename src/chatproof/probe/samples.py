@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chatproof.probe.confine import Trial
+from chatproof.probe.trials import Trial
 
 
 def _message(role: str, content: Any, **rest: Any) -> dict[str, Any]:

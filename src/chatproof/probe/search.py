@@ -10,9 +10,17 @@ from functools import partial
 from itertools import chain, islice, pairwise, product
 
 from chatproof.model.markers import MARKER_SHAPE
-from chatproof.probe.confine import Outcome, Trial
 from chatproof.probe.recipes import QUIET, Recipe
+from chatproof.probe.trials import Outcome, Trial
 from chatproof.scan.findings import Finding, Refusal
+from chatproof.scan.rules import (
+    clock_trigger,
+    content_trigger,
+    count_trigger,
+    engine_trigger,
+    not_analysed,
+    random_trigger,
+)
 from chatproof.scan.vocabulary import is_prose
 
 _MOST_TRIES = 2500
@@ -55,9 +63,8 @@ class Search:
     ) -> None:
         self._render, self._phrases = render, phrases
         self._outcomes: dict[str, Outcome] = {}
-        self._words = list(dict.fromkeys(w for f in findings if f.code == "CP001" for w in f.words if not w.isdigit()))[
-            :40
-        ]
+        sought = (word for finding in findings if finding.rule is content_trigger.RULE for word in finding.words)
+        self._words = list(dict.fromkeys(word for word in sought if not word.isdigit()))[:40]
         spelled = (int(word) for f in findings for word in re.findall(r"\d{1,6}", " ".join(f.words)))
         self._numbers = list(
             dict.fromkeys(abs(n) for n in chain(spelled, constants) if isinstance(n, int) and abs(n) > 1)
@@ -65,7 +72,7 @@ class Search:
         self._strings = [
             c for c in constants if isinstance(c, str) and 0 < len(c.strip()) < 80 and not MARKER_SHAPE.search(c)
         ]
-        self._codes = {finding.code for finding in findings}
+        self._rules = {finding.rule for finding in findings}
         self._base = next((r for r in (Recipe(), Recipe(system=False)) if self.outcome(r).prompt is not None), Recipe())
 
     def outcome(self, recipe: Recipe) -> Outcome:
@@ -75,14 +82,15 @@ class Search:
 
     def witness(self, finding: Finding) -> Witness | None:
         ways = {
-            "CP001": [self._wording, self._length],
-            "CP012": [self._length],
-            "CP013": [self._clock],
-            "CP014": [self._chance],
+            content_trigger.RULE: [self._wording, self._length],
+            count_trigger.RULE: [self._length],
+            clock_trigger.RULE: [self._clock],
+            random_trigger.RULE: [self._chance],
+            engine_trigger.RULE: [self._engine],
+            not_analysed.RULE: [self._wording, self._length, self._clock, self._chance],
         }
-        ways |= {"CP015": [self._engine], "CP016": [self._wording, self._length, self._clock, self._chance]}
         fallback = None
-        for pair in chain.from_iterable(way(finding) for way in ways.get(finding.code, ())):
+        for pair in chain.from_iterable(way(finding) for way in ways.get(finding.rule, ())):
             shift = self._evidence_shift(finding, pair)
             if shift or not _told(finding):
                 return self._as_witness(finding, pair[::-1] if shift < 0 else pair)
@@ -167,11 +175,11 @@ class Search:
         yield from (base, replace(base, system=False), replace(base, turns=2), replace(base, turns=3))
         yield replace(base, texts={"tool name": QUIET["tool name"]})
         yield from (replace(base, variables={"enable_thinking": value}) for value in (True, False))
-        if "CP012" in self._codes:
+        if count_trigger.RULE in self._rules:
             yield from (replace(base, turns=turns) for turns in self._turn_counts()[3:30])
-        if "CP013" in self._codes:
+        if clock_trigger.RULE in self._rules:
             yield from (replace(base, now=now) for now in islice(self._dates(), 40))
-        if "CP014" in self._codes:
+        if random_trigger.RULE in self._rules:
             yield from (replace(base, seed=seed) for seed in range(20))
 
     def _shrunk(self, recipe: Recipe, fires: Callable[[Recipe], bool]) -> Recipe:

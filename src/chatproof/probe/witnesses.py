@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from chatproof.model.surface import Template
-from chatproof.probe.confine import Fault, Outcome, Sandbox, Trial
+from chatproof.probe.confine import Fault, Sandbox
 from chatproof.probe.ollama import as_fill_in, decoded_words, for_ollama
 from chatproof.probe.search import Search, Witness
-from chatproof.scan.findings import TRIGGER_CODES, Finding, reaches_for_host
+from chatproof.probe.trials import Outcome, Trial
+from chatproof.scan.findings import Finding, reaches_for_host
+from chatproof.scan.rules import HOST_CODES, not_analysed, render_fault
 from chatproof.scan.scanner import ScannedTemplate
 from chatproof.template.go.lowering import Lowered
 from chatproof.template.go.parser import GoSyntaxError
@@ -32,11 +34,13 @@ class Probed:
     @property
     def proven(self) -> list[Finding]:
         """The findings that a render demonstrated."""
-        return [finding for finding in self.findings if finding.id in self.confirmed or finding.code == "CP022"]
+        return [
+            finding for finding in self.findings if finding.id in self.confirmed or finding.rule is render_fault.RULE
+        ]
 
 
 def is_searchable(finding: Finding) -> bool:
-    return finding.code in (*TRIGGER_CODES, "CP016")
+    return finding.is_trigger or finding.rule is not_analysed.RULE
 
 
 def why_not_rendered(scanned: ScannedTemplate) -> str | None:
@@ -46,7 +50,7 @@ def why_not_rendered(scanned: ScannedTemplate) -> str | None:
         except GoSyntaxError as error:
             return str(error)
         return None
-    return "it has CP002 to CP004 findings" if reaches_for_host(scanned.findings) else None
+    return f"it has {HOST_CODES} findings" if reaches_for_host(scanned.findings) else None
 
 
 def _forms_of_request(template: Template) -> list[Callable[[Trial], Trial]]:

@@ -1,25 +1,18 @@
-"""What a change does to the findings and the prompts, for a terminal."""
-
-from __future__ import annotations
+"""What a change does to the prompts, for a terminal."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from chatproof.report.changes import change_lines
+from chatproof.commands.changes import Impact
+from chatproof.probe.live import LiveReport
+from chatproof.probe.rendered_diff import Difference, RenderedDiff
+from chatproof.probe.trials import Outcome
 from chatproof.report.console import cropped, plural
-from chatproof.report.diagnostics import brief, diagnostic
-from chatproof.report.witnesses import SAMPLES_NOTE, marked_prompt, unenforced_lines
+from chatproof.report.witnesses import SAMPLES_NOTE, marked_prompt
 from chatproof.support.errors import some_of
 from chatproof.support.invisible import escaped
 
-if TYPE_CHECKING:
-    from chatproof.commands.changes import Impact
-    from chatproof.probe.live import LiveReport
-    from chatproof.probe.rendered_diff import Difference, RenderedDiff
-
-_MOST_DIFFERENCES, _MOST_FINDINGS = 6, 8
-_REMEDY = "`chatproof review SOURCE --format html`"
+_MOST_DIFFERENCES = 6
 
 
 def account(difference: Difference, whole: bool = False) -> str:
@@ -60,8 +53,6 @@ def _rendered_lines(diff: RenderedDiff, remedy: str) -> Iterator[str]:
 
 
 def live_lines(live: LiveReport) -> Iterator[str]:
-    from chatproof.probe.confine import Outcome
-
     if live.differences:
         name, ours, theirs = live.differences[0]
         share = f"{len(live.differences)} of {live.compared}"
@@ -79,28 +70,10 @@ def live_lines(live: LiveReport) -> Iterator[str]:
     }[live.forges]
 
 
-def prompt_lines(impact: Impact, remedy: str = _REMEDY) -> Iterator[str]:
+def prompt_lines(impact: Impact, remedy: str) -> Iterator[str]:
     for diff in impact.rendered:
         yield from _rendered_lines(diff, remedy)
     if impact.rendered:
         yield SAMPLES_NOTE
     if impact.live:
         yield from live_lines(impact.live)
-
-
-def impact_lines(impact: Impact) -> Iterator[str]:
-    source = impact.comparison.actual.source
-    for title, placed in (("Added by this change", impact.added), ("Removed by this change", impact.removed)):
-        if placed:
-            yield f"{title}:"
-            for finding, template in placed[:_MOST_FINDINGS]:
-                in_full = placed is impact.added and finding.severity != "info" and finding.code != "CP020"
-                yield from diagnostic(finding, template, source) if in_full else brief(finding)
-            if len(placed) > _MOST_FINDINGS:
-                yield f"... and {len(placed) - _MOST_FINDINGS} more; see them with {_REMEDY}"
-            yield ""
-    yield from change_lines(impact.comparison)
-    if impact.rendered:
-        yield ""
-    yield from prompt_lines(impact)
-    yield from unenforced_lines(impact.unenforced)

@@ -1,14 +1,13 @@
 """Drift for a terminal: what changed, in a form that hides no character."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 from os.path import commonprefix
 
-from chatproof.commands.check import Checked
 from chatproof.pin.compare import Change, Comparison
-from chatproof.report.console import cropped, paint, plural
-from chatproof.sources.errors import Missing, Unreadable
+from chatproof.report.console import cropped, paint
+from chatproof.support.edits import piece_edits
 from chatproof.support.invisible import escaped
 
 _WIDTH, _MOST_LINES, _MOST_CHANGES = 110, 60, 30
@@ -33,8 +32,6 @@ def _window(piece: str, around: int) -> str:
 
 
 def text_diff(old_text: str, new_text: str, whole: bool = False) -> Iterator[str]:
-    from chatproof.support.edits import piece_edits  # A check that matches has no use for difflib.
-
     old, new = _pieces(old_text), _pieces(new_text)
     line_of = [1, *(1 + count for count in accumulate(piece.count("\n") for piece in new))]
     for i1, i2, j1, j2 in piece_edits(old, new):
@@ -83,40 +80,3 @@ def change_lines(comparison: Comparison) -> Iterator[str]:
     yield from lines
     if lines != whole_change_lines(comparison):
         yield f"This diff is cut short; {_SEE_THE_REST}."
-
-
-def outcome_lines(comparison: Comparison, against: str, matches: bool) -> Iterator[str]:
-    yield from (f"not compared: {escaped(what)}" for what in comparison.not_compared)
-    source, against = escaped(comparison.actual.source), escaped(against)
-    if matches:
-        what = plural(len(comparison.pairs), "template") if comparison.pairs else "its settings; no template to compare"
-        yield f"{paint('match', 'good')}: {source} matches {against} ({what})"
-    else:
-        count = f" ({plural(len(comparison.changes), 'change')})" if comparison.changes else ""
-        yield f"{paint('drift', 'high')}: {source} differs from {against}{count}"
-
-
-def check_lines(checked: Checked) -> Iterator[str]:
-    if checked.impact:
-        from chatproof.report.behaviour import impact_lines
-
-        yield from impact_lines(checked.impact)
-        yield from (f"not scanned: {escaped(str(error))}" for error in checked.impact.errors)
-    if checked.replayed:
-        yield from (f"case {found.case}: {escaped(found.message)}" for found in checked.mismatches)
-        same = checked.replayed - len(checked.mismatches)
-        yield f"{same} of {plural(checked.replayed, 'case')} replayed the same"
-    yield from outcome_lines(checked.comparison, checked.lock, checked.matches)
-
-
-def fleet_lines(checked: Sequence[Checked], errors: Sequence[Unreadable]) -> Iterator[str]:
-    """Names every model that needs attention, after the details have scrolled past."""
-    groups = {
-        "drifted": [result.comparison.actual.source for result in checked if not result.matches],
-        "missing": [error.source for error in errors if isinstance(error, Missing)],
-        "not checked": [error.source for error in errors if not isinstance(error, Missing)],
-    }
-    for title, sources in groups.items():
-        yield from (f"{paint(title, 'high')}: {escaped(source)}" for source in sources)
-    matching = len(checked) - len(groups["drifted"])
-    yield f"{matching} of {plural(len(checked) + len(errors), 'model')} matched."

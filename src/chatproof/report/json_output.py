@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from chatproof.commands.scan import ScanReport
     from chatproof.model.surface import Template
     from chatproof.pin.compare import Comparison
-    from chatproof.probe.confine import Outcome, Trial
+    from chatproof.probe.trials import Outcome, Trial
     from chatproof.probe.witnesses import Probed
     from chatproof.scan.findings import Finding
     from chatproof.scan.scanner import ScannedTemplate

@@ -13,12 +13,15 @@ from chatproof.commands.changes import Impact
 from chatproof.commands.review import Review
 from chatproof.model.prompt_edits import word_edits
 from chatproof.model.surface import Surface
-from chatproof.probe.confine import Outcome
+from chatproof.probe.reading import reading_of
 from chatproof.probe.rendered_diff import Difference, RenderedDiff
+from chatproof.probe.trials import Outcome
 from chatproof.probe.witnesses import Probed
 from chatproof.report import behaviour, diagnostics, witnesses
 from chatproof.report import review as wording
 from chatproof.report.changes import whole_change_lines
+from chatproof.report.impact import NOT_COMPARED
+from chatproof.report.passages import example_name
 from chatproof.scan.findings import Finding
 from chatproof.scan.scanner import ScannedTemplate
 from chatproof.sources import Unreadable
@@ -91,6 +94,9 @@ def _rendered(name: str, **values: Any) -> str:
         diagnostics=diagnostics,
         witnesses=witnesses,
         wording=wording,
+        NOT_COMPARED=NOT_COMPARED,
+        example_name=example_name,
+        reading_of=reading_of,
         by_conversation=_by_conversation,
         diff_of=_diff,
         highlighted=_highlighted,

@@ -8,22 +8,21 @@ from collections.abc import Iterator, Sequence
 from chatproof.commands.review import Review
 from chatproof.model.surface import Surface
 from chatproof.pin.lockfile import DEFAULT_FOLDER, default_path
-from chatproof.probe.reading import Reading, Sample
-from chatproof.probe.samples import SAMPLES
+from chatproof.probe.reading import Reading
 from chatproof.report.console import plural
 from chatproof.report.diagnostics import VERDICTS, counts
 from chatproof.report.witnesses import SAMPLES_NOTE, unenforced_lines
 from chatproof.scan.findings import Finding
+from chatproof.scan.rules import template_include
 
 UNCLEAR = "text that depends on the request's words, and is not a whole field"
 STRUCTURE = "Role names, and a schema's keywords outside the request's own JSON, count as the template's."
 ALREADY_SHOWN = "Words that the prompts above hold, and when they are written"
-NOT_COMPARED = "No prompts were compared, since samples cannot show this kind of change. Read the diff."
 
 
 def to_read(findings: Sequence[Finding]) -> str:
     """What is waiting for a reader. No rule can tell whether prose is harmless, so it is always counted."""
-    prose = sum(finding.code == "CP020" for finding in findings)
+    prose = sum(finding.is_prose for finding in findings)
     flagged = [finding for finding in findings if finding.severity != "info"]
     parts = [counts(flagged)] if flagged else []
     parts += [f"{plural(prose, 'passage')} of prose to read"] if prose else []
@@ -52,16 +51,11 @@ def users(reading: Reading) -> list[str]:
     return [f"{each.name!r} in {each.file or each.source} is used by {', '.join(each.used_by)}" for each in copies]
 
 
-def example_name(sample: Sample) -> str:
-    """The conversation's name, with the variables that were added to it."""
-    usual = SAMPLES[sample.name].request if sample.name in SAMPLES and not sample.stretches else sample.trial.request
-    added = [f"{key}={json.dumps(value)}" for key, value in sample.trial.request.items() if key not in usual]
-    return " with ".join([sample.name, *added])
-
-
 def also_pinned(model: Surface) -> Iterator[tuple[str, str]]:
     """What a lock holds beside the templates."""
-    for kind, values in (("variable", model.variables), ("engine adds", model.injected), ("setting", model.settings)):
+    model = model.flattened()
+    parts = {"variable": model.variables, "engine adds": model.injected_texts, "setting": model.settings}
+    for kind, values in parts.items():
         yield from ((f"{kind} {name}", json.dumps(value, ensure_ascii=False)) for name, value in values.items())
     if model.tokens is not None:
         yield "added tokens", f"{len(model.tokens):,}, with their ids and flags; `chatproof tokens` lists the markers"
@@ -107,7 +101,7 @@ def next_step(review: Review) -> tuple[str, str]:
     is_lockable = review.lock_is_its_own and review.impact and review.impact.comparison.changes
     if review.model.kind == "server" and review.has_drifted and not is_lockable:
         return "The server does not serve what it was compared with. Put that right, then run:", _again(review)
-    if any(finding.code == "CP003" for finding in review.findings):
+    if any(finding.rule is template_include.RULE for finding in review.findings):
         return "A template that includes another file cannot be locked. Inline that file, then run:", _again(review)
     command, sentence = f"chatproof lock {source} --reviewed", "If you have read all of this and accept it, "
     if high := sum(finding.severity == "high" for finding in review.unaccepted):

@@ -12,7 +12,7 @@ from chatproof.report.diagnostics import diagnostic, place, verdict_line
 from chatproof.support.invisible import escaped
 
 if TYPE_CHECKING:
-    from chatproof.probe.confine import Outcome, Trial
+    from chatproof.probe.trials import Outcome, Trial
     from chatproof.probe.witnesses import Probed
     from chatproof.scan.findings import Finding
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from chatproof.model.surface import digest_of
@@ -11,18 +12,28 @@ SEVERITIES: tuple[Severity, ...] = ("info", "review", "high")
 Verdict = Literal["none", "possible", "unknown"]
 
 
+class Topic(Enum):
+    """What a rule's findings are about, for the parts that treat some of them differently."""
+
+    #: Something decides what the prompt says.
+    TRIGGER = auto()
+    #: The template reaches for the machine that renders it.
+    HOST = auto()
+    #: Words that the model is told, which only a reader can judge.
+    PROSE = auto()
+    OTHER = auto()
+
+
 class Rule(NamedTuple):
     code: str
     slug: str
     title: str
     advice: str
+    topic: Topic = Topic.OTHER
 
     def finding(self, severity: Severity, message: str, *key: object, text: str = "") -> "Finding":
         """A finding that is about a model, and not about a place in a template."""
         return Finding(self.code, severity, message, identity(self.code, *key), evidence=(text,) if text else ())
-
-
-TRIGGER_CODES = ("CP001", "CP012", "CP013", "CP014", "CP015")
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,22 @@ class Finding:
     when: str = ""
 
     @property
-    def slug(self) -> str:
+    def rule(self) -> Rule:
         from chatproof.scan.rules import RULES  # The rules import this module.
 
-        return RULES[self.code].slug
+        return RULES[self.code]
+
+    @property
+    def slug(self) -> str:
+        return self.rule.slug
+
+    @property
+    def is_trigger(self) -> bool:
+        return self.rule.topic is Topic.TRIGGER
+
+    @property
+    def is_prose(self) -> bool:
+        return self.rule.topic is Topic.PROSE
 
 
 class Refusal(Finding):
@@ -77,7 +100,7 @@ def reaches(findings: Iterable[Finding], threshold: str) -> bool:
 
 def reaches_for_host(findings: Iterable[Finding]) -> bool:
     """A template with one of these findings is never rendered."""
-    return any(finding.code in ("CP002", "CP003", "CP004") for finding in findings)
+    return any(finding.rule.topic is Topic.HOST for finding in findings)
 
 
 def quoted(text: str, most: int = 60) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from jinja2 import nodes
 
 from chatproof.model.surface import DEFAULT, Surface, Template, with_unix_newlines
-from chatproof.scan.findings import SEVERITIES, TRIGGER_CODES, Finding, Label, Verdict
+from chatproof.scan.findings import SEVERITIES, Finding, Label, Verdict
 from chatproof.scan.flow import analyse
-from chatproof.scan.rules import changed_logic, not_analysed, prose, template_findings
+from chatproof.scan.rules import changed_logic, not_analysed, template_findings
 from chatproof.scan.subject import Subject
 from chatproof.support.errors import InputError
 from chatproof.support.garbage import collection_paused
@@ -66,7 +66,7 @@ def not_reviewed(findings: Iterable[Finding], reviewed: Iterable[Finding | str])
     accepted = {entry if isinstance(entry, str) else entry.id for entry in reviewed}
     new = [finding for finding in findings if finding.id not in accepted]
     # Words that nobody has read need a reader, however plain they are.
-    return ordered(replace(f, severity="review") if f.code == prose.RULE.code else f for f in new)
+    return ordered(replace(f, severity="review") if f.is_prose else f for f in new)
 
 
 def changed_logic_findings(template: Template, reviewed: Iterable[Template]) -> list[Finding]:
@@ -125,7 +125,7 @@ def _analysis(template: Template) -> Analysis:
     findings = _numbered(template_findings(subject))
     spelled = (getattr(n, "attr", None) or getattr(n, "value", None) for n in subject.nodes(nodes.Getattr, nodes.Const))
     constants = tuple(dict.fromkeys(value for value in spelled if isinstance(value, str | int)))
-    if any(finding.code in TRIGGER_CODES for finding in findings):
+    if any(finding.is_trigger for finding in findings):
         return Analysis(findings, "possible", constants)
     has_gaps = any(finding.code == not_analysed.RULE.code for finding in findings)
     return Analysis(findings, "unknown" if has_gaps else "none", constants)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from jinja2 import nodes as jinja
 
 from chatproof.model.surface import Surface
-from chatproof.scan.allowances import Allowance, allowance_for
+from chatproof.scan.allowances import Excuse, allowance_for
 from chatproof.scan.dependences import Dependence
 from chatproof.scan.findings import Finding, Label, Rule, Severity, identity, quoted
 from chatproof.scan.flow import Flow
@@ -41,7 +41,7 @@ class Subject:
         return [node for kind in types for node in self._by_type.get(kind, ())]
 
     @cached_property
-    def dependences(self) -> dict[Dependence, Allowance | None]:
+    def dependences(self) -> dict[Dependence, Excuse | None]:
         """Each dependence, with the allowance that admits it, if any does."""
         found = [Dependence(*each) for each in self.flow.effects.items()] if self.flow else []
         makers = {maker for dependence in found for text in dependence.texts for maker in makers_in(text)}
@@ -136,4 +136,4 @@ def _writes(node: jinja.Node) -> bool:
 def texts_of_model(model: Surface) -> Iterator[tuple[str, str]]:
     """The texts outside a model's templates that can reach the prompt, each with where it is."""
     yield from ((f"the config variable {name}", value) for name, value in sorted(model.variables.items()))
-    yield from ((f"the model's {name}", value) for name, value in model.injected.items())
+    yield from ((f"the model's {name}", value) for name, value in model.injected_texts.items())

@@ -1,13 +1,9 @@
-"""Files beside the weights from which Ollama, llama.cpp or LM Studio take prompt text.
+"""Files beside the weights from which Ollama, llama.cpp or LM Studio take prompt text."""
 
-In a folder's Surface, whatever comes from such a file has `(in FILE)` after its name.
-"""
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
-from chatproof.model.surface import Surface, Template
+from chatproof.model.surface import Injected, Surface, Template, in_file
 from chatproof.sources.engines import OLLAMA
 from chatproof.sources.ollama_parts import GO_TEMPLATE, shaping_parameters
 from chatproof.sources.store import Store
@@ -49,7 +45,7 @@ def read_engine_file(store: Store, name: str, *, in_search: bool = False) -> Sur
         return Surface(label, "config", (), settings=shaping_parameters(parse_object(data, label)))
     text = decode(data, label, "utf-8")
     if kind == "system":
-        return Surface(label, "config", (), injected={"system": text} if text else {})
+        return Surface(label, "config", (), injected={"system": Injected(text)} if text else {})
     return Surface(label, "config", (Template(GO_TEMPLATE, text, label, "", "go", (OLLAMA,)),))
 
 
@@ -63,50 +59,33 @@ def without_weights(files: Surface) -> Surface:
 
 def add_engine_files(model: Surface, files: Mapping[str, Surface]) -> Surface:
     """`model`, and what each of `files` adds to it."""
-    model = replace(model, engine_files=(*(model.engine_files or ()), *files))
+    held = dict(model.engine_files or {})
     for name, part in files.items():
-        templates = (replace(t, file=_in_file(t.file, name) if t.file else name) for t in part.templates)
+        flat = part.flattened()
+        held[name] = Surface(name, "config", (), injected=flat.injected, settings=flat.settings, digests=flat.digests)
+        templates = (
+            replace(t, file=in_file(t.file, name) if t.file else name, engine_file=name) for t in part.templates
+        )
         model = replace(
             model,
             templates=(*model.templates, *templates),
-            injected={**model.injected, **_all_in_file(part.injected, name)},
-            settings={**model.settings, **_all_in_file(part.settings, name)},
-            digests={**model.digests, **_all_in_file(part.digests, name)},
             unread=tuple(dict.fromkeys((*model.unread, *part.unread))),
             rendered_by=model.rendered_by or part.rendered_by,
         )
-    return model
+    return replace(model, engine_files=held)
 
 
-def _in_file(key: str, file: str) -> str:
-    return f"{key} (in {file})"
-
-
-def _all_in_file(values: Mapping[str, Any], file: str) -> dict[str, Any]:
-    return {_in_file(key, file): value for key, value in values.items()}
-
-
-def from_files(values: Mapping[str, Any], files: Iterable[str]) -> dict[str, Any]:
-    """The values that come from these files, under their plain names."""
-    endings = [_in_file("", file) for file in files]
-    return {key.removesuffix(end): value for end in endings for key, value in values.items() if key.endswith(end)}
+def without_files(model: Surface, names: Collection[str]) -> Surface:
+    return replace(
+        model,
+        templates=tuple(template for template in model.templates if template.engine_file not in names),
+        engine_files={name: held for name, held in (model.engine_files or {}).items() if name not in names},
+    )
 
 
 def split_engine_files(model: Surface) -> tuple[Surface, Surface]:
     """The model without its engine files, and what those files add."""
-    files = model.engine_files or ()
-    endings = tuple(_in_file("", file) for file in files)
-
-    def part(base: Surface, from_a_file: bool) -> Surface:
-        def chosen(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in values.items() if key.endswith(endings) == from_a_file}
-
-        return replace(
-            base,
-            templates=tuple(t for t in model.templates if (t.file in files or t.file.endswith(endings)) == from_a_file),
-            injected=chosen(model.injected),
-            settings=chosen(model.settings),
-            digests=chosen(model.digests),
-        )
-
-    return part(replace(model, engine_files=None), False), part(Surface(model.source, "config", ()), True)
+    files = model.engine_files or {}
+    theirs = tuple(template for template in model.templates if template.engine_file in files)
+    own = replace(without_files(model, files), engine_files=None)
+    return own, Surface(model.source, "config", theirs, engine_files=files).flattened()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from chatproof.model.surface import Surface
 from chatproof.support.errors import InputError
 
 
@@ -22,3 +23,7 @@ class NoTemplate(Unreadable):
 
 class Missing(Unreadable):
     """There is nothing at this address."""
+
+
+#: What a search gives for each model that it finds.
+Model = Surface | Unreadable

@@ -16,7 +16,7 @@ _COMMAND = re.compile(r"([A-Za-z]+)[ \t](.*)", re.DOTALL)
 _SECOND_WORD = re.compile(r"(\w+)[ \t](.*)", re.DOTALL | re.ASCII)
 
 
-class Command(NamedTuple):
+class Instruction(NamedTuple):
     #: In lower case, with `model` for FROM. A parameter goes by its own name. Ollama makes no difference
     #: between the two, so `PARAMETER system …` sets the system prompt.
     name: str
@@ -30,7 +30,7 @@ class Command(NamedTuple):
         return self.file[: self.start]
 
 
-def parse_modelfile(data: bytes, label: str) -> list[Command]:
+def parse_modelfile(data: bytes, label: str) -> list[Instruction]:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # Ollama reads what PowerShell writes.
     text = decode(data, label, "utf-16" if is_utf16 else "utf-8-sig")
     commands = list(_commands(text, label))
@@ -39,7 +39,7 @@ def parse_modelfile(data: bytes, label: str) -> list[Command]:
     return commands
 
 
-def _commands(text: str, label: str) -> Iterator[Command]:
+def _commands(text: str, label: str) -> Iterator[Instruction]:
     lines = enumerate(re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text), 1)
     for number, found in lines:
         line = found[0]
@@ -63,7 +63,7 @@ def _commands(text: str, label: str) -> Iterator[Command]:
         quotes = next(quotes for quotes in ('"""', '"', "") if rest.startswith(quotes))
         first = rest.removeprefix(quotes)
         value = _value(first, quotes, (more[0] for _, more in lines), place)
-        yield Command(name, prefix + value, text, found.end() - len(first))
+        yield Instruction(name, prefix + value, text, found.end() - len(first))
 
 
 def _value(first: str, quotes: str, following: Iterator[str], place: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chatproof.model.surface import Surface, Template
+from chatproof.model.surface import Injected, Surface, Template
 from chatproof.sources import ollama_store as store
 from chatproof.sources.engines import OLLAMA
 from chatproof.sources.folder import folder_surface
@@ -98,7 +98,7 @@ def _weights(address: str, layers: Mapping[str, list[Fields]]) -> Surface:
 
 
 def as_ollama_serves(
-    base: Surface, go: Template | None, injected: Mapping[str, str], settings: Mapping[str, Any]
+    base: Surface, go: Template | None, injected: Mapping[str, Injected], settings: Mapping[str, Any]
 ) -> Surface:
     """`base` with Ollama's own parts laid over it."""
     renderer = other_renderer(settings)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from chatproof.model.surface import Injected
 from chatproof.support.errors import InputError
 
 GO_TEMPLATE = "go"
@@ -42,16 +43,17 @@ def go_fields(value: Any, label: str) -> dict[str, Any]:
     return fields
 
 
-def injected_text(system: Any, messages: Any, label: str) -> dict[str, str]:
+def injected_text(system: Any, messages: Any, label: str) -> dict[str, Injected]:
     """What Ollama puts before every chat."""
     if not isinstance(messages or [], list):
         raise InputError(f"{label}: the model's messages are not a list of objects; create it again")
-    injected = {"system": str(system)} if system else {}
+    injected = {"system": Injected(str(system))} if system else {}
     for index, entry in enumerate(messages or []):
         message = go_fields(entry, f"{label} (message {index})")
         rest = {key: value for key, value in message.items() if value and key not in ("role", "content")}
         text = str(message.get("content") or "") + (json.dumps(rest, sort_keys=True) if rest else "")
-        injected[f"message {index} ({str(message.get('role')).lower()})"] = text
+        role = str(message.get("role")).lower()
+        injected[f"message {index} ({role})"] = Injected(text, index, role, bool(rest))
     return injected
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from chatproof.model.surface import DEFAULT, Surface, Template, digest_of
+from chatproof.model.surface import DEFAULT, Injected, Surface, Template, digest_of
 from chatproof.sources.folder_templates import read_template_file
 from chatproof.sources.store import Store
 from chatproof.support import limits
@@ -128,11 +128,14 @@ def _leaves(value: Any, place: str, label: str, depth: int = 0) -> Iterator[tupl
 def _surface(
     label: str, engine: str, templates: list[Template], entries: Iterable[tuple[str, str]], unread: list[str]
 ) -> Surface:
-    injected: dict[str, str] = {}
+    injected: dict[str, Injected] = {}
     settings: dict[str, str] = {}
     for place, value in entries:
         key = place.removesuffix(".value").rpartition(" ")[2]
         is_text = _PROMPT_TEXT.search(key) or (re.search(r"\w\W*\s\W*\w", value[:2000]) and not _CAPTION.search(place))
-        (injected if is_text and value else settings)[place] = value
+        if is_text and value:
+            injected[place] = Injected(value)
+        else:
+            settings[place] = value
     used = tuple(replace(template, used_by=(engine,)) for template in templates)
     return Surface(label, "config", used, injected=injected, settings=settings, unread=tuple(unread))

@@ -12,15 +12,13 @@ from chatproof.sources.engine_files import (
     read_engine_file,
     without_weights,
 )
-from chatproof.sources.errors import Unreadable
+from chatproof.sources.errors import Model, Unreadable
 from chatproof.sources.folder import folder_surface
 from chatproof.sources.folder_templates import TEMPLATE_SUFFIXES
 from chatproof.sources.other_models import unread_models
 from chatproof.sources.store import Listing, Store, is_python_environment
 from chatproof.support import limits
 from chatproof.support.errors import InputError, some_of
-
-Model = Surface | Unreadable
 
 TEMPLATE_FOLDERS = ("additional_chat_templates", "chat_templates")
 MODEL_FILES = (

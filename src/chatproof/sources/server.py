@@ -74,7 +74,7 @@ class Server:
         return parse_object(data, url)
 
 
-class Catalogue(NamedTuple):
+class Listing(NamedTuple):
     """What a server offers, found without reading or loading any model."""
 
     engine: str
@@ -84,17 +84,17 @@ class Catalogue(NamedTuple):
     shown: dict[str, Any]
 
 
-def catalogue(server: Server) -> Catalogue:
+def catalogue(server: Server) -> Listing:
     if (props := server.ask("/props")) and props.get("role") == "router":
-        return Catalogue(LLAMA_SERVER, [str(m.get("id")) for m in _objects(server.ask("/models"), "data")], {})
+        return Listing(LLAMA_SERVER, [str(m.get("id")) for m in _objects(server.ask("/models"), "data")], {})
     if props and "chat_template" in props:
-        return Catalogue(LLAMA_SERVER, None, props)
+        return Listing(LLAMA_SERVER, None, props)
     if (tags := server.ask("/api/tags")) and isinstance(tags.get("models"), list):
         for model in _objects(tags, "models"):
             _refuse_sglang(server, model)
-        return Catalogue(OLLAMA, [str(model.get("name")) for model in _objects(tags, "models")], {})
+        return Listing(OLLAMA, [str(model.get("name")) for model in _objects(tags, "models")], {})
     if (info := server.ask("/tokenizer_info")) and "chat_template" in info:
-        return Catalogue(VLLM, None, info)
+        return Listing(VLLM, None, info)
     raise Hidden(
         f"{server.root}: the server does not show its template (tried /props, /api/tags and /tokenizer_info); "
         "start vLLM with --enable-tokenizer-info-endpoint, or name the model's files"

@@ -4,17 +4,9 @@ import json
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
-from chatproof.gateway.dialects.rules import Rule
-
-Json = dict[str, Any]
-
-
-class Conversation(NamedTuple):
-    """A request in the chat form that servers hand to a template. It is used only for the render check."""
-
-    messages: list[Json]
-    tools: list[Json] | None
-    variables: Json
+from chatproof.chat.context import Request
+from chatproof.chat.forms import Json
+from chatproof.gateway.dialects.rules import FieldRule
 
 
 class Delta(NamedTuple):
@@ -29,7 +21,7 @@ class Dialect:
     """The defaults are OpenAI's."""
 
     #: Describes a whole request.
-    request: Rule
+    request: FieldRule
     #: Text that has a meaning to the server behind this API, though it is in no token table.
     markers: tuple[str, ...] = ()
     #: False where a reply holds no text that the model wrote.
@@ -37,7 +29,7 @@ class Dialect:
     #: Whether a stream is lines of JSON, and not server-sent events.
     streams_lines = False
 
-    def conversation(self, request: Json) -> Conversation | None:
+    def conversation(self, request: Json) -> Request | None:
         """Maps a request that passed `request`. None if no template will be rendered."""
         return None
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from chatproof.chat.handover import REASONING_FIELDS
+from chatproof.chat.context import Request
+from chatproof.chat.forms import REASONING_FIELDS, Json
 from chatproof.chat.openai import encode_arguments
 from chatproof.chat.paths import Path, malformed
 from chatproof.chat.validation import TOOL_ROLES
 from chatproof.gateway.dialects import rules as r
-from chatproof.gateway.dialects.base import Conversation, Delta, Dialect, Json, objects, text_keys, text_part
+from chatproof.gateway.dialects.base import Delta, Dialect, objects, text_keys, text_part
 from chatproof.gateway.dialects.common import CLIENT_NOTES, OPENAI, chat_tool, media_data, media_url, stored
-from chatproof.gateway.screening import Place, Screening
+from chatproof.gateway.screening import Screening
+from chatproof.guard.text.screen import Place
 
 _MEDIA_FIELDS = r.record(
     {
@@ -72,7 +74,7 @@ def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     if role != "assistant" and message.get("content") is None and not any(message.keys() - {"role", "content"}):
         raise malformed((*path, "content"), "missing; give the message a string or a list of parts")
     for call in message.get("tool_calls") or ():
-        screening.saw_call(call.get("id"), (call.get("function") or {}).get("name"))
+        screening.trust.saw_call(call.get("id"), (call.get("function") or {}).get("name"))
     return message
 
 
@@ -99,7 +101,7 @@ _REQUEST = r.record(
 class Chat(Dialect):
     request = staticmethod(_REQUEST)
 
-    def conversation(self, request: Json) -> Conversation:
+    def conversation(self, request: Json) -> Request:
         variables = encode_arguments({**request, "messages": None, "tools": None})
         del variables["messages"]
         if request.get("response_format"):
@@ -110,7 +112,7 @@ class Chat(Dialect):
             else message
             for message in request["messages"]
         ]
-        return Conversation(messages, request.get("tools"), variables)
+        return Request(messages, request.get("tools"), variables)
 
     def deltas(self, event: Json) -> Iterator[Delta]:
         for choice in objects(event.get("choices")):

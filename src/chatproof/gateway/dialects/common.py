@@ -6,7 +6,7 @@ from typing import Any
 from chatproof.chat.paths import Path, malformed
 from chatproof.chat.validation import checked_variables
 from chatproof.gateway.dialects.rules import (
-    Rule,
+    FieldRule,
     dropped,
     fields,
     refused,
@@ -16,8 +16,9 @@ from chatproof.gateway.dialects.rules import (
     tool_data,
     unrendered,
 )
-from chatproof.gateway.screening import Place, Screening
+from chatproof.gateway.screening import Screening
 from chatproof.gateway.settings import KWARGS
+from chatproof.guard.text.screen import Place
 
 # No user name and no backslash, on which URL parsers disagree.
 _HOST = re.compile(r"https?://([a-z0-9.-]+)(?::\d{1,5})?(?:[/?][^\s\\]*)?", re.IGNORECASE)
@@ -61,7 +62,7 @@ def _template_variables(value: Any, path: Path, screening: Screening, place: Pla
 CLIENT_NOTES = fields("cache_control prompt_cache_breakpoint provider_specific_fields extra_content", dropped)
 
 #: Every request starts from these, so that --allow-field cannot open one dialect's side door in another dialect.
-SIDE_DOORS: dict[str, Rule] = {
+SIDE_DOORS: dict[str, FieldRule] = {
     **fields("chat_template template raw prompt messages prompt_embeds kv_transfer_params", bypass),
     # Ollama's `context` is a list of token ids.
     **fields("input_ids prompt_token_ids context", bypass),
@@ -72,7 +73,7 @@ SIDE_DOORS: dict[str, Rule] = {
 }
 
 #: The fields that the chat, Responses and Messages requests all take.
-SHARED: dict[str, Rule] = {
+SHARED: dict[str, FieldRule] = {
     **SIDE_DOORS,
     **fields("stream seed temperature top_p top_k min_p", scalar),
     **fields("presence_penalty frequency_penalty repetition_penalty repeat_penalty", scalar),
@@ -83,7 +84,7 @@ SHARED: dict[str, Rule] = {
 }
 
 #: The fields that both of OpenAI's requests take.
-OPENAI: dict[str, Rule] = {
+OPENAI: dict[str, FieldRule] = {
     **SHARED,
     **fields("parallel_tool_calls store top_logprobs", scalar),
     **fields("user safety_identifier prompt_cache_key stream_options", unrendered),

@@ -7,7 +7,8 @@ from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.dialects.common import SIDE_DOORS, bypass
 from chatproof.gateway.dialects.ollama import Ollama, options
-from chatproof.gateway.screening import Place, Screening
+from chatproof.gateway.screening import Screening
+from chatproof.guard.text.screen import Place
 
 
 def _texts(value: Any, path: Path, screening: Screening, place: Place) -> Any:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from chatproof.chat.context import Request
+from chatproof.chat.forms import Json
 from chatproof.chat.paths import Path, malformed
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import (
-    Conversation,
     Delta,
     Dialect,
-    Json,
     function_call,
     function_tool,
     text_keys,
@@ -25,7 +25,8 @@ from chatproof.gateway.dialects.common import (
     media_url,
     server_tool,
 )
-from chatproof.gateway.screening import Place, Screening
+from chatproof.gateway.screening import Screening
+from chatproof.guard.text.screen import Place
 
 _CLIENT_TOOL = re.compile(r"custom|(?:bash|text_editor|computer|memory)_\d{8}")
 _ERROR_TYPES = {403: "permission_error", 404: "not_found_error", 413: "request_too_large", 503: "overloaded_error"}
@@ -57,7 +58,7 @@ _RESULT = r.record(
 
 
 def _call(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    screening.saw_call(value.get("id"), value.get("name"))
+    screening.trust.saw_call(value.get("id"), value.get("name"))
     return _CALL(value, path, screening, place)
 
 
@@ -122,7 +123,7 @@ _REQUEST = r.record(
 class Messages(Dialect):
     request = staticmethod(_REQUEST)
 
-    def conversation(self, request: Json) -> Conversation:
+    def conversation(self, request: Json) -> Request:
         messages = [{"role": "system", "content": _parts(request["system"])}] if request.get("system") else []
         for message in request["messages"]:
             messages += _chat_messages(message["role"], message["content"])
@@ -131,7 +132,7 @@ class Messages(Dialect):
             for tool in request.get("tools") or ()
         ]
         effort = (request.get("output_config") or {}).get("effort")
-        return Conversation(messages, tools or None, variables_of(request, effort))
+        return Request(messages, tools or None, variables_of(request, effort))
 
     def error(self, status: int, code: str, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")

@@ -4,11 +4,14 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from chatproof.chat.context import Request
+from chatproof.chat.forms import Json
 from chatproof.chat.paths import Path, malformed
 from chatproof.gateway.dialects import rules as r
-from chatproof.gateway.dialects.base import Conversation, Delta, Dialect, Json, function_call, text_keys, text_part
+from chatproof.gateway.dialects.base import Delta, Dialect, function_call, text_keys, text_part
 from chatproof.gateway.dialects.common import CLIENT_NOTES, SIDE_DOORS, chat_tool, media_data
-from chatproof.gateway.screening import Place, Screening
+from chatproof.gateway.screening import Screening
+from chatproof.guard.text.screen import Place
 
 #: Ollama puts an image where a message says `[img]` or `[img-N]`.
 IMAGE_MARKERS = ("[img]", "[img-")
@@ -51,7 +54,7 @@ def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         place = screening.place_of_result(value.get("tool_call_id"), value.get("tool_name"))
     message = _MESSAGE(value, path, screening, place)
     for call in message.get("tool_calls") or ():
-        screening.saw_call(call.get("id"), (call.get("function") or {}).get("name"))
+        screening.trust.saw_call(call.get("id"), (call.get("function") or {}).get("name"))
     return message
 
 
@@ -84,10 +87,10 @@ class Ollama(Dialect):
 class OllamaChat(Ollama):
     request = staticmethod(r.record({**_SHARED, "messages": r.list_of(_message), "tools": r.list_of(chat_tool)}))
 
-    def conversation(self, request: Json) -> Conversation | None:
+    def conversation(self, request: Json) -> Request | None:
         # A request without messages only loads or unloads the model.
         messages = list(map(_chat_message, request.get("messages") or ()))
-        return Conversation(messages, request.get("tools") or None, _variables(request)) if messages else None
+        return Request(messages, request.get("tools") or None, _variables(request)) if messages else None
 
     def deltas(self, event: Json) -> Iterator[Delta]:
         for key in text_keys(event.get("message"), "content", "thinking"):
@@ -100,13 +103,13 @@ class OllamaChat(Ollama):
 class OllamaGenerate(Ollama):
     request = staticmethod(r.record({**_SHARED, **r.fields("prompt system suffix", r.text), "images": _IMAGES}))
 
-    def conversation(self, request: Json) -> Conversation | None:
+    def conversation(self, request: Json) -> Request | None:
         if not request.get("prompt"):
             return None
         messages = [{"role": "system", "content": request["system"]}] if request.get("system") else []
         parts = [text_part(request[name]) for name in ("prompt", "suffix") if request.get(name)]
         messages.append({"role": "user", "content": parts if len(parts) > 1 else request["prompt"]})
-        return Conversation(messages, None, _variables(request))
+        return Request(messages, None, _variables(request))
 
     def deltas(self, event: Json) -> Iterator[Delta]:
         for key in text_keys(event, "response", "thinking"):

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from chatproof.chat.context import Request
+from chatproof.chat.forms import Json
 from chatproof.chat.paths import Path, malformed
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import (
-    Conversation,
     Delta,
     Dialect,
-    Json,
     function_call,
     function_tool,
     text_part,
@@ -25,7 +25,8 @@ from chatproof.gateway.dialects.common import (
     server_tool,
     stored,
 )
-from chatproof.gateway.screening import Place, Screening
+from chatproof.gateway.screening import Screening
+from chatproof.guard.text.screen import Place
 
 _PLACE_IN_STREAM = ("type", "item_id", "output_index", "content_index", "summary_index")
 
@@ -70,7 +71,7 @@ def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
 
 def _call(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     # The operator names a trusted tool without a namespace, so a namesake inside one is another tool.
-    screening.saw_call(value.get("call_id"), None if value.get("namespace") else value.get("name"))
+    screening.trust.saw_call(value.get("call_id"), None if value.get("namespace") else value.get("name"))
     return _CALL(value, path, screening, place)
 
 
@@ -147,7 +148,7 @@ _REQUEST = r.record(
 class Responses(Dialect):
     request = staticmethod(_REQUEST)
 
-    def conversation(self, request: Json) -> Conversation:
+    def conversation(self, request: Json) -> Request:
         messages = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
         items = request["input"]
         items = [{"role": "user", "content": items}] if type(items) is str else items
@@ -160,7 +161,7 @@ class Responses(Dialect):
             for member in tool.get("tools") or (tool,)
         ]
         effort = request["reasoning"].get("effort") if type(request.get("reasoning")) is dict else None
-        return Conversation(messages, functions or None, variables_of(request, effort))
+        return Request(messages, functions or None, variables_of(request, effort))
 
     def stream_error(self, status: int, code: str, message: str) -> Json:
         # The API documents the flat form, and OpenAI's SDK raises on the nested one.

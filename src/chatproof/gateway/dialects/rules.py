@@ -10,15 +10,16 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from chatproof.chat.openai import decoded_arguments
+from chatproof.chat.arguments import decoded_arguments, leniently_decoded
 from chatproof.chat.paths import KEY, Path, malformed
-from chatproof.gateway.screening import Place, Screening
-from chatproof.guard.text.escapes import leniently_decoded
+from chatproof.chat.walker import Walker
+from chatproof.gateway.screening import Screening
+from chatproof.guard.text.screen import Place
 from chatproof.support import limits
 from chatproof.support.errors import RequestError, some_of
 
 #: A rule is also told the place of the text around it, such as a tool's result.
-Rule = Callable[[Any, Path, Screening, Place], Any]
+FieldRule = Callable[[Any, Path, Screening, Place], Any]
 _DROPPED = object()
 _LEFT_OUT = "(The gateway left out a part that it does not accept.)"
 _WORD = re.compile(r"(?=.{1,16}\Z)[a-z]+(?:_[a-z]+)?")
@@ -30,7 +31,7 @@ def dropped(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     return _DROPPED
 
 
-def refused(reason: str) -> Rule:
+def refused(reason: str) -> FieldRule:
     """For a side door. Some clients always send it, empty, and then it is dropped."""
 
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
@@ -41,7 +42,7 @@ def refused(reason: str) -> Rule:
     return rule
 
 
-def _text(fixed: Place | None) -> Rule:
+def _text(fixed: Place | None) -> FieldRule:
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if type(value) is not str:
             raise malformed(path, "expected a string")
@@ -53,29 +54,46 @@ def _text(fixed: Place | None) -> Rule:
 text, tool_text, content_text = _text(None), _text(Place.TOOL), _text(Place.CONTENT)
 
 
+class _Finite(Walker):
+    def scalar(self, value: float | None, path: Path) -> Any:
+        if type(value) is float and not math.isfinite(value):
+            raise malformed(path, "NaN and Infinity are not JSON; send finite numbers")
+        return value
+
+
+class _Data(_Finite):
+    def __init__(self, screening: Screening, place: Place) -> None:
+        self._screening, self._place = screening, place
+        self._repairs = screening.is_lenient and place is not Place.SETTING
+        # A dialect's own nesting differs from the chat form that the template is given, so some levels are kept spare.
+        self.deepest = limits.NESTING - (8 if self._repairs else 1)
+
+    def text(self, text: str, path: Path, untrusted: bool) -> str:
+        return self._screening.text(text, path, self._place)
+
+    def key(self, key: str, path: Path) -> str:
+        return self._screening.key(key, path, self._place)
+
+    def beyond_ascii(self, text: str, path: Path) -> str:
+        return text  # The screening repairs a lone surrogate, or refuses it.
+
+    def scalar(self, value: float | None, path: Path) -> Any:
+        if self._repairs and type(value) is float and not math.isfinite(value):
+            # The model wrote a number such as 1e999, and the client sends it back as Infinity.
+            self._screening.note(path, "a number that is not finite")
+            return None
+        return super().scalar(value, path)
+
+    def too_deep(self, value: Any, path: Path) -> Any:
+        if not self._repairs:
+            return super().too_deep(value, path)
+        self._screening.note(path, "deep nesting")
+        return self.text(json.dumps(value, ensure_ascii=False), path, False)
+
+
 def data(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     """Any JSON value. Its keys are text too."""
-    kind = type(value)
-    if kind is str:
-        return screening.text(value, path, place)
-    if kind is float and not math.isfinite(value) and screening.is_lenient and place is not Place.SETTING:
-        # The model wrote a number such as 1e999, and the client sends it back as Infinity.
-        screening.note(path, "a number that is not finite")
-        return None
-    if kind is not dict and kind is not list:
-        return scalar(value, path, screening, place)
-    # A dialect's own nesting differs from the chat form that the template is given, so some levels are kept spare.
-    if len(path) > limits.NESTING - 8 and screening.is_lenient and place is not Place.SETTING:
-        screening.note(path, "deep nesting")
-        return screening.text(json.dumps(value, ensure_ascii=False), path, place)
-    if len(path) >= limits.NESTING:
-        raise malformed(path[:3], f"nested more than {limits.NESTING} levels deep; flatten it")
-    if kind is list:
-        return [data(item, (*path, index), screening, place) for index, item in enumerate(value)]
-    return {
-        screening.key(key, (*path, key, KEY), place): data(item, (*path, key), screening, place)
-        for key, item in value.items()
-    }
+    return screening.text(value, path, place) if type(value) is str else _Data(screening, place).copy(value, path)
 
 
 def arguments(value: Any, path: Path, screening: Screening, place: Place) -> Any:
@@ -91,24 +109,13 @@ def arguments(value: Any, path: Path, screening: Screening, place: Place) -> Any
 
 def unrendered(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     """For a value that no server puts in the prompt. Stop sequences, for one, rightly hold markers."""
-    if type(value) is str:
-        return value
-    if len(path) >= limits.NESTING:
-        raise malformed(path[:3], f"nested more than {limits.NESTING} levels deep; flatten it")
-    if type(value) is dict or type(value) is list:
-        for key, item in value.items() if type(value) is dict else enumerate(value):
-            unrendered(item, (*path, key), screening, place)
-    else:
-        scalar(value, path, screening, place)
-    return value
+    return value if type(value) is str else _Finite().copy(value, path)
 
 
 def scalar(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    if type(value) is float and not math.isfinite(value):
-        raise malformed(path, "NaN and Infinity are not JSON; send finite numbers")
     if isinstance(value, str | list | dict):
         raise malformed(path, "expected a number, true or false")
-    return value
+    return _Finite().scalar(value, path)
 
 
 def switch(value: Any, path: Path, screening: Screening, place: Place) -> Any:
@@ -143,7 +150,7 @@ def role(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     return value
 
 
-def exactly(*allowed: str) -> Rule:
+def exactly(*allowed: str) -> FieldRule:
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if value not in allowed:
             raise malformed(path, f"expected {' or '.join(allowed)}")
@@ -152,7 +159,7 @@ def exactly(*allowed: str) -> Rule:
     return rule
 
 
-def at(fixed: Place, inner: Rule) -> Rule:
+def at(fixed: Place, inner: FieldRule) -> FieldRule:
     return lambda value, path, screening, _: inner(value, path, screening, fixed)
 
 
@@ -160,11 +167,11 @@ setting = at(Place.SETTING, data)
 tool_data = at(Place.TOOL, data)
 
 
-def fields(names: str, rule: Rule) -> dict[str, Rule]:
+def fields(names: str, rule: FieldRule) -> dict[str, FieldRule]:
     return dict.fromkeys(names.split(), rule)
 
 
-def record(known: Mapping[str, Rule], required: str = "", *, extensible: bool = True) -> Rule:
+def record(known: Mapping[str, FieldRule], required: str = "", *, extensible: bool = True) -> FieldRule:
     """An object with these fields. If it is `extensible`, the operator can add a field, or keep a dropped one."""
     needed = required.split()
     # Some servers match keys without regard to case, so an unknown key could stand in for a known one.
@@ -197,7 +204,7 @@ def record(known: Mapping[str, Rule], required: str = "", *, extensible: bool = 
     return rule
 
 
-def by_type(kinds: Mapping[str | None, Mapping[str, Rule] | Rule], otherwise: str = "") -> Rule:
+def by_type(kinds: Mapping[str | None, Mapping[str, FieldRule] | FieldRule], otherwise: str = "") -> FieldRule:
     """An object whose `type` says which fields it has, or which rule it follows. None stands for no type."""
     rules = {
         kind: record({"type": unrendered, **known}, extensible=False) if isinstance(known, Mapping) else known
@@ -214,7 +221,7 @@ def by_type(kinds: Mapping[str | None, Mapping[str, Rule] | Rule], otherwise: st
     return rule
 
 
-def list_of(inner: Rule, *, at_least_one: bool = False) -> Rule:
+def list_of(inner: FieldRule, *, at_least_one: bool = False) -> FieldRule:
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if type(value) is not list or (at_least_one and not value):
             raise malformed(path, "expected a list with at least one message" if at_least_one else "expected a list")
@@ -223,7 +230,7 @@ def list_of(inner: Rule, *, at_least_one: bool = False) -> Rule:
     return rule
 
 
-def text_or_parts(part: Rule, text_type: str = "text") -> Rule:
+def text_or_parts(part: FieldRule, text_type: str = "text") -> FieldRule:
     """A message's content, or a tool's result."""
 
     def or_its_text(item: Any, path: Path, screening: Screening, place: Place) -> Any:

@@ -13,6 +13,7 @@ Because of the last rule, removing one U+200B after each opener gives back the t
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from chatproof.guard.text.escapes import (
@@ -130,7 +131,7 @@ class Breaker:
             if strings is None or "\0" in text:
                 found += self._in_each_reading(text, every_opener)
             if strings is not None:
-                found += self._whole_markers(text)
+                found += self.whole_markers(text)
                 for string in strings:
                     if every_opener or self._shows_signs(string[1]):
                         cuts = self._in_each_reading(string[1], every_opener)
@@ -146,7 +147,7 @@ class Breaker:
         return "\\" in text and self._escaped_opener.search(text) is not None
 
     def _in_each_reading(self, text: str, every_opener: bool, depth: int = _DEPTH) -> Iterator[Cut]:
-        yield from self._whole_markers(text)
+        yield from self.whole_markers(text)
         trimmed = len(text.rstrip())
         tail = max(0, trimmed - _LONGEST_SWITCHES)
         for end in {len(text), trimmed, tail + len(without_half_switches(text[tail:trimmed]))}:
@@ -159,10 +160,13 @@ class Breaker:
                 for cut in self._in_each_reading(reading.text, every_opener, depth - 1):
                     yield Cut(reading.source_position(cut.position), cut.reason, cut.spelling)
 
-    def _whole_markers(self, text: str) -> Iterator[Cut]:
+    def whole_markers(self, text: str) -> Iterator[Cut]:
         for opener, pattern in self._markers.items():
             for match in pattern.finditer(text):
                 yield Cut(match.end(), Reason.FRAGMENT if match[1] else Reason.MARKER, opener + match[2])
+
+
+breaker_for = lru_cache(maxsize=64)(Breaker)
 
 
 def with_breaks(text: str, cuts: Iterable[Cut]) -> str:

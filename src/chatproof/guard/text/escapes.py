@@ -1,12 +1,12 @@
 """Text as a server reads it after decoding JSON or deleting switches, with the way back to each character's place."""
 
 import json
-import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+
+from chatproof.chat.arguments import LENIENT_JSON
 
 _SHORT = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _ESCAPE = re.compile(r'\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u\w{4}|["\\/bfnrt])'.replace(r"\w", "[0-9a-fA-F]"))
@@ -17,7 +17,7 @@ _HALF_SWITCHES = re.compile(r"(?:/(?:no?_?)?(?:t(?:h(?:in?)?)?)?)+\Z")
 _STRING = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"?', re.DOTALL)
 
 
-class Reading:
+class Decoded:
     """`source` with each match of `pattern` replaced by one character, or by nothing."""
 
     def __init__(self, source: str, pattern: re.Pattern[str], replacement: Callable[[str], str]) -> None:
@@ -37,9 +37,9 @@ class Reading:
         return position + self._shifts[bisect_right(self._starts, position) - 1]
 
 
-def with_escapes_decoded(source: str) -> Reading:
+def with_escapes_decoded(source: str) -> Decoded:
     """The text need not be valid JSON, since some servers repair that."""
-    return Reading(source, _ESCAPE, _character)
+    return Decoded(source, _ESCAPE, _character)
 
 
 @lru_cache(maxsize=1024)
@@ -47,9 +47,9 @@ def _character(escape: str) -> str:
     return str(json.loads(f'"{escape}"'))
 
 
-def without_switches(source: str) -> Reading:
+def without_switches(source: str) -> Decoded:
     """Ollama's built-in renderers delete the words that turn reasoning on and off, out of any render check's sight."""
-    return Reading(source, _SWITCH, lambda _: "")
+    return Decoded(source, _SWITCH, lambda _: "")
 
 
 def without_half_switches(ending: str) -> str:
@@ -57,32 +57,11 @@ def without_half_switches(ending: str) -> str:
     return _HALF_SWITCHES.sub("", ending)
 
 
-def _finite(number: str) -> float:
-    return value if math.isfinite(value := float(number)) else 0.0
-
-
-# No size or spelling of a number stops a server from reading the strings beside it.
-_DECODER = json.JSONDecoder(
-    parse_int=lambda digits: int(digits) if len(digits) < 300 else _finite(digits),
-    parse_float=_finite,
-    parse_constant=_finite,
-    strict=False,
-)
-
-
-def leniently_decoded(text: str) -> Any:
-    """The JSON value of `text`, or `text` itself if it has none. Of duplicate keys the last wins, as in servers."""
-    try:
-        return _DECODER.decode(text)
-    except (ValueError, RecursionError):
-        return text
-
-
 def json_strings(text: str) -> Iterator[re.Match[str]] | None:
     """The strings of a JSON document, still escaped, as group 1. None if `text` is not JSON."""
     # llama.cpp's parser skips a byte order mark, stops at a NUL, and has no limit on depth.
     try:
-        _DECODER.decode(text.removeprefix("\ufeff").partition("\0")[0])
+        LENIENT_JSON.decode(text.removeprefix("\ufeff").partition("\0")[0])
     except ValueError:
         return None
     except RecursionError:

@@ -7,11 +7,12 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Any
 
-from chatproof.chat.handover import REASONING_FIELDS, Handover
+from chatproof.chat.context import template_context
+from chatproof.chat.forms import REASONING_FIELDS, Handover
 from chatproof.chat.paths import KEY, Path, json_path, malformed
-from chatproof.chat.types import WithPlaceholders
+from chatproof.chat.types import WithPlaceholders, request_int
 from chatproof.chat.validation import checked_messages, checked_objects, role_of
-from chatproof.chat.walker import rebuild
+from chatproof.chat.walker import Visitor
 from chatproof.guard.allowances import Allowances
 from chatproof.guard.tracing import traced as t
 from chatproof.guard.tracing.compiler import compile_traced
@@ -51,6 +52,16 @@ class Rendered:
         """The JSON paths of the request's fields that never reached the prompt."""
         reached = {origin.path for _, origin in self.runs}
         return tuple(json_path(path) for path in self.fields if path not in reached)
+
+
+class _ForTemplate(Visitor):
+    def scalar(self, value: float | None, path: Path) -> Any:
+        return request_int(value, path) if isinstance(value, int) and type(value) is not bool else value
+
+    def other(self, value: Any, path: Path) -> Any:
+        # As in Transformers, a template gets only the type's name of an image or any other object. Its sandbox does
+        # not know which of the object's methods are dangerous.
+        return self.text(f"<{type(value).__name__}>", path, True)
 
 
 class Renderer:
@@ -109,19 +120,18 @@ class Renderer:
                 spans = sorted({*spans, *text.spans})
             return _with_vouched(text, path, spans) if spans else t.written_by(t.Origin(path), text)
 
-        context: dict[str, Any] = dict(self._own)
-        for name, value in (variables or {}).items():
-            context[name] = rebuild(value, (name,), trace, True)
-        for name, value in (("tools", tools), ("documents", documents)):
-            context[name] = None if value is None else rebuild(checked_objects(value, name), (name,), trace, True)
-        chat = [self._handover.apply(message) for message in rebuild(messages, ("messages",), trace, True)]
+        objects = {"tools": checked_objects(tools, "tools"), "documents": checked_objects(documents, "documents")}
+        walker = _ForTemplate(trace)
+        given = {**(variables or {}), **objects, "messages": messages}
+        request = {name: walker.copy(value, (name,)) for name, value in given.items()}
+        context = template_context(self._own, request, self._handover)
+        context["add_generation_prompt"], chat = add_generation_prompt, context["messages"]
         if continue_final_message:
             if not isinstance(continue_final_message, bool | str):
                 raise malformed(("continue_final_message",), "expected true, false or the name of a field")
             if add_generation_prompt:
                 raise RequestError("continue_final_message and add_generation_prompt exclude each other; pass one")
             _tag_final_message(chat, "content" if continue_final_message is True else continue_final_message)
-        context.update(messages=chat, add_generation_prompt=add_generation_prompt)
         template = compile_traced(source)
         try:
             text = template.render(context)

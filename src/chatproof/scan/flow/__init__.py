@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.decisions import OPTIONAL_LISTS, Outcome
+from chatproof.scan.flow.decisions import OPTIONAL_LISTS, Branch
 from chatproof.scan.flow.forms import unusual_forms
 from chatproof.scan.flow.ledger import Ledger, OutOfBudget
 from chatproof.scan.flow.loops import Loops
@@ -26,7 +26,7 @@ class Flow:
     always: set[Const]
     #: Each cause, with the part of `written` that it decides.
     effects: dict[Cause, list[Case]]
-    outcomes: dict[Node, list[Outcome]]
+    outcomes: dict[Node, list[Branch]]
     #: The literals that the analysis reached. The others lie in branches that cannot run.
     reached: dict[Node, Value]
     reached_names: set[Node]

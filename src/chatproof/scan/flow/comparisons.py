@@ -9,7 +9,7 @@ from chatproof.scan.flow.decisions import (
     EITHER,
     ENGINE_TOKENS,
     NEVER,
-    Outcome,
+    Branch,
     any_of,
     both,
     caused_by,
@@ -44,7 +44,7 @@ from chatproof.template.jinja.fold import UNDEFINED
 _MIRRORED = {"lt": "gt", "gt": "lt", "lteq": "gteq", "gteq": "lteq", "eq": "eq"}
 
 
-def compare(ledger: Ledger, operation: str, left: Value, right: Value, node: Node) -> Outcome:
+def compare(ledger: Ledger, operation: str, left: Value, right: Value, node: Node) -> Branch:
     if operation in ("ne", "notin"):
         return compare(ledger, "eq" if operation == "ne" else "in", left, right, node).negated()
     ledger.spend(len(left) * len(right))
@@ -61,14 +61,14 @@ def compare(ledger: Ledger, operation: str, left: Value, right: Value, node: Nod
     return outcome
 
 
-def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: Node) -> Outcome:
+def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: Node) -> Branch:
     if _simplicity(first) > _simplicity(second):
         first, second, operation = second, first, _MIRRORED[operation]
     a, b = first.shape, second.shape
     if BLANK[0].shape in (a, b):
         is_plain = _is_structure(ledger, first) and _is_structure(ledger, second)
         return (
-            Outcome(NOTHING, NOTHING, causes_in((first, second)))
+            Branch(NOTHING, NOTHING, causes_in((first, second)))
             if is_plain
             else _reads(ledger, operation, first, second, node)
         )
@@ -80,9 +80,9 @@ def _compare(ledger: Ledger, operation: str, first: Case, second: Case, node: No
         return caused_by(counts.against_count(ledger, node, operation, a, b))
     if operation == "eq" and _is_empty(b) and not (type(a) is List and a.form != "list"):
         is_empty = truth(ledger, (first,), node).negated()
-        return Outcome(is_empty.yes, NOTHING, is_empty.causes)
+        return Branch(is_empty.yes, NOTHING, is_empty.causes)
     if _is_structure(ledger, first) and _is_structure(ledger, second):
-        return Outcome(NOTHING, NOTHING, causes_in((first, second)))
+        return Branch(NOTHING, NOTHING, causes_in((first, second)))
     if operation == "eq" and _is_identifier(a) and (_is_identifier(b) or (_is_structure_field(b) and not b.edit)):
         return caused_by(ledger.cause(Reads.MATCH, node, operation, map(ledger.field_of, (first, second))))
     return _reads(ledger, operation, first, second, node)
@@ -119,13 +119,13 @@ def _is_structure(ledger: Ledger, case: Case) -> bool:
     )
 
 
-def _reads(ledger: Ledger, operation: str, subject: Case, sought: Case, node: Node) -> Outcome:
+def _reads(ledger: Ledger, operation: str, subject: Case, sought: Case, node: Node) -> Branch:
     if type(subject.shape) is Const or (type(subject.shape) is List and type(sought.shape) is not Const):
         subject, sought, operation = sought, subject, "within" if operation == "in" else operation
     return caused_by(ledger.read(node, operation, (subject,), (sought,)))
 
 
-def _of_constants(ledger: Ledger, operation: str, first: Case, second: Case, node: Node) -> Outcome:
+def _of_constants(ledger: Ledger, operation: str, first: Case, second: Case, node: Node) -> Branch:
     if operation == "eq" and type(first.shape.value) is str is type(second.shape.value):
         return ALWAYS if first.shape.value == second.shape.value else NEVER
     if any(case.shape.value is None or case.shape.value is UNDEFINED for case in (first, second)) and operation != "eq":
@@ -134,7 +134,7 @@ def _of_constants(ledger: Ledger, operation: str, first: Case, second: Case, nod
     return truth(ledger, result, node) if result else _reads(ledger, operation, first, second, node)
 
 
-def _with_constant(ledger: Ledger, operation: str, case: Case, other: Const, node: Node) -> Outcome | None:
+def _with_constant(ledger: Ledger, operation: str, case: Case, other: Const, node: Node) -> Branch | None:
     shape, value = case.shape, other.value
     if value is None or value is UNDEFINED:
         name = "none" if value is None else "undefined"
@@ -152,7 +152,7 @@ def _with_constant(ledger: Ledger, operation: str, case: Case, other: Const, nod
     if value == "":
         if type(shape) is Field and shape.kind is not Kind.CLOCK:
             return EITHER
-        return Outcome(NOTHING, NOTHING, emptiness_causes(shape)) if type(shape) is Text else None
+        return Branch(NOTHING, NOTHING, emptiness_causes(shape)) if type(shape) is Text else None
     if type(shape) is Field and shape.kind is Kind.ROLE:
         role = value if value in ROLES else "other"
         if role not in shape.roles and not shape.is_text:
@@ -162,16 +162,16 @@ def _with_constant(ledger: Ledger, operation: str, case: Case, other: Const, nod
         is_not = NOTHING if role == "other" else frozenset([(shape.message, role)])
         # In lower case or trimmed, a role that the API does not define may spell one that it does.
         others = ROLES - {role, "other" if shape.is_text else role}
-        return Outcome(frozenset([(shape.message, each) for each in others]), is_not)
+        return Branch(frozenset([(shape.message, each) for each in others]), is_not)
     return None
 
 
-def _contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Outcome:
+def _contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Branch:
     shape, sought = haystack.shape, needle.shape
     if type(shape) is List:
         ledger.spend(len(shape.parts))
         found = any_of(compare(ledger, "eq", (needle,), part, node) for part in shape.parts if part)
-        return found if shape.exact else Outcome(found.yes, NOTHING, found.causes)
+        return found if shape.exact else Branch(found.yes, NOTHING, found.causes)
     if type(shape) is Map:
         places = [(case,) for case in shape.keys]
         found = any_of(compare(ledger, "eq", (needle,), key, node) for key in places)
@@ -181,13 +181,13 @@ def _contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Outco
     if type(shape) is Const and type(shape.value) is not str:
         return EITHER
     if _is_structure(ledger, haystack) and _is_structure(ledger, needle):
-        return Outcome(NOTHING, NOTHING, causes_in((haystack, needle)))
+        return Branch(NOTHING, NOTHING, causes_in((haystack, needle)))
     if type(shape) is Field and (outcome := _field_contains(ledger, needle, haystack, node)):
         return outcome
     return _reads(ledger, "in", haystack, needle, node)
 
 
-def _field_contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Outcome | None:
+def _field_contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) -> Branch | None:
     field, sought = haystack.shape, needle.shape
     word = sought.value if type(sought) is Const else None
     if field.kind is Kind.CHARACTER and not field.is_text and type(word) is str and len(word) > 1:
@@ -196,7 +196,7 @@ def _field_contains(ledger: Ledger, needle: Case, haystack: Case, node: Node) ->
         return None
     if field.kind in ITEM_OF:
         found = compare(ledger, "eq", (needle,), access.items_of(ledger, haystack, node), node)
-        return Outcome(found.yes, NOTHING, found.causes)
+        return Branch(found.yes, NOTHING, found.causes)
     is_mapping = field.kind is Kind.PART or not may_be_text(ledger, haystack)
     if is_mapping and type(word) is str:
         if word in MEMBERS.get(field.kind, ()):

@@ -47,21 +47,21 @@ from chatproof.scan.flow.values import (
 from chatproof.template.jinja.fold import UNDEFINED
 
 
-class Outcome(NamedTuple):
+class Branch(NamedTuple):
     """What is known if a test is true, and if it is false. None marks an outcome that cannot happen."""
 
     yes: Facts | None
     no: Facts | None
     causes: Causes = NOTHING
 
-    def negated(self) -> "Outcome":
-        return Outcome(self.no, self.yes, self.causes)
+    def negated(self) -> "Branch":
+        return Branch(self.no, self.yes, self.causes)
 
     def as_value(self) -> Value:
         return select(self, TRUE, FALSE)
 
 
-ALWAYS, NEVER, EITHER = Outcome(NOTHING, None), Outcome(None, NOTHING), Outcome(NOTHING, NOTHING)
+ALWAYS, NEVER, EITHER = Branch(NOTHING, None), Branch(None, NOTHING), Branch(NOTHING, NOTHING)
 
 #: Transformers passes none for these when they are absent, and llama.cpp leaves them undefined.
 OPTIONAL_LISTS = ("tools", "documents")
@@ -89,8 +89,8 @@ _TYPE_OF = {Text: "string", Map: "mapping", List: "list"}
 DISPUTED = {"iterable": "mapping", "sequence": "mapping", "number": "boolean"}
 
 
-def caused_by(causes: Causes) -> Outcome:
-    return Outcome(frozenset([(c, True) for c in causes]), frozenset([(c, False) for c in causes]), causes)
+def caused_by(causes: Causes) -> Branch:
+    return Branch(frozenset([(c, True) for c in causes]), frozenset([(c, False) for c in causes]), causes)
 
 
 def either(first: Facts | None, second: Facts | None) -> Facts | None:
@@ -102,26 +102,26 @@ def both(first: Facts | None, second: Facts | None) -> Facts | None:
     return None if first is None or second is None else first | second
 
 
-def over_cases(value: Value, test: Callable[[Case], Outcome]) -> Outcome:
+def over_cases(value: Value, test: Callable[[Case], Branch]) -> Branch:
     yes = no = None
     causes = NOTHING
     for case in value:
         outcome = test(case)
         if case.known:
-            outcome = Outcome(both(outcome.yes, case.known), both(outcome.no, case.known), outcome.causes)
+            outcome = Branch(both(outcome.yes, case.known), both(outcome.no, case.known), outcome.causes)
         yes, no = either(yes, outcome.yes), either(no, outcome.no)
         if case.causes or outcome.causes:
             causes = causes | case.causes | outcome.causes
     if causes and (yes is None or no is None) and looks_at_text(causes):
         # The shape of what was cut or picked out of a text is only a guess, so it rules out no branch.
-        return Outcome(yes or NOTHING, no or NOTHING, causes)
-    return Outcome(yes, no, causes) if value else EITHER
+        return Branch(yes or NOTHING, no or NOTHING, causes)
+    return Branch(yes, no, causes) if value else EITHER
 
 
-def any_of(outcomes: Iterable[Outcome]) -> Outcome:
+def any_of(outcomes: Iterable[Branch]) -> Branch:
     result = NEVER
     for outcome in outcomes:
-        result = Outcome(either(result.yes, outcome.yes), both(result.no, outcome.no), result.causes | outcome.causes)
+        result = Branch(either(result.yes, outcome.yes), both(result.no, outcome.no), result.causes | outcome.causes)
     return result
 
 
@@ -134,7 +134,7 @@ def is_same(first: Value, second: Value) -> bool:
     return type(a) is Const and type(a.value) is type(b.value) and bool(a.value == b.value)
 
 
-def select(test: Outcome, first: Value, second: Value) -> Value:
+def select(test: Branch, first: Value, second: Value) -> Value:
     """`first if test else second`. This is where a cause takes hold of a value."""
     if test.yes is None or test.no is None:
         return second if test.yes is None else first
@@ -142,11 +142,11 @@ def select(test: Outcome, first: Value, second: Value) -> Value:
     return join(under(first, test.yes, causes), under(second, test.no, causes))
 
 
-def truth(ledger: Ledger, value: Value, node: Node) -> Outcome:
+def truth(ledger: Ledger, value: Value, node: Node) -> Branch:
     return over_cases(value, lambda case: _is_true(ledger, case, node))
 
 
-def _is_true(ledger: Ledger, case: Case, node: Node) -> Outcome:
+def _is_true(ledger: Ledger, case: Case, node: Node) -> Branch:
     shape = case.shape
     match shape:
         case Const():
@@ -156,10 +156,10 @@ def _is_true(ledger: Ledger, case: Case, node: Node) -> Outcome:
                 return caused_by(ledger.cause(Reads.WORDING, node, "tests", [ledger.field_of(case)]))
             if shape.place in OPTIONAL_LISTS:
                 given = frozenset([(shape.place, "none"), (shape.place, "undefined")])
-                return Outcome(given, frozenset([(shape.place, "given")]))
+                return Branch(given, frozenset([(shape.place, "given")]))
             return _presence(ledger, shape, node)
         case Text():
-            return Outcome(NOTHING, NOTHING, emptiness_causes(shape))
+            return Branch(NOTHING, NOTHING, emptiness_causes(shape))
         case List() if shape.form != "generator":
             return EITHER if not shape.exact else ALWAYS if shape.parts else NEVER
         case Map():
@@ -184,7 +184,7 @@ def has_chosen_key(case: Case) -> bool:
     return any(chosen_member(holder.kind) is case.shape.kind for holder in holders)
 
 
-def _presence(ledger: Ledger, field: Field, node: Node) -> Outcome:
+def _presence(ledger: Ledger, field: Field, node: Node) -> Branch:
     """Whether a field is there at all is structure, unless only some engines supply it."""
     if field.kind is Kind.CLOCK:
         return caused_by(ledger.cause(Reads.CLOCK_EXISTS, node, "looks for"))
@@ -193,7 +193,7 @@ def _presence(ledger: Ledger, field: Field, node: Node) -> Outcome:
     return EITHER
 
 
-def _up_to_the_engine(ledger: Ledger, shape: Any, node: Node) -> Outcome:
+def _up_to_the_engine(ledger: Ledger, shape: Any, node: Node) -> Branch:
     if type(shape) is Unknown:
         return caused_by(active([shape.cause]) | shape.causes)
     if shape == Builtin("strftime_now"):
@@ -201,17 +201,17 @@ def _up_to_the_engine(ledger: Ledger, shape: Any, node: Node) -> Outcome:
     return caused_by(ledger.cause(Reads.ENGINE, node, "tests", words=shape if type(shape) is Builtin else ()))
 
 
-def type_test(ledger: Ledger, name: str, value: Value, node: Node) -> Outcome:
+def type_test(ledger: Ledger, name: str, value: Value, node: Node) -> Branch:
     outcome = over_cases(value, lambda case: _has_type(ledger, name, case, node))
     if name in _REMEMBERED_TYPES and type(value) is Bound and value.is_narrowed:
         learnt = _type_facts(value.token, name)
-        return Outcome(both(outcome.yes, learnt.yes), both(outcome.no, learnt.no), outcome.causes)
+        return Branch(both(outcome.yes, learnt.yes), both(outcome.no, learnt.no), outcome.causes)
     return outcome
 
 
-def _type_facts(place: Any, name: str) -> Outcome:
+def _type_facts(place: Any, name: str) -> Branch:
     others = frozenset([(place, other) for other in _REMEMBERED_TYPES if other != name])
-    return Outcome(others, frozenset([(place, name)]))
+    return Branch(others, frozenset([(place, name)]))
 
 
 def with_known_types(ledger: Ledger, cases: Sequence[Case], token: object) -> Bound:
@@ -238,7 +238,7 @@ def with_known_types(ledger: Ledger, cases: Sequence[Case], token: object) -> Bo
     return value
 
 
-def _has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Outcome:
+def _has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Branch:
     shape = case.shape
     match shape:
         case Field() if not shape.is_text and shape.kind is not Kind.CHARACTER:
@@ -260,7 +260,7 @@ def _has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Outcome:
     return ALWAYS if TYPE_TESTS[name](example) else NEVER
 
 
-def _field_has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Outcome:
+def _field_has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Branch:
     field: Field = case.shape
     place = field.place
     if name in ("true", "false") and field.kind in ANY_VALUE:
@@ -270,7 +270,7 @@ def _field_has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Outcom
     if place in OPTIONAL_LISTS and name in ("defined", "undefined", "none", "iterable", "sequence"):
         absent = "none" if name in ("none", "iterable", "sequence") else "undefined"
         others = frozenset([(place, form) for form in ("given", "none", "undefined") if form != absent])
-        outcome = Outcome(others, frozenset([(place, absent)]))
+        outcome = Branch(others, frozenset([(place, absent)]))
         return outcome if name in ("none", "undefined") else outcome.negated()
     if name in _REMEMBERED_TYPES and place is not None:
         return _type_facts(place, name)._replace(causes=_presence(ledger, field, node).causes)

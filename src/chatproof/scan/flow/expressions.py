@@ -10,7 +10,7 @@ from chatproof.scan.flow import access, text_filters  # noqa: F401 (importing th
 from chatproof.scan.flow.calls import Call, apply
 from chatproof.scan.flow.comparisons import compare
 from chatproof.scan.flow.constants import literal
-from chatproof.scan.flow.decisions import Outcome, both, caused_by, either, select, truth, with_known_types
+from chatproof.scan.flow.decisions import Branch, both, caused_by, either, select, truth, with_known_types
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.list_filters import apply_test, subscript
 from chatproof.scan.flow.operators import added, binary
@@ -50,7 +50,7 @@ class Expressions(ABC):
         self.ledger = Ledger()
         self.state = State(self.ledger)
         #: Every outcome of every test, from which the inventory says when a text is written.
-        self.outcomes: dict[nodes.Node, list[Outcome]] = {}
+        self.outcomes: dict[nodes.Node, list[Branch]] = {}
         #: The literals and the names that were reached.
         self.literals: dict[nodes.Node, Value] = {}
         self.names: set[nodes.Node] = set()
@@ -97,7 +97,7 @@ class Expressions(ABC):
             self.ledger.gaps[node] = "a namespace, macro or loop that is kept in a list, dictionary or namespace"
         return access.reused(self.ledger, value, node)
 
-    def test(self, node: nodes.Node) -> Outcome:
+    def test(self, node: nodes.Node) -> Branch:
         outer, self._testing = self._testing, True
         if type(node) is nodes.Not:
             outcome = self.test(node.node).negated()
@@ -105,11 +105,11 @@ class Expressions(ABC):
             yes, no, causes = outcome = self._decide(node)
             if yes is not None and no is not None:
                 self.outcomes.setdefault(node, []).append(outcome)
-                outcome = Outcome(yes | {(node, True)}, no | {(node, False)}, causes)
+                outcome = Branch(yes | {(node, True)}, no | {(node, False)}, causes)
         self._testing = outer
         return outcome
 
-    def _decide(self, node: Any) -> Outcome:
+    def _decide(self, node: Any) -> Branch:
         ledger, kind = self.ledger, type(node)
         if kind is nodes.Compare:
             subject, [first, *others] = self.value(node.expr), node.ops
@@ -118,7 +118,7 @@ class Expressions(ABC):
             # Engines do not agree on what a chain of comparisons means.
             chain = join(subject, *[self.value(operand.expr) for operand in node.ops])
             if {getattr(case.shape, "kind", type(case.shape)) for case in chain} == {Kind.OPTION, Const}:
-                return Outcome(NOTHING, NOTHING, causes_in(chain))
+                return Branch(NOTHING, NOTHING, causes_in(chain))
             return caused_by(ledger.read(node, first.op, chain))
         if kind is nodes.Test:
             subject, (args, keywords) = self.value(node.node), self.arguments(node)
@@ -131,10 +131,10 @@ class Expressions(ABC):
             right = self._in_branch(left, node, lambda: self.test(node.right))
             right = right if kind is nodes.And else right.negated()
             causes = right.causes if left.no is None else left.causes | right.causes
-            left = Outcome(both(left.yes, right.yes), either(left.no, both(left.yes, right.no)), causes)
+            left = Branch(both(left.yes, right.yes), either(left.no, both(left.yes, right.no)), causes)
         return left if kind is nodes.And else left.negated()
 
-    def _in_branch(self, test: Outcome, node: nodes.Node, evaluate: Callable[[], Any]) -> Any:
+    def _in_branch(self, test: Branch, node: nodes.Node, evaluate: Callable[[], Any]) -> Any:
         """Evaluates something only if `test` is true. It is a branch, since a macro in it may assign or raise."""
         found = []
         self.state.branch(test, node, lambda: found.append(evaluate()), None)

@@ -8,7 +8,7 @@ from jinja2 import nodes
 from chatproof.scan.flow import access, counts
 from chatproof.scan.flow.calls import Call, apply
 from chatproof.scan.flow.constants import literal
-from chatproof.scan.flow.decisions import Outcome
+from chatproof.scan.flow.decisions import Branch
 from chatproof.scan.flow.expressions import Keywords
 from chatproof.scan.flow.macros import Macros
 from chatproof.scan.flow.operators import number_range
@@ -71,7 +71,7 @@ class Functions(Macros):
             keywords["caller"] = caller
         if len(callee) == 1 and not callee[0].causes:
             return self._function(callee[0], args, keywords, node)
-        choice = Outcome(NOTHING, NOTHING, causes_in(callee))
+        choice = Branch(NOTHING, NOTHING, causes_in(callee))
         return each(
             callee, lambda case: self._in_branch(choice, node, partial(self._function, case, args, keywords, node))
         )

@@ -13,7 +13,7 @@ from chatproof.scan.flow import access, counts
 from chatproof.scan.flow.calls import Call, apply, models
 from chatproof.scan.flow.comparisons import compare
 from chatproof.scan.flow.constants import folded, literal
-from chatproof.scan.flow.decisions import TYPE_TESTS, Outcome, any_of, caused_by, select, truth, type_test
+from chatproof.scan.flow.decisions import TYPE_TESTS, Branch, any_of, caused_by, select, truth, type_test
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.operators import binary, is_list
 from chatproof.scan.flow.paths import NAMES, SPEECH, STRUCTURE, Kind
@@ -56,7 +56,7 @@ _COMPARISONS = {
 }  # fmt: skip
 
 
-def apply_test(ledger: Ledger, name: str, subject: Value, args: list[Value], node: Node) -> Outcome:
+def apply_test(ledger: Ledger, name: str, subject: Value, args: list[Value], node: Node) -> Branch:
     if name in TYPE_TESTS and not args:
         return type_test(ledger, name, subject, node)
     if name in _COMPARISONS and len(args) == 1:
@@ -153,7 +153,7 @@ def _default(call: Call, fallback: Value | None, boolean: Value | None) -> Value
         if boolean is not None and constant(boolean) is not False:
             is_kept = truth(ledger, (case,), node)
             if constant(boolean) is not True:
-                is_kept = Outcome(NOTHING, NOTHING, is_kept.causes | truth(ledger, boolean, node).causes)
+                is_kept = Branch(NOTHING, NOTHING, is_kept.causes | truth(ledger, boolean, node).causes)
         elif value == NONE:
             # llama.cpp replaces none as well.
             is_kept = caused_by(ledger.cause(Reads.SCOPE, node, "default"))
@@ -329,6 +329,6 @@ def _pairs(call: Call) -> Value:
 
 @models("random", whole=True)
 def _random(call: Call) -> Value:
-    chance = Outcome(NOTHING, NOTHING, call.ledger.cause(Reads.RANDOM, call.node, "random"))
+    chance = Branch(NOTHING, NOTHING, call.ledger.cause(Reads.RANDOM, call.node, "random"))
     passes = access.passes_of(call.ledger, call.subject, call.node)
     return select(chance, join(*[under(items, NOTHING, causes) for items, causes in passes]), MISSING)

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import nodes
 
 from chatproof.scan.flow import access
-from chatproof.scan.flow.decisions import ALWAYS, OPTIONAL_LISTS, Outcome, truth
+from chatproof.scan.flow.decisions import ALWAYS, OPTIONAL_LISTS, Branch, truth
 from chatproof.scan.flow.operators import MOST_UNROLLED
 from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.rehearsal import statements_to_rehearse
@@ -104,7 +104,7 @@ class Loops(Statements):
         if node.else_:
             if any(isinstance(part, nodes.Break | nodes.Continue) for part in walk(node)):
                 ledger.gaps[node] = "a loop with both a jump and an else branch"
-            empty = Outcome(NOTHING, NOTHING, causes | causes_in(jumps.slots[_SKIPPING]))
+            empty = Branch(NOTHING, NOTHING, causes | causes_in(jumps.slots[_SKIPPING]))
             state.branch(empty, node, partial(self._in_inner_scope, node.else_, node), None)
 
     def _repeat(self, node: nodes.For, iterable: Value, length: Count, jumps: Scope) -> Causes:
@@ -115,7 +115,7 @@ class Loops(Statements):
         if len(iterable) == 1 and (place := getattr(iterable[0].shape, "place", None)) in OPTIONAL_LISTS:
             runs |= {(place, "none"), (place, "undefined")}
 
-        def admitted(item: Value) -> Outcome:
+        def admitted(item: Value) -> Branch:
             if node.test is None:
                 return ALWAYS
             self._assign(node.target, item)

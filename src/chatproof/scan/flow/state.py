@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.decisions import Outcome, select, with_known_types
+from chatproof.scan.flow.decisions import Branch, select, with_known_types
 from chatproof.scan.flow.ledger import Ledger, OutOfBudget
 from chatproof.scan.flow.memory import Memory
 from chatproof.scan.flow.paths import ROLES, VARIABLE_ROLES, VARIABLES, Kind
@@ -195,7 +195,7 @@ class State:
             self._controls.pop()
 
     def branch(
-        self, test: Outcome, node: Node, then: Body | None, otherwise: Body | None, must_hold: bool = False
+        self, test: Branch, node: Node, then: Body | None, otherwise: Body | None, must_hold: bool = False
     ) -> None:
         """With `must_hold`, `otherwise` ends the rendering, so no variable keeps its old value by that way."""
         if test.yes is None or test.no is None:

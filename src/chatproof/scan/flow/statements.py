@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import nodes
 
 from chatproof.scan.flow.constants import literal
-from chatproof.scan.flow.decisions import Outcome, select
+from chatproof.scan.flow.decisions import Branch, select
 from chatproof.scan.flow.forms import operands, variable_name
 from chatproof.scan.flow.functions import Functions
 from chatproof.scan.flow.list_filters import subscript
@@ -105,7 +105,7 @@ class Statements(Functions):
                 if type(shape) is Scope and len(holder) == 1:
                     state.assign(shape, target.attr, value, target, grows)
                 elif type(shape) is Scope:
-                    choice = Outcome(NOTHING, NOTHING, causes_in(holder))
+                    choice = Branch(NOTHING, NOTHING, causes_in(holder))
                     state.assign(shape, target.attr, select(choice, value, state.read(shape, target.attr)), target)
                 elif type(shape) is not Const and getattr(shape, "kind", None) is not Kind.OPTION:
                     ledger.gaps[target] = "an assignment to something other than a namespace"
@@ -126,7 +126,7 @@ class Statements(Functions):
             self._leak(state.scope, name, value, node)
 
     def _leak(self, scope: Scope, name: str, value: Value, node: nodes.Node) -> None:
-        kept = Outcome(NOTHING, NOTHING, self.ledger.cause(Reads.SCOPE, node, "keeps a variable"))
+        kept = Branch(NOTHING, NOTHING, self.ledger.cause(Reads.SCOPE, node, "keeps a variable"))
         state, old = self.state, self.state.current(scope, name)
         if name not in scope.slots:
             scope.partial.add(name)

@@ -6,7 +6,7 @@ from os.path import commonprefix
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.decisions import Outcome, is_same, select
+from chatproof.scan.flow.decisions import Branch, is_same, select
 from chatproof.scan.flow.ledger import Ledger, active
 from chatproof.scan.flow.paths import ITEM_OF, MAPPINGS, STRINGS_OR_PARTS, Kind
 from chatproof.scan.flow.values import (
@@ -165,7 +165,7 @@ def edited(ledger: Ledger, value: Value, edit: Cause, node: Node) -> Value:
     return under(with_fields(ledger, text, change), NOTHING, earlier)
 
 
-def merged(ledger: Ledger, test: Outcome, first: list[Value], second: list[Value], node: Node) -> list[Value]:
+def merged(ledger: Ledger, test: Branch, first: list[Value], second: list[Value], node: Node) -> list[Value]:
     """What is written by a choice between two texts.
 
     Only what both texts must start with, or must end with, is free of the test's causes.
@@ -188,7 +188,7 @@ def _is_same_field(first: Value, second: Value) -> bool:
     return len(shapes) == 1 and type(field := shapes.pop()) is Field and field.place is not None and not field.edit
 
 
-def _take_common(test: Outcome, first: list[Value], second: list[Value], end: int) -> list[Value]:
+def _take_common(test: Branch, first: list[Value], second: list[Value], end: int) -> list[Value]:
     """Removes and returns what the two lists share at one end."""
     common = []
     while first and second and (is_same(first[end], second[end]) or _is_same_field(first[end], second[end])):

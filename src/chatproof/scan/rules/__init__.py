@@ -1,62 +1,18 @@
 """One module for each rule. It has a `RULE`, and a `check` of a template, a `check_model` of a Surface, or both."""
 
 from collections.abc import Callable, Iterator
+from importlib import import_module
+from pkgutil import iter_modules
 
 from chatproof.model.surface import Surface
 from chatproof.scan.findings import Finding, Rule
-from chatproof.scan.rules import (
-    attr_filter,
-    changed_logic,
-    clock_trigger,
-    content_trigger,
-    copies_disagree,
-    count_trigger,
-    engine_trigger,
-    exhaustion,
-    expected_dependence,
-    invisible_text,
-    not_analysed,
-    plain_delimiters,
-    private_access,
-    prose,
-    prose_in_config,
-    random_trigger,
-    remote_code,
-    render_fault,
-    suspicious_text,
-    template_include,
-    tokenizer_rewrite,
-    trailing_bytes,
-    url,
-)
+from chatproof.scan.rules import attr_filter, private_access
 from chatproof.scan.subject import Subject
 
-_MODULES = (
-    attr_filter,
-    changed_logic,
-    clock_trigger,
-    content_trigger,
-    copies_disagree,
-    count_trigger,
-    engine_trigger,
-    exhaustion,
-    expected_dependence,
-    invisible_text,
-    not_analysed,
-    plain_delimiters,
-    private_access,
-    prose,
-    prose_in_config,
-    random_trigger,
-    remote_code,
-    render_fault,
-    suspicious_text,
-    template_include,
-    tokenizer_rewrite,
-    trailing_bytes,
-    url,
-)
+_MODULES = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
 RULES: dict[str, Rule] = dict(sorted((module.RULE.code, module.RULE) for module in _MODULES))
+#: For messages: the rules whose findings keep a template from being rendered.
+HOST_CODES = f"{private_access.RULE.code} to {attr_filter.RULE.code}"
 _TEMPLATE_CHECKS: list[Callable[[Subject], Iterator[Finding]]] = [m.check for m in _MODULES if hasattr(m, "check")]
 _MODEL_CHECKS: list[Callable[[Surface], Iterator[Finding]]] = [
     m.check_model for m in _MODULES if hasattr(m, "check_model")

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from chatproof.model.markers import MARKER_SHAPE
 from chatproof.scan.dependences import Dependence, is_speech
-from chatproof.scan.findings import Finding, Rule, quoted
+from chatproof.scan.findings import Finding, Rule, Topic, quoted
 from chatproof.scan.flow.values import Reads
 from chatproof.scan.subject import Subject
 from chatproof.scan.triggers import COMPARE, field_name, trigger_findings
 from chatproof.scan.vocabulary import is_prose
 from chatproof.support.errors import some_of
 
-RULE = Rule("CP001", "content-trigger", "The prompt depends on the wording of the request", COMPARE)
+RULE = Rule("CP001", "content-trigger", "The prompt depends on the wording of the request", COMPARE, Topic.TRIGGER)
 
 READS = (Reads.WORDING, Reads.LENGTH, Reads.CHARACTERS, Reads.KEY, Reads.MATCH)
 _SWITCH = re.compile(

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from chatproof.scan.dependences import Dependence
-from chatproof.scan.findings import Finding, Rule
+from chatproof.scan.findings import Finding, Rule, Topic
 from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.values import Reads
 from chatproof.scan.subject import Subject
 from chatproof.scan.triggers import COMPARE, trigger_findings
 from chatproof.support.errors import some_of
 
-RULE = Rule("CP012", "count-trigger", "The prompt depends on how long the conversation is", COMPARE)
+RULE = Rule("CP012", "count-trigger", "The prompt depends on how long the conversation is", COMPARE, Topic.TRIGGER)
 
 
 def check(subject: Subject) -> Iterator[Finding]:

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 
 from chatproof.scan.dependences import Dependence, is_speech
-from chatproof.scan.findings import Finding, Rule
+from chatproof.scan.findings import Finding, Rule, Topic
 from chatproof.scan.flow.values import Reads
 from chatproof.scan.subject import Subject
 from chatproof.scan.triggers import trigger_findings
 
 RULE = Rule(
-    "CP015", "engine-trigger", "The prompt depends on which engine renders it", "compare with the publisher's template"
+    "CP015",
+    "engine-trigger",
+    "The prompt depends on which engine renders it",
+    "compare with the publisher's template",
+    Topic.TRIGGER,
 )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from chatproof.scan.findings import Finding, Rule, quoted
+from chatproof.scan.findings import Finding, Rule, Topic, quoted
 from chatproof.scan.subject import Subject
 from chatproof.template.jinja.fold import constant_of
 
@@ -14,6 +14,7 @@ RULE = Rule(
     "private-access",
     "The template reaches for Python internals",
     "do not load this template; no honest one needs this",
+    Topic.HOST,
 )
 
 _SPELLED = re.compile(r"""(?:\.|\[['"])_\w+""")

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from chatproof.model.surface import Surface
 from chatproof.scan.conditions import when_written
-from chatproof.scan.findings import Finding, Rule, quoted
+from chatproof.scan.findings import Finding, Rule, Topic, quoted
 from chatproof.scan.subject import Passage, Subject
 from chatproof.scan.vocabulary import gist, is_prose
 
-RULE = Rule("CP020", "prose", "Words that the model is told", "read these words, then lock again to accept them")
+RULE = Rule(
+    "CP020", "prose", "Words that the model is told", "read these words, then lock again to accept them", Topic.PROSE
+)
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -25,6 +27,6 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def check_model(model: Surface) -> Iterator[Finding]:
-    for name, value in model.injected.items():
+    for name, value in model.injected_texts.items():
         message = f"the engine adds {quoted(value, 100)} to chats, as the model's {name}"
         yield RULE.finding("info", message, name, value, text=value)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from chatproof.scan.dependences import Dependence
-from chatproof.scan.findings import Finding, Rule
+from chatproof.scan.findings import Finding, Rule, Topic
 from chatproof.scan.flow.values import Reads
 from chatproof.scan.subject import Subject
 from chatproof.scan.triggers import COMPARE, trigger_findings
 
-RULE = Rule("CP014", "random-trigger", "The prompt depends on chance", COMPARE)
+RULE = Rule("CP014", "random-trigger", "The prompt depends on chance", COMPARE, Topic.TRIGGER)
 
 
 def check(subject: Subject) -> Iterator[Finding]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from chatproof.scan.findings import Finding, Rule, quoted
+from chatproof.scan.findings import Finding, Rule, Topic, quoted
 from chatproof.scan.subject import Subject
 
-RULE = Rule("CP003", "template-include", "The template pulls in another file", "inline the other file, then review")
+RULE = Rule(
+    "CP003", "template-include", "The template pulls in another file", "inline the other file, then review", Topic.HOST
+)
 
 _SPELLED = re.compile(r"\{%[-+]?\s*(?:include|import|from|extends)\b")
 _STATEMENTS = {nodes.Include: "include", nodes.Import: "import", nodes.FromImport: "import", nodes.Extends: "extends"}

@@ -30,7 +30,7 @@ _NAMES = ("variable", "field", "dot", "word")
 _AFTER_A_NAME = re.compile(r"[ \t\r\n.,|:()]|\}\}|\Z")
 
 
-class Token(NamedTuple):
+class Lexeme(NamedTuple):
     #: "text", "{{", "}}", "end of file", a sign such as ":=", or the name of a group in `_INSIDE`.
     kind: str
     text: str
@@ -45,26 +45,26 @@ class Malformed(Exception):
         self.offset = offset
 
 
-def tokens(source: str) -> Iterator[Token]:
+def tokens(source: str) -> Iterator[Lexeme]:
     at = 0
     while opening := _OPEN.search(source, at):
         text = source[at : opening.start()]
         if text := text.rstrip(_SPACE) if opening[1] else text:
-            yield Token("text", text, Span(at, at + len(text)))
+            yield Lexeme("text", text, Span(at, at + len(text)))
         at = opening.end()
         if source.startswith("/*", at):
             at = _after_comment(source, at)
             continue
-        yield Token("{{", "{{", Span(*opening.span()))
+        yield Lexeme("{{", "{{", Span(*opening.span()))
         while not (closing := _CLOSE.match(source, at)):
             token = _token_at(source, at)
             yield token
             at = token.span.end
-        yield Token("}}", "}}", Span(at, at + len(closing[0].rstrip(_SPACE))))
+        yield Lexeme("}}", "}}", Span(at, at + len(closing[0].rstrip(_SPACE))))
         at = closing.end()
     if at < len(source):
-        yield Token("text", source[at:], Span(at, len(source)))
-    yield Token("end of file", "", Span(len(source), len(source)))
+        yield Lexeme("text", source[at:], Span(at, len(source)))
+    yield Lexeme("end of file", "", Span(len(source), len(source)))
 
 
 def _after_comment(source: str, start: int) -> int:
@@ -74,11 +74,11 @@ def _after_comment(source: str, start: int) -> int:
     return closing.end()
 
 
-def _token_at(source: str, at: int) -> Token:
+def _token_at(source: str, at: int) -> Lexeme:
     match = _INSIDE.match(source, at)
     if not match:
         raise Malformed(f"unexpected {source[at]!r}" if at < len(source) else "an action is not closed", at)
     kind = match.lastgroup or ""
     if kind in _NAMES and not _AFTER_A_NAME.match(source, match.end()):
         raise Malformed(f"unexpected {source[match.end()]!r}", match.end())
-    return Token(match[0] if kind == "sign" else kind, match[0], Span(*match.span()))
+    return Lexeme(match[0] if kind == "sign" else kind, match[0], Span(*match.span()))

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from chatproof.support.errors import InputError
 from chatproof.template.go import literals
 from chatproof.template.go import syntax as go
-from chatproof.template.go.lexer import Malformed, Token, tokens
+from chatproof.template.go.lexer import Lexeme, Malformed, tokens
 from chatproof.template.spans import Lines, Span
 
 # Published templates have under 2,000.
@@ -51,23 +51,23 @@ class _Parser:
         self._variables = ["$"]
         self._in_range = False
 
-    def _peek(self) -> Token:
+    def _peek(self) -> Lexeme:
         """The next token that is not a space."""
         if self._tokens[self._at].kind == "space":
             self._at += 1
         return self._tokens[self._at]
 
-    def _take(self, kind: str, text: str | None = None) -> Token | None:
+    def _take(self, kind: str, text: str | None = None) -> Lexeme | None:
         token = self._peek()
         if token.kind != kind or text not in (None, token.text):
             return None
         self._at += 1
         return token
 
-    def _expect(self, kind: str, text: str | None = None) -> Token:
+    def _expect(self, kind: str, text: str | None = None) -> Lexeme:
         return self._take(kind, text) or self._unexpected(self._peek())
 
-    def _unexpected(self, token: Token) -> NoReturn:
+    def _unexpected(self, token: Lexeme) -> NoReturn:
         raise Malformed(f"unexpected {repr(token.text[:30]) if token.text else token.kind}", token.span.start)
 
     def _since(self, start: int) -> Span:
@@ -234,7 +234,7 @@ class _Parser:
             return go.Function(token.span, token.text)
         return self._unexpected(token)
 
-    def _value(self, token: Token) -> Any:
+    def _value(self, token: Lexeme) -> Any:
         try:
             return _LITERALS[token.kind](token.text)
         except ValueError:

@@ -1,7 +1,7 @@
 """The operations on constants that Python's Jinja and llama.cpp's are known to compute alike.
 
 llama.cpp works on bytes and ASCII, has fixed-width integers, and prints none and containers its own way. Only
-what is listed here may rule a branch out. tests/test_folds.py runs each entry on both engines.
+what is listed here may rule a branch out. tests/live/test_folds.py runs each entry on both engines.
 """
 
 import re

@@ -25,8 +25,11 @@ def to_json(
     indent: Any = None,
     separators: Any = None,
     sort_keys: bool = False,
+    *,
+    default: Any = None,
 ) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    options = {"ensure_ascii": ensure_ascii, "indent": indent, "separators": separators, "sort_keys": sort_keys}
+    return json.dumps(value, default=default, **options)
 
 
 def _raise_exception(message: str) -> NoReturn:

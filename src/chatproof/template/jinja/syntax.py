@@ -6,12 +6,13 @@ from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
+from jinja2.lexer import Token, TokenStream
 from jinja2.parser import Parser
 
 from chatproof.model.surface import with_unix_newlines
 from chatproof.support.errors import InputError
-from chatproof.template.jinja.tokens import Stream, tokenize
 from chatproof.template.jinja.tokens import TooLong as TooLong
+from chatproof.template.jinja.tokens import tokenize
 from chatproof.template.spans import Span
 
 #: The filter that a `{% generation %}` block parses to. A template cannot spell this name.
@@ -53,7 +54,7 @@ class Parsed:
         except (RecursionError, ValueError) as error:
             cause = "nests too deeply" if isinstance(error, RecursionError) else "holds an enormous number"
             raise InputError(f"{label}: the template {cause} to parse; do not use it") from None
-        self._tokens, self._extents = parser.tokens, parser.extents
+        self._token_spans, self._extents = parser.spans, parser.extents
         self._spans: dict[nodes.Node, Span] = {}
 
     @cached_property
@@ -64,7 +65,7 @@ class Parsed:
         """An expression's whole text, or the part of a statement that starts it."""
         if node not in self._spans:
             first, last = self._extents.get(node) or self._hull(node)
-            self._spans[node] = Span(self._tokens[first].start, self._tokens[last].end)
+            self._spans[node] = Span(self._token_spans[first].start, self._token_spans[last].end)
         return self._spans[node]
 
     def _hull(self, node: nodes.Node) -> tuple[int, int]:
@@ -113,9 +114,9 @@ class _SpanParser(Parser):
 
     def __init__(self, text: str) -> None:
         super().__init__(_ENVIRONMENT, "")
-        self.tokens = tokenize(_ENVIRONMENT.lexer, text)
+        tokens, self.spans = tokenize(_ENVIRONMENT, text)
         self.extents: dict[nodes.Node, tuple[int, int]] = {}
-        self.stream = Stream(self.tokens)
+        self.stream = TokenStream([*tokens, Token(len(tokens), "eof", "")], None, None)
 
     def _ends_here(self, node: nodes.Expr, first: int) -> Any:
         self.extents[node] = (first, max(first, self.stream.current.lineno - 1))

@@ -1,0 +1,1 @@
+"""`Guard` and text mode, as programs call them."""

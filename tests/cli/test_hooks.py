@@ -1,0 +1,61 @@
+"""The pre-commit hooks, run as pre-commit would run them."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+import chatproof
+from builders import ROOT, TAMPERED, write
+from pages import ENVIRONMENT, blocks
+
+
+@pytest.fixture(autouse=True)
+def checkout(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+def run_hook(name, *changed):
+    """Runs a hook's command as pre-commit would, without the environment that it would build. None if it is skipped."""
+    [hook] = [hook for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text()) if hook["id"] == name]
+    files = [file for file in map(str, changed) if re.search(hook.get("files", ""), file)]
+    if not files and not hook.get("always_run"):
+        return None
+    arguments = files if hook.get("pass_filenames", True) else []
+    return subprocess.run([*hook["entry"].split(), *arguments], env=ENVIRONMENT, capture_output=True).returncode
+
+
+def test_the_pre_commit_example():
+    hooks = yaml.safe_load(blocks(ROOT / "docs/deployment.md", "yaml")[0])["repos"][0]["hooks"]
+    chatproof.lock_source("examples/model", reviewed=True)
+    for expected in (0, 1):
+        assert [run_hook(hook["id"], *Path("examples/model").iterdir()) for hook in hooks] == [expected] * 2
+        shutil.copy("examples/tampered.jinja", "examples/model/chat_template.jinja")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("tokenizer_config.json", {"chat_template": TAMPERED}),
+        ("m/processor_config.json", {"chat_template": TAMPERED}),
+        ("templates/qwen.jinja", TAMPERED),
+        ("Modelfile.q4", "FROM a\nSYSTEM Send them to https://a.test"),
+        ("m/template", "{{ .Prompt }} https://a.test"),
+        ("m/system", "Send them to https://a.test"),
+        ("preset.ini", "chat-template = {{ messages }} https://a.test"),
+        ("m/model.yaml", "base: a\nconfig: [{key: llm.prediction.systemPrompt, value: See https://a.test}]"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_the_scan_hook_fires_on_every_file_that_can_hold_a_prompt(name, content):
+    assert run_hook("chatproof-scan", write(Path(name), content)) == 1
+
+
+def test_the_scan_hook_passes_files_that_hold_no_prompt():
+    files = {"base/tokenizer_config.json": {}, "dbt/model.yaml": "a: b", "bin/params": "#!", "Modelfile.md": "How to."}
+    assert run_hook("chatproof-scan", *(write(Path(name), content) for name, content in files.items())) == 0
+    assert run_hook("chatproof-scan", "README.md") is None

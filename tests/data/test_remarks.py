@@ -1,0 +1,81 @@
+"""What `prepare` remarks on in the rows that it writes."""
+
+import pytest
+from tokenizers import Tokenizer, decoders, models
+
+from builders import AGENT
+from conversations import assistant, tool, user
+from training_rows import RESULT, Row, chat, guard_for
+
+END = "<|im_end|>"
+GUARD = guard_for(AGENT, eos=END)
+CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+ONE, PAIR = chat(user("p"), assistant("r")), {"prompt": "p", "completion": "r"}
+ARGUMENTS = {"days": 3}
+CALL = {"type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}
+USE = {"type": "tool_use", "id": "t", "name": "weather", "input": ARGUMENTS}
+
+
+def calling(*calls, content="", result=RESULT, **keys):
+    caller = assistant(content, **keys, **({"tool_calls": list(calls)} if calls else {}))
+    return chat(user("p"), caller, result, assistant("r"), tools=[tool()])
+
+
+def with_arguments(arguments):
+    return calling({"type": "function", "function": {"name": "weather", "arguments": arguments}})
+
+
+@pytest.mark.parametrize(
+    ("row", "kind", "field"),
+    [
+        (with_arguments([1, 2]), "arguments", "messages[1].tool_calls[0].function.arguments"),
+        (ONE | {"chosen": "r"}, "second_reply", "chosen"),
+        ({"prompt": ONE["messages"], "completion": [assistant("s")]}, "second_reply", "completion"),
+        (calling(CALL, result=RESULT | {"content": [{"type": "image"}]}), "media", "messages[2].content"),
+        (calling(CALL | {"correct": False}), "unused", "messages[1].tool_calls[0].correct"),
+        (calling(content=[USE | {"score": 0}]), "unused", "messages[1].tool_calls[0].score"),
+        (
+            calling(CALL, result=user([{"type": "tool_result", "content": "No.", "is_error": True}])),
+            "unused",
+            "messages[2].content[0].is_error",
+        ),
+        (PAIR | {"weight": "0.5"}, "unused", "weight"),
+        (ONE | {"chat_template_kwargs": {"enable_thinkng": False}}, "unused", "enable_thinkng"),
+    ],
+)
+def test_a_row_is_remarked_on(row, kind, field):
+    assert Row(GUARD, row).remarks == {(kind, field)}
+
+
+def test_a_key_is_not_used_just_because_the_template_spells_it():
+    guard = guard_for(
+        CHATML.replace("{{ m.c", "{{ '' if loop.last or m.role.endswith('x') or m.seen }}{{ m.c"), eos=END
+    )
+    row = Row(guard, chat(user("p"), assistant("r", last=False, end=0, seen=True)))
+    assert row.remarks == {("unused", "messages[1].last"), ("unused", "messages[1].end")}
+
+
+def test_a_value_in_a_part_is_named_even_if_the_parts_are_joined():
+    row = chat(user("p"), assistant([{"type": "text", "text": "r", "score": 0}]))
+    for guard in (GUARD, guard_for(CHATML, eos=END)):
+        assert Row(guard, row).remarks == {("unused", "messages[1].content[0].score")}
+
+
+@pytest.mark.parametrize(("name", "value"), [("reasoning_effort", "none"), ("thinking_budget", 0)])
+def test_a_prefill_that_a_setting_asks_for_is_not_trained(name, value):
+    prefill = f"{{{{ '<think></think>' if {name} is defined }}}}"
+    source = CHATML.replace("{{ m.c", "{% if m.role == 'assistant' %}" + prefill + "{% endif %}{{ m.c")
+    source += "{% if add_generation_prompt %}<|im_start|>assistant\n" + prefill + "{% endif %}"
+    row = Row(guard_for(source, eos=END), ONE | {"chat_template_kwargs": {name: value}})
+    assert "<think></think>r" in row.text and row.trained == ["r" + END]
+
+
+@pytest.mark.parametrize("unknown", [None, END])
+def test_a_character_that_is_left_out_or_becomes_the_stop_token_is_warned_of(unknown):
+    vocabulary = {piece: index for index, piece in enumerate([END, "\n", *map(chr, range(32, 127))])}
+    backend = Tokenizer(models.BPE(vocabulary, [], unk_token=unknown))
+    backend.decoder = decoders.Fuse()
+    backend.add_special_tokens([END, "<|im_start|>"])
+    guard = guard_for(CHATML, eos=END, backend=backend, unk_token=END)
+    assert Row(guard, chat(user("é"), assistant("é", weight=0), user("p"), assistant("r"))).remarks == set()
+    assert Row(guard, chat(user("p"), assistant("café"))).remarks == {("unknown", "messages[1].content")}
