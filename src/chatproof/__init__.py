@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from chatproof.support.errors import InputError as InputError
     from chatproof.support.errors import OriginError as OriginError
     from chatproof.support.errors import RequestError as RequestError
+    from chatproof.support.errors import UnapprovedPrompt as UnapprovedPrompt
     from chatproof.support.errors import UnprotectedDelimiters as UnprotectedDelimiters
 
 # Each name is imported on first use, so that `chatproof check` loads neither Jinja nor a tokenizer.
@@ -67,7 +68,7 @@ _MODULES = {
     "scan.scanner": "new_findings scan_template",
     "sources.loaded": "template_sources",
     "support.errors": "ChatproofError DriftError ForgedTokens InputError OriginError RequestError "
-    "UnprotectedDelimiters",
+    "UnapprovedPrompt UnprotectedDelimiters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

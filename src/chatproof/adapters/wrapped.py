@@ -16,7 +16,7 @@ from chatproof.adapters.refusals import refuse_unguardable
 from chatproof.chat.forgeries import FORGERIES, OriginsLost
 from chatproof.chat.prompt import Prompt, warn_of_lost_origins, with_recalled
 from chatproof.masks.tokens import mask_of
-from chatproof.pin.verify import check_tokenizer
+from chatproof.pin.verify import checked_lock
 from chatproof.support.errors import InputError, RequestError
 from chatproof.support.files import StrPath
 
@@ -35,7 +35,7 @@ def wrap(tokenizer: Any, *, lock: StrPath | None = None, **guard_options: Any) -
     stock = tokenizer._as_stock() if isinstance(tokenizer, Guarded) else tokenizer
     refuse_unguardable(stock)
     if lock is not None:
-        check_tokenizer(tokenizer, lock)
+        guard_options["lock"] = checked_lock(tokenizer, lock)
     # The guard is built again whenever the tokenizer changes, and an iterator can be read only once.
     options = {name: tuple(value) if isinstance(value, Iterator) else value for name, value in guard_options.items()}
     return guarded(copy.deepcopy(stock), Built(options)).ready()

@@ -16,7 +16,9 @@ from chatproof.guard.loading import Loaded, as_loaded, load_checked, unusable
 from chatproof.masks.masker import Masked, Masker
 from chatproof.model.delimiters import plain_delimiters
 from chatproof.model.markers import control_tokens_of
+from chatproof.pin.lockfile import Lock
 from chatproof.pin.locks import lock_for
+from chatproof.pin.verify import checked_lock
 from chatproof.support.errors import UnprotectedDelimiters
 from chatproof.support.files import StrPath
 from chatproof.support.limits import MIB
@@ -59,7 +61,11 @@ class Guard:
         reject: bool = False,
         cache_bytes: int = 64 * MIB,
         fast: bool | None = None,
+        lock: StrPath | Lock | None = None,
+        seal: bool = True,
     ) -> None:
+        if lock is not None and not isinstance(lock, Lock):  # Whoever has read a lock has checked the model against it.
+            lock = checked_lock(tokenizer, lock)
         model = tokenizer if isinstance(tokenizer, Loaded) else as_loaded(tokenizer)
         surface = model.surface
         if surface.tokens is None:
@@ -76,6 +82,7 @@ class Guard:
             reject=reject,
             cache_bytes=cache_bytes,
             fast=fast,
+            lock=lock if seal else None,
         )
         self._masker = Masker(self._core)
         for problem in {plain_delimiters(text, control) for text in self._core.renderer.templates.values()} - {None}:
@@ -84,7 +91,8 @@ class Guard:
     @classmethod
     def from_pretrained(cls, source: StrPath, *, lock: StrPath | None = None, **options: Any) -> "Guard":
         """A guard for a folder or `hf://` repository, without Transformers. A GGUF gives text mode only."""
-        return cls(load_checked(source, None if lock is None else lock_for(source, lock)), **options)
+        pinned = None if lock is None else lock_for(source, lock)
+        return cls(load_checked(source, pinned), lock=pinned, **options)
 
     def encode(
         self,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from chatproof.api.guard import Guard
-from chatproof.guard.loading import Loaded, load_checked
+from chatproof.guard.loading import load_checked
 from chatproof.model.surface import Surface
 from chatproof.pin.locks import lock_for
 from chatproof.scan.findings import reaches_for_host
@@ -25,6 +25,7 @@ def refuse_dangerous(model: Surface) -> None:
 
 
 def renderable_guard(source: StrPath, lock: StrPath | None, **options: Any) -> Guard:
-    loaded: Loaded = load_checked(source, None if lock is None else lock_for(source, lock))
+    pinned = None if lock is None else lock_for(source, lock)
+    loaded = load_checked(source, pinned)
     refuse_dangerous(loaded.surface)
-    return Guard(loaded, **options)
+    return Guard(loaded, lock=pinned, **options)

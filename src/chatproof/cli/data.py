@@ -45,14 +45,16 @@ def _shared(command: Any) -> Any:
     return command
 
 
-def _guard(model: str, lock: str | None, roles: tuple[str, ...], template: str | None = None) -> "Guard":
+def _guard(
+    model: str, lock: str | None, roles: tuple[str, ...], template: str | None = None, seal: bool = True
+) -> "Guard":
     try:
         import pyarrow  # noqa: F401
     except ImportError as error:
         raise missing_extra("data", error) from None
     from chatproof.data.model import data_guard
 
-    return data_guard(model, lock, roles, template)
+    return data_guard(model, lock, roles, template, seal)
 
 
 @contextmanager
@@ -86,7 +88,7 @@ def audit(
     as_json: bool,
 ) -> int:
     """Find text in a dataset that would become a control token. DATA is a file, a folder or a glob."""
-    guard = _guard(model, lock, roles)
+    guard = _guard(model, lock, roles, seal=False)  # An audit makes no prompt that a model will read.
     from chatproof.data import jobs
     from chatproof.data.paths import data_files
     from chatproof.report.dataset import AuditReport

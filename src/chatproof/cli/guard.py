@@ -9,7 +9,7 @@ import click
 from chatproof.cli import options
 from chatproof.report.console import cropped, plural, say, say_json, table
 from chatproof.support import limits
-from chatproof.support.errors import InputError, RequestError
+from chatproof.support.errors import InputError, RequestError, UnapprovedPrompt
 from chatproof.support.invisible import escaped
 
 
@@ -47,7 +47,7 @@ def tokens(source: str, as_json: bool) -> int:
 @click.command()
 @click.argument("source", type=options.PATH)
 @click.argument("request", metavar="REQUEST.json", type=options.PATH)
-@click.option("--lock", type=options.PATH, metavar="FILE", help="Check the source against this lock first.")
+@click.option("--lock", type=options.PATH, metavar="FILE", help="Hold the source and its prompt to this lock.")
 @options.template
 @options.roles
 @options.json_flag
@@ -67,6 +67,8 @@ def encode(
         encoded = renderable_guard(source, lock, roles=roles).inspect(
             **{"chat_template": template, **encode_arguments(body)}
         )
+    except UnapprovedPrompt as error:
+        raise InputError(f"{request}: {error}. The template {error.words}") from None
     except RequestError as error:
         raise InputError(f"{request}: {error}") from None
     if as_json:

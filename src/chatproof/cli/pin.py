@@ -24,7 +24,10 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
     "--upstream", metavar="SOURCE", type=options.PATH, help="Refuse to lock unless this source or lock matches."
 )
 @options.upstream_template
-@click.option("--cases", type=options.PATH, metavar="FILE", help="Record the token ids of these requests (JSON Lines).")
+@click.option(
+    "--cases", type=options.PATH, metavar="FILE", help="Approve these requests, and record their ids (JSON Lines)."
+)
+@options.repeatable("--sees", "sees", "TEXT", "Let the templates see this word in a request.")
 @click.option("--note", metavar="TEXT", help="A note to keep in the lock.")
 @click.option(
     "-o",
@@ -33,7 +36,7 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
     metavar="PATH",
     help="The lock to write, or a folder for them.  [default: chatproof.lock.json, or chatproof.locks/ for a fleet]",
 )
-@click.option("--force", is_flag=True, help="Renew a lock that exists. It keeps its note and its cases.")
+@click.option("--force", is_flag=True, help="Renew a lock that exists. It keeps its note, cases and --sees.")
 @options.json_flag
 def lock(
     sources: tuple[str, ...], output: str | None, reviewed: bool, force: bool, as_json: bool, **choices: Any
@@ -90,6 +93,8 @@ def check(
         if isinstance(result, Checked):
             checked.append(result)
             say(() if as_json else check_lines(result))
+            if result.unsealed and not as_json:
+                warn(result.unsealed, "note")
         else:
             errors.append(result)
     code = options.exit_code(not all(result.matches for result in checked), errors)

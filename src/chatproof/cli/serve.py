@@ -70,6 +70,7 @@ markers = options.repeatable("--marker", "markers", "TEXT", "Treat this text as 
     show_default=True,
     help="How often to check for drift.",
 )
+@click.option("--monitor", is_flag=True, help="Log and count what the seal would refuse, and let it pass.")
 @options.json_flag
 def serve(as_json: bool, **settings: Any) -> int:
     """Run a gateway that guards requests to a model server.

@@ -45,7 +45,7 @@ class _Replayer:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnprotectedDelimiters)
             guard = Guard(loaded, cache_bytes=0)
-        core_of(guard).renderer.stop_clock(_CLOCK)
+        core_of(guard).renderer.stopped_at = _CLOCK
         return guard
 
     @cached_property

@@ -1,13 +1,14 @@
 """Checks models against their locks, and works out what each difference means."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import Comparison
 from chatproof.pin.locks import Locks, Pinned
 from chatproof.pin.verify import against_lock, locked_models
+from chatproof.pin.version1 import renewal
 from chatproof.sources import Unreadable, source_of
 from chatproof.support.errors import InputError
 
@@ -26,6 +27,8 @@ class Checked:
     #: How many golden cases were replayed, and those that came out differently.
     replayed: int = 0
     mismatches: "tuple[Mismatch, ...]" = ()
+    #: For a lock from before the seal, how to get one.
+    unsealed: str | None = None
 
     @property
     def matches(self) -> bool:
@@ -44,7 +47,13 @@ def check_each(
             continue
         pinned, model = result
         try:
-            yield _check(model, pinned, template, render, cases and bool(pinned.lock.cases or not some_have_cases))
+            checked = _check(model, pinned, template, render, cases and bool(pinned.lock.cases or not some_have_cases))
+            is_old = pinned.lock.surface.templates and not pinned.lock.seals
+            yield (
+                replace(checked, unsealed=f"{pinned.path} seals nothing; {renewal(pinned.lock, model)}")
+                if is_old
+                else checked
+            )
         except InputError as error:
             yield Unreadable(model.source, str(error))
 

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from chatproof.commands.diff import against_upstream
 from chatproof.commands.scan import ScanReport, complete, scan_models
-from chatproof.model.surface import NOTHING, Surface
+from chatproof.model.surface import NOTHING, Surface, Template
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
 from chatproof.pin.placement import Destination, place
+from chatproof.probe.approval import Approval, approval_of
+from chatproof.probe.confine import Sandbox
 from chatproof.scan.findings import Finding
 from chatproof.scan.rules import template_include
 from chatproof.scan.scanner import Scanner
+from chatproof.seal.record import Seal
 from chatproof.sources import source_of
 from chatproof.support.errors import InputError, some_of
 from chatproof.support.files import StrPath, refuse_existing, refuse_same_file, write_bytes
@@ -31,6 +34,14 @@ class LockChoices:
     upstream_template: str | None = None
     note: str | None = None
     cases: StrPath | None = None
+    sees: Sequence[str] = ()
+
+
+class Sealed(NamedTuple):
+    template: Template
+    approval: Approval
+    #: What its reader has been shown already: the seal that this one replaces, or else the one that `review` shows.
+    known: Seal
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Locked:
     previous: Lock | None = None
     #: The golden cases that came out differently when they were recorded again.
     changed_cases: "tuple[Mismatch, ...]" = ()
+    sealed: tuple[Sealed, ...] = ()
 
     @property
     def newly_accepted(self) -> list[Finding]:
@@ -59,10 +71,11 @@ def lock_source(
     upstream_template: str | None = None,
     note: str | None = None,
     cases: StrPath | None = None,
+    sees: Sequence[str] = (),
     force: bool = False,
 ) -> ScanReport:
     """Writes a lock for `source`, or in a folder of locks one for each of its models. Returns what they accept."""
-    choices = LockChoices(template, upstream, upstream_template, note, cases)
+    choices = LockChoices(template, upstream, upstream_template, note, cases, [sees] if isinstance(sees, str) else sees)
     path = None if output is None else os.fspath(output)
     reports = [each.report for each in lock_each([os.fspath(source)], path, choices, reviewed=reviewed, force=force)]
     return ScanReport(
@@ -80,10 +93,14 @@ def lock_each(
             f"{some_of(sources, 3)}: a lock records a review; run `chatproof review` and read it, then pass --reviewed"
         )
     scanner = Scanner()
+    if not all(word.strip() for word in choices.sees):
+        raise InputError("--sees takes a word that a template looks for, and this one is empty; give the word")
     results = [_prepare(placed, choices, scanner, force) for placed in place(sources, output)]
     for result in results:
         refuse_same_file(result.path, [*sources, *filter(None, [choices.cases])])
         refuse_existing(result.path, force=force)
+    with Sandbox() as sandbox:
+        results = [_with_seals(result, sandbox) for result in results]
     if results[0].path not in (output, DEFAULT_PATH):  # They go in a folder of locks.
         os.makedirs(os.path.dirname(results[0].path), exist_ok=True)
     for result in results:
@@ -113,8 +130,19 @@ def _prepare(placed: Destination, choices: LockChoices, scanner: Scanner, force:
     note = previous.note if previous and choices.note is None else choices.note
     accepted = {finding.id: finding.message for finding in report.findings}
     lock = Lock(model, only, accepted, note=note or None, upstream=origin, address=placed.address)
-    lock = replace(lock, searched=placed.searched or _searched_before(previous, placed))
+    sees = tuple(dict.fromkeys((*(previous.sees if previous else ()), *choices.sees)))
+    lock = replace(lock, sees=sees, searched=placed.searched or _searched_before(previous, placed))
     return _with_cases(Locked(placed.path, lock, report, previous), source_of(placed.model), choices.cases)
+
+
+def _with_seals(locked: Locked, sandbox: Sandbox) -> Locked:
+    lock, sealed = locked.lock, []
+    for scanned in {each.template.sha256: each for each in locked.report.templates}.values():
+        approval = approval_of(scanned, sandbox, lock.sees, [case.request for case in lock.cases])
+        known = locked.previous and locked.previous.seal_like(scanned.template)
+        sealed.append(Sealed(scanned.template, approval, known or approval_of(scanned, sandbox).seal))
+    seals = {each.template.sha256: each.approval.seal for each in sealed}
+    return replace(locked, lock=replace(lock, seals=seals), sealed=tuple(sealed))
 
 
 def _searched_before(previous: Lock | None, placed: Destination) -> str | None:

@@ -8,9 +8,10 @@ from chatproof.commands.diff import against_upstream
 from chatproof.commands.probe import probe_each
 from chatproof.commands.scan import scan_models
 from chatproof.model.surface import Surface
-from chatproof.pin.lockfile import default_path
+from chatproof.pin.lockfile import Lock, default_path
 from chatproof.pin.locks import Locks, Pinned, holds_locks, lock_files
 from chatproof.pin.verify import against_lock, read_one
+from chatproof.probe.approval import approval_of
 from chatproof.probe.confine import Sandbox
 from chatproof.probe.reading import Reading, read
 from chatproof.scan.findings import Finding, reaches
@@ -39,7 +40,7 @@ class Review:
 
     @property
     def findings(self) -> list[Finding]:
-        return [*self.model_findings, *(finding for each in self.readings for finding in each.probed.findings)]
+        return [*self.model_findings, *(finding for each in self.readings for finding in (*each.findings, *each.prose))]
 
     @property
     def has_drifted(self) -> bool:
@@ -91,6 +92,11 @@ def review_source(source: str, locks: str | None, upstream: str | None) -> Revie
     with Sandbox() as sandbox:
         templates = [scanned for scanned in in_use_first if distinct[scanned.template.text] is scanned]
         review.readings = [read(probed, sandbox) for probed in probe_each(templates, sandbox, ())]
+        lock = review.pinned.lock if review.pinned and review.lock_is_its_own else Lock(model)
+        for reading in review.readings:
+            scanned, cases = reading.probed.scanned, [case.request for case in lock.cases]
+            reading.approval = approval_of(scanned, sandbox, lock.sees, cases)
+            reading.approved = lock.seal_like(scanned.template) if review.is_renewal else None
         review.unenforced = sandbox.unenforced
     return review
 

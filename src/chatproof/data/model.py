@@ -14,13 +14,18 @@ from chatproof.support.files import decode, read_bytes
 from chatproof.support.limits import MIB
 
 
-def data_guard(model: str, lock: str | None, roles: Iterable[str], template: str | None) -> Guard:
-    surface, backend = load_checked(model, None if lock is None else lock_for(model, lock))
+def data_guard(model: str, lock: str | None, roles: Iterable[str], template: str | None, seal: bool = True) -> Guard:
+    pinned = None if lock is None else lock_for(model, lock)
+    surface, backend = load_checked(model, pinned)
     if template is not None:
         if lock is not None:
-            warnings.warn(f"{template}: the lock covers the model, and not this template", stacklevel=2)
+            warnings.warn(
+                f"{template}: the lock covers the model, and does not pin or seal this template", stacklevel=2
+            )
         # An editor's byte order mark is not part of the template, and would open every row.
         text = decode(read_bytes(template, limits.TEMPLATE_BYTES), template)
         surface = replace(surface, templates=(Template(DEFAULT, text, template),))
     refuse_dangerous(surface)
-    return Guard(Loaded(surface, backend), roles=roles, cache_bytes=4 * MIB)
+    return Guard(
+        Loaded(surface, backend), roles=roles, cache_bytes=4 * MIB, lock=pinned, seal=seal and template is None
+    )

@@ -14,7 +14,7 @@ from chatproof.data.fitting import fitted
 from chatproof.data.layouts import conversations_in, unused_columns
 from chatproof.masks.masker import Labelled, Masker
 from chatproof.masks.unused import lost_in_joining
-from chatproof.support.errors import ChatproofError, RequestError, some_of
+from chatproof.support.errors import ChatproofError, RequestError, UnapprovedPrompt, some_of
 
 IGNORED = -100
 _MESSAGE_KEY = re.compile(r"messages\[(\d+)\]\.(\w+)(.*)", re.DOTALL)
@@ -69,7 +69,8 @@ class Preparer:
             result.findings = list(dict.fromkeys((conversation.in_row(path), marker) for path, marker in stray))
             self._check(labelled, stray)
         except ChatproofError as error:
-            result.error = conversation.in_row(str(error))
+            words = f". The template {error.words}" if isinstance(error, UnapprovedPrompt) else ""
+            result.error = conversation.in_row(str(error)) + words
             return result
         remarks = [*labelled.notes, *_remarks_on(conversation, labelled)]
         result.remarks = [Remark(kind, conversation.in_row(path), marker) for kind, path, marker in remarks]

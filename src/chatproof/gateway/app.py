@@ -4,11 +4,11 @@ import asyncio
 import logging
 import time
 
-from aiohttp import web
+from aiohttp import ClientError, web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from chatproof.gateway.bodies import Bodies
-from chatproof.gateway.catalogue import DRIFT
+from chatproof.gateway.catalogue import DRIFT, Router
 from chatproof.gateway.dialects import DIALECTS, dialect_of
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.inspection import Accepted, Refused
@@ -16,11 +16,13 @@ from chatproof.gateway.listings import is_listing, listing
 from chatproof.gateway.metrics import Metrics
 from chatproof.gateway.origins import Origins
 from chatproof.gateway.relay import Outgoing, Relay, UpstreamDown, error_response
+from chatproof.gateway.sealing import ServerRefusal, ServerSeals
 from chatproof.gateway.settings import Settings
 from chatproof.gateway.watch import Watch
 from chatproof.gateway.workers import Briefly, Interrupted, WorkerDied, Workers
 from chatproof.sources.engines import OLLAMA
 from chatproof.sources.server import Server
+from chatproof.support.errors import UnapprovedPrompt
 from chatproof.support.invisible import escaped
 
 log = logging.getLogger("chatproof.gateway")
@@ -44,6 +46,7 @@ class Gateway:
     def __init__(self, settings: Settings, watch: Watch) -> None:
         self._settings, self._watch = settings, watch
         self._relay = Relay(Server(settings.upstream).root)
+        self._server_seals = ServerSeals(self._relay)
         self._bodies, self._origins = Bodies(settings), Origins(settings)
         self._briefly, self._workers = Briefly(_INLINE_SECONDS), Workers(_WORKERS)
         self._workers.prepare(watch.router)
@@ -66,6 +69,7 @@ class Gateway:
         await asyncio.wait(tasks, timeout=1)
         await self._workers.stop()
         await self._relay.close()
+        self._server_seals.close()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         task = asyncio.current_task()
@@ -108,7 +112,7 @@ class Gateway:
             return body
         outgoing: Outgoing | Refused
         if is_guarded:
-            outgoing = await self._guarded(path, body, dialect)
+            outgoing = await self._guarded(request, body, dialect)
         elif is_preflight:
             outgoing = Outgoing(path if path in DIALECTS else "/", b"", dialect)
         elif is_listing(method, path):
@@ -121,18 +125,45 @@ class Gateway:
     def _is_served(self, path: str) -> bool:
         return path in DIALECTS or path in self._settings.routes or is_listing("GET", path) or is_listing("POST", path)
 
-    async def _guarded(self, path: str, body: bytes, dialect: Dialect) -> Outgoing | Refused:
-        start = time.perf_counter()
+    async def _guarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
+        path, start, router = request.path, time.perf_counter(), self._watch.router
         result = await self._inspect(body, path)
         self._metrics.guard_seconds.observe(time.perf_counter() - start)
         if isinstance(result, Refused):
             return result
+        if refused := await self._sealed(request, result, router):
+            return refused
         outgoing = Outgoing(path, result.body, dialect, restorer=result.restorer)
         if result.changed:
             log.info("neutralized %s", escaped("; ".join(result.changed)))
             outgoing.reply_headers["X-Chatproof-Changed"] = str(len(result.changed))
         self._metrics.count("changed" if result.changed else "unchanged")
         return outgoing
+
+    async def _sealed(self, request: web.Request, accepted: Accepted, router: Router) -> Refused | None:
+        breach = accepted.breach
+        inspector = self._watch.router.inspectors.get(accepted.model) or router.inspectors.get(accepted.model)
+        if inspector and inspector.seals and inspector.asks_server:
+            try:
+                await self._server_seals.check(request, accepted.body, inspector.seals, router.catalogue.engine or "")
+            except UnapprovedPrompt as error:
+                breach = error
+            except ServerRefusal as error:
+                if not self._settings.monitor:
+                    return Refused(
+                        "upstream_refused", f"the model server refused this request: {error}", status=error.status
+                    )
+            except (ClientError, TimeoutError):
+                self._watch.check_now.set()
+                return Refused("upstream_failed", "the model server did not answer", status=502)
+        if not breach:
+            return None
+        self._metrics.breaches.labels(breach.rule).inc()
+        logged = f"{accepted.model}: the template {breach.words}; {breach}"
+        if self._settings.monitor:
+            log.warning("passed under --monitor: %s", escaped(logged))
+            return None
+        return Refused("unapproved_prompt", str(breach), logged)
 
     async def _unguarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
         kind = request.headers.get("Content-Type", "application/json")

@@ -85,7 +85,7 @@ class Router:
             request = parse_request(data)
             dialect, key = DIALECTS[route], self.catalogue.find(request.get("model"))
             if isinstance(key, str):
-                return self.inspectors[key].accept(request, dialect)
+                return self.inspectors[key].accept(request, dialect)._replace(model=key)
             if dialect.replies_with_text or not self.catalogue.embeds(request.get("model")):
                 return key
             # This model's own markers are not known. Any inspector will close the request's side doors.

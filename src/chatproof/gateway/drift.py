@@ -10,8 +10,10 @@ from chatproof.gateway.catalogue import Catalogue, Served
 from chatproof.gateway.dialects.ollama import IMAGE_MARKERS
 from chatproof.gateway.inspection import Inspector
 from chatproof.gateway.settings import Settings
+from chatproof.gateway.steadiness import unsteadiness
 from chatproof.gateway.upstream import Upstream, among, names_by_lock, names_of
 from chatproof.guard.loading import Loaded, load_checked
+from chatproof.guard.sealing import Seals
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import Lock, default_path, read_lock
@@ -147,4 +149,18 @@ def _inspector(pinned: Pinned, settings: Settings, upstream: Upstream, renders_j
         # Then the token table is enough, and neither the gateway nor its workers keep the vocabulary.
         guard = Guard(Loaded(loaded.surface, None), roles=settings.roles, markers=settings.markers, cache_bytes=0)
     markers = (*_LLAMA_CPP_MEDIA_MARKERS, *(_OLLAMA_MARKERS if upstream.engine == OLLAMA else ()))
-    return Inspector(guard, settings, markers, renders_jinja)
+    seals, asks_server = None, False
+    if pinned.lock.seals and not pinned.lock.surface.rendered_by:
+        seals, asks_server = Seals(pinned.lock, loaded.surface.variables, None), upstream.renders()
+        _refuse_unsealable(pinned, settings, asks_server or renders_jinja)
+    return Inspector(guard, settings, markers, renders_jinja, seals, asks_server)
+
+
+def _refuse_unsealable(pinned: Pinned, settings: Settings, can_render: bool) -> None:
+    reasons = [*filter(None, map(unsteadiness, pinned.lock.surface.templates))]
+    reasons += [] if can_render else ["the server does not show its prompts, and builds them in a way that we cannot"]
+    if reasons and not settings.monitor:
+        raise InputError(
+            f"{pinned.path}: the gateway cannot seal this model's template, because {reasons[0]}; "
+            "use another template, or pass --monitor"
+        )

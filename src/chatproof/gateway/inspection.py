@@ -1,23 +1,25 @@
 """Turns a client's request for one model into the one that goes upstream, or refuses it. No I/O."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
 
 from chatproof.api.guard import Guard, core_of
 from chatproof.chat.context import Request
-from chatproof.chat.forms import Json
+from chatproof.chat.forms import Json, as_parts, as_text, simplified, with_text_arguments
 from chatproof.chat.walker import strings_in
 from chatproof.gateway.dialects import CHAT, DIALECTS
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.rendering import ServerRenderCheck, Unrendered, placeholders
 from chatproof.gateway.screening import Screening
 from chatproof.gateway.settings import Settings
+from chatproof.guard.sealing import Seals
 from chatproof.guard.text.breaks import Restorer, breaker_for
 from chatproof.guard.text.render_check import Forgery, Untraced
 from chatproof.guard.text.screen import Caution, Place
-from chatproof.support.errors import ChatproofError, ForgedTokens, InputError, RequestError
+from chatproof.support.errors import ChatproofError, ForgedTokens, InputError, RequestError, UnapprovedPrompt
 from chatproof.support.files import parse_json
 
 
@@ -27,6 +29,10 @@ class Accepted(NamedTuple):
     changed: list[str]
     #: Undoes the changes in the reply. None if the reply needs nothing done to it.
     restorer: Restorer | None = None
+    #: The key of its model in the catalogue.
+    model: str = ""
+    #: What the seal found in our own render, where the server cannot be asked for its own.
+    breach: UnapprovedPrompt | None = None
 
 
 class Refused(NamedTuple):
@@ -53,8 +59,18 @@ def parse_request(data: bytes) -> Json:
 class Inspector:
     """`markers` are the server's own. `renders_jinja` is False if the server is known to build prompts another way."""
 
-    def __init__(self, guard: Guard, settings: Settings, markers: tuple[str, ...] = (), renders_jinja: bool = True):
-        self._arguments = (guard, settings, markers, renders_jinja)
+    def __init__(
+        self,
+        guard: Guard,
+        settings: Settings,
+        markers: tuple[str, ...] = (),
+        renders_jinja: bool = True,
+        seals: Seals | None = None,
+        asks_server: bool = False,
+    ):
+        self._arguments = (guard, settings, markers, renders_jinja, seals, asks_server)
+        #: With `asks_server`, the seal is checked later, on the server's render.
+        self.seals, self.asks_server = seals, asks_server
         self._core, self._settings, self._renders_jinja = core_of(guard), settings, renders_jinja
         spellings = self._core.markers.spellings
         markers = (*markers, *placeholders(self._core))
@@ -99,7 +115,8 @@ class Inspector:
                 forgeries = []
             if not forgeries:
                 is_restored = screening.changed and dialect.replies_with_text
-                return Accepted(body, list(screening.changed), restorer if is_restored else None)
+                breach = self._breach(body, dialect) if self.seals and conversation and not self.asks_server else None
+                return Accepted(body, list(screening.changed), restorer if is_restored else None, breach=breach)
             if not screening.is_lenient:
                 break
             for text in _sources(forgeries, (text for _, text in strings_in(safe, ()))):
@@ -107,6 +124,24 @@ class Inspector:
                 for original in {screening.originals.get(text, text), restorer.decoded(text)}:
                     cautions[original] = Caution(min(cautions.get(original, least) + 1, Caution.WITHHOLD))
         raise ForgedTokens(forgery.found for forgery in forgeries)
+
+    def _breach(self, body: bytes, dialect: Dialect) -> UnapprovedPrompt | None:
+        """Reads the body again, because a template may have changed what it was given."""
+        request = dialect.conversation(msgspec.json.decode(body))
+        assert self.seals and request
+        source = self._core.renderer.source(None, request.tools)
+        forms = (list(map(form, request.messages)) for form in (as_text, as_parts, with_text_arguments))
+        for messages in chain(forms, map(simplified, [request.messages])):
+            try:
+                self.seals.render_and_check(source, request._replace(messages=messages).members())
+            except UnapprovedPrompt as breach:
+                return breach
+            except RequestError:
+                continue
+            return None
+        return UnapprovedPrompt(
+            "novelty", "fails on this request in our renderer, and the server does not show its own"
+        )
 
     def _screen(
         self, request: Json, dialect: Dialect, cautions: dict[str, Caution], least: Caution

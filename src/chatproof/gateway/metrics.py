@@ -10,6 +10,7 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         self._requests = Counter("chatproof_requests", "Chat requests, by outcome.", ["outcome"], registry=registry)
         self._outcomes: dict[str, Counter] = {}
+        self.breaches = Counter("chatproof_seal_breaches", "Prompts that broke the seal.", ["rule"], registry=registry)
         self.guard_seconds = Histogram(
             "chatproof_guard_seconds", "Time spent guarding.", registry=registry, buckets=(0.001, 0.01, 0.1, 1)
         )

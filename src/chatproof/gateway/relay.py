@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import aiohttp
+import msgspec
 from aiohttp import web
 from yarl import URL
 
+from chatproof.chat.forms import Json
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.replies import RestoredStream, restore_body
 from chatproof.guard.text.breaks import Restorer
@@ -51,6 +53,11 @@ def error_response(dialect: Dialect, status: int, code: str, message: str) -> we
     return web.json_response(dialect.error(status, code, message), status=status, headers=headers)
 
 
+def _headers(request: web.Request, passed: frozenset[str], content_type: str) -> dict[str, str]:
+    headers = {name: value for name, value in request.headers.items() if name.lower() in passed and value.isprintable()}
+    return headers | {"Content-Type": content_type, "Accept-Encoding": "identity"}
+
+
 class UpstreamDown(Exception):
     def __init__(self, cause: Exception, response: web.StreamResponse) -> None:
         super().__init__(type(cause).__name__)
@@ -72,16 +79,25 @@ class Relay:
     async def close(self) -> None:
         await self._session.close()
 
+    def _url(self, path: str) -> URL:
+        # Paths come from the gateway's own tables, so there are few of them.
+        if path not in self._urls:
+            self._urls[path] = self._root.with_path(self._root.path.rstrip("/") + path)
+        return self._urls[path]
+
+    async def ask(self, request: web.Request, path: str, body: Json) -> tuple[int, Json]:
+        """A question of the gateway's own, with the client's credentials. Raises aiohttp.ClientError."""
+        headers, data = _headers(request, _TO_UPSTREAM, "application/json"), msgspec.json.encode(body)
+        async with self._session.post(self._url(path), data=data, headers=headers, allow_redirects=False) as reply:
+            try:
+                return reply.status, msgspec.json.decode(await reply.read(), type=Json)
+            except (msgspec.DecodeError, UnicodeError):
+                return max(reply.status, 502) if reply.ok else reply.status, {}
+
     async def send(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
         """When the client leaves, aiohttp cancels this call, which closes the connection to the upstream."""
         sent, kept = (_CORS_TO_UPSTREAM, _CORS_TO_CLIENT) if passes_cors else (_TO_UPSTREAM, _TO_CLIENT)
-        headers = {
-            name: value for name, value in request.headers.items() if name.lower() in sent and value.isprintable()
-        }
-        headers |= {"Content-Type": outgoing.content_type, "Accept-Encoding": "identity"}
-        # Paths come from the gateway's own tables, so there are few of them.
-        if (url := self._urls.get(outgoing.path)) is None:
-            url = self._urls[outgoing.path] = self._root.with_path(self._root.path.rstrip("/") + outgoing.path)
+        headers, url = _headers(request, sent, outgoing.content_type), self._url(outgoing.path)
         try:
             async with self._session.request(
                 request.method,

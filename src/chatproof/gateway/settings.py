@@ -50,6 +50,7 @@ class Settings:
     origins: tuple[str, ...] = ()
     max_in_flight: int = 128 * limits.MIB
     guard_timeout: float = 10
+    monitor: bool = False
 
     def __post_init__(self) -> None:
         closed = [name for name in self.fields if name.lower() in _NEVER_FIELDS]

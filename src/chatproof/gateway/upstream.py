@@ -9,8 +9,9 @@ from chatproof.gateway.dialects.base import objects
 from chatproof.model.surface import Surface
 from chatproof.pin.locks import Pinned
 from chatproof.sources.addresses import HUB_ADDRESS, canonical
-from chatproof.sources.engines import OLLAMA
+from chatproof.sources.engines import LLAMA_SERVER, OLLAMA
 from chatproof.sources.server import Hidden, Server, catalogue, named_model, read_server
+from chatproof.support.errors import InputError
 
 
 class Upstream:
@@ -41,6 +42,16 @@ class Upstream:
         """What a server with one model calls it."""
         models = objects((self._server.ask("/v1/models") or {}).get("data"))
         return [model["id"] for model in models if isinstance(model.get("id"), str)]
+
+    def renders(self) -> bool:
+        """Whether it gives the prompt for a request, without running the model."""
+        if self.engine != LLAMA_SERVER or self.listed is not None:
+            return self.engine in (LLAMA_SERVER, OLLAMA)
+        try:
+            reply = self._server.ask("/apply-template", {"messages": [{"role": "user", "content": "."}]})
+        except InputError:  # The route is there, and the template refuses this request.
+            return True
+        return isinstance((reply or {}).get("prompt"), str)
 
     def read(self, name: str) -> Surface:
         assert self.engine

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
 from chatproof.gateway import drift
 from chatproof.gateway.catalogue import Catalogue, Router
+from chatproof.gateway.inspection import Inspector
 from chatproof.gateway.settings import Settings
 from chatproof.gateway.workers import WorkerDied, Workers
 from chatproof.support.errors import InputError
@@ -34,6 +35,7 @@ class Watch:
         if not catalogue.upstream_checked:
             log.warning("%s does not show its template, so only the source is checked for drift", settings.upstream)
         self._report(Catalogue(), catalogue)
+        _report_seals(inspectors)
         self.router = Router(catalogue, inspectors)
         self.check_now = asyncio.Event()
 
@@ -52,6 +54,7 @@ class Watch:
                 if catalogue != before:
                     kept = {path: each for path, each in self.router.inspectors.items() if path in catalogue.models}
                     self._report(before, catalogue)
+                    _report_seals(built)
                     self.router = Router(catalogue, {**kept, **built})
                     changed(self.router)
         finally:
@@ -78,3 +81,11 @@ class Watch:
                 log.info("%s is served as %s", escaped(path), escaped(", ".join(sorted(model.names))))
             else:
                 log.warning("%s is not served: the upstream lists no model by its name or its source's", escaped(path))
+
+
+def _report_seals(inspectors: Mapping[str, Inspector]) -> None:
+    for path, inspector in inspectors.items():
+        if not inspector.seals:
+            log.warning("%s seals nothing: it is from before version 3, or code renders its prompts", escaped(path))
+        elif not inspector.asks_server:
+            log.warning("%s: the server does not show its prompts, so the seal checks our own render", escaped(path))

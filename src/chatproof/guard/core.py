@@ -6,7 +6,8 @@
 import copy
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from datetime import datetime
+from functools import lru_cache, partial
 from typing import Any
 
 from chatproof.chat.forms import Handover
@@ -15,9 +16,11 @@ from chatproof.chat.prompt import OWN, REQUEST, Prompt, patterns_for, stretches,
 from chatproof.guard.allowances import Allow, Allowances
 from chatproof.guard.ids.encoder import Encoder
 from chatproof.guard.loading import Loaded, unusable
+from chatproof.guard.sealing import Seals
 from chatproof.guard.tracing.renderer import Rendered, Renderer
 from chatproof.guard.tracing.traced import Span
 from chatproof.model.markers import Markers
+from chatproof.pin.lockfile import Lock
 from chatproof.support.errors import ForgedTokens, InputError
 
 # Transformers takes these as options. Here they would become template variables and be ignored in silence,
@@ -40,6 +43,7 @@ class GuardCore:
         reject: bool,
         cache_bytes: int,
         fast: bool | None = None,
+        lock: Lock | None = None,
     ) -> None:
         surface, tokens = model.surface, model.surface.tokens or ()
         self.surface = surface
@@ -49,6 +53,7 @@ class GuardCore:
         self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
         self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes, fast)
         self._reject = reject
+        self._seals = Seals(lock, surface.variables, handover) if lock and lock.seals else None
 
     @property
     def encoder(self) -> Encoder:
@@ -92,10 +97,25 @@ class GuardCore:
                 raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
         arguments = (tools, documents, chat_template, add_generation_prompt, continue_final_message, variables)
         allowances = self.allowances.extended(_checked(allow, self.renderer.roles))
-        rendered = self.renderer.render(messages, allowances, *arguments)
+        now = datetime.now()
+        rendered = self.renderer.render(messages, allowances, *arguments, now if self._seals else None)
+        if self._seals:
+            continued = (
+                partial(self._continued, rendered.source, continue_final_message, now)
+                if continue_final_message
+                else None
+            )
+            self._seals.check(rendered.source, rendered.request or {}, rendered.text, now, continued)
         if self._reject and (forged := self.forged(rendered)):
             raise ForgedTokens(forged.values())
         return rendered
+
+    def _continued(self, source: str, field: bool | str, now: datetime, request: dict[str, Any]) -> str:
+        variables = dict(request)
+        messages, tools, documents, _ = map(variables.pop, ("messages", "tools", "documents", "add_generation_prompt"))
+        return self.renderer.render(
+            messages, self.allowances, tools, documents, source, False, field, variables, now
+        ).text
 
     def forged(self, rendered: Rendered) -> dict[Span, Found]:
         """Each forged marker's place in the prompt, and the request field that it came from."""

@@ -19,6 +19,7 @@ from chatproof.model.surface import (
     digest_of,
     in_file,
 )
+from chatproof.seal.record import Seal, Sight
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath, parse_object, read_bytes
@@ -26,7 +27,7 @@ from chatproof.support.invisible import is_unprintable
 
 DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
 DEFAULT_FOLDER = "chatproof.locks"
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 # A model's own message is stored under such a name, as its text followed by any other fields as JSON.
 _MESSAGE = re.compile(r"message (\d{1,9}) \((.*?)\)", re.DOTALL)
 _OTHER_FIELDS = re.compile(r'\{"(?:images|thinking|tool_calls|tool_name|tool_call_id)": ', re.IGNORECASE)
@@ -63,6 +64,15 @@ class Lock:
     version: int = SCHEMA_VERSION
     #: The file that it was read from.
     path: str = field(default=DEFAULT_PATH, compare=False)
+    #: What each template may write, by its SHA-256. Empty before version 3.
+    seals: Mapping[str, Seal] = field(default_factory=dict)
+    #: The words that `--sees` lets the templates see.
+    sees: tuple[str, ...] = ()
+
+    def seal_like(self, template: Template) -> Seal | None:
+        """The seal of this template, or of the one that it replaces."""
+        namesakes = (each.sha256 for each in self.surface.templates if each.name == template.name)
+        return self.seals.get(template.sha256) or self.seals.get(next(namesakes, ""))
 
 
 def default_path() -> str:
@@ -125,6 +135,11 @@ def parse_lock(data: bytes, label: str) -> Lock:
         version,
         label,
     )
+    if version >= 3:
+        seals = {entry.get("template", str): _seal(entry) for entry in document.objects("seals")}
+        if seals.keys() != {template.sha256 for template in templates}:
+            raise document.damaged("its seals are not those of its templates")
+        lock = replace(lock, seals=seals, sees=tuple(document.items("sees", str)))
     if document.get("sha256", str) != _checksum(document.values):
         raise document.damaged("its contents do not match its own sha256")
     return lock
@@ -204,6 +219,14 @@ def _token(entry: _Object) -> Token:
     return Token(entry.get("id", int), entry.get("content", str), *(flag in flags for flag in TOKEN_FLAGS))
 
 
+def _seal(entry: _Object) -> Seal:
+    facts, values = entry.items("facts", list), entry.get("values", list)
+    if not all(fact and all(type(term) is str for term in fact) for fact in facts) or not all(entry.items("sees", str)):
+        raise entry.damaged("a seal has an empty word, or a fact that is not a list of strings")
+    sight = Sight(tuple(entry.items("sees", str)), tuple(values), entry.get("sorts", bool))
+    return Seal(tuple(map(tuple, facts)), sight, tuple(entry.items("dates", str)), entry.strings("tokens"))
+
+
 def _case(entry: _Object) -> GoldenCase:
     if "ids" in entry.values:
         return GoldenCase(entry.get("request", dict), ids=tuple(entry.items("ids", int)))
@@ -266,15 +289,39 @@ def format_lock(lock: Lock) -> bytes:
             }
             for case in lock.cases
         ],
+        "sees": list(lock.sees),
+        "seals": [
+            {
+                "template": sha256,
+                "sees": seal.sight.strings,
+                "values": seal.sight.values,
+                "sorts": seal.sight.sorts,
+                "dates": seal.dates,
+                "tokens": dict(seal.tokens),
+                "facts": seal.facts,
+            }
+            for sha256, seal in lock.seals.items()
+        ],
     }
     document["sha256"] = _checksum(document)
-    members = []
-    for key, value in document.items():
-        text = json.dumps(value, indent=2, ensure_ascii=False)
-        if key in ("added_tokens", "cases") and value:  # One to a line.
-            text = "[\n  " + ",\n  ".join(json.dumps(row, ensure_ascii=False) for row in value) + "\n]"
-        members.append(f'  "{key}": ' + text.replace("\n", "\n  "))
-    return _visible("{\n" + ",\n".join(members) + "\n}\n").encode()
+    return _visible(_laid_out(document, "", "") + "\n").encode()
+
+
+def _laid_out(value: Any, key: str, indent: str) -> str:
+    """Indented JSON, in which each token, case and fact has one line."""
+    if not value or not isinstance(value, dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False)
+    inner = indent + "  "
+    if isinstance(value, dict):
+        lines = [
+            f"{json.dumps(name, ensure_ascii=False)}: {_laid_out(item, name, inner)}" for name, item in value.items()
+        ]
+    elif key in ("added_tokens", "cases", "facts"):
+        lines = [json.dumps(item, ensure_ascii=False) for item in value]
+    else:
+        lines = [_laid_out(item, "", inner) for item in value]
+    opener, closer = "{}" if isinstance(value, dict) else "[]"
+    return f"{opener}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{closer}"
 
 
 def _token_entry(token: Token) -> dict[str, Any]:

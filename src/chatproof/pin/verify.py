@@ -140,6 +140,15 @@ def check_models(source: StrPath, lock: Lock, template: str | None = None) -> li
 
 def check_tokenizer(tokenizer: Any, lock: StrPath | None = None) -> Comparison:
     """Raises DriftError unless a loaded Transformers tokenizer matches the lock."""
+    return _match_loaded(tokenizer, lock)[1]
+
+
+def checked_lock(tokenizer: Any, lock: StrPath) -> Lock:
+    """The lock that a loaded tokenizer matches. It is read once, so that what is enforced is what was checked."""
+    return _match_loaded(tokenizer, lock)[0]
+
+
+def _match_loaded(tokenizer: Any, path: StrPath | None) -> tuple[Lock, Comparison]:
     loaded = loaded_surface(tokenizer)
-    pinned = lock_for(loaded.source, lock)
-    return raise_on_drift(against_lock(pinned, replace(loaded, source="the loaded tokenizer", engine=TRANSFORMERS)))
+    lock = lock_for(loaded.source, path)
+    return lock, raise_on_drift(against_lock(lock, replace(loaded, source="the loaded tokenizer", engine=TRANSFORMERS)))

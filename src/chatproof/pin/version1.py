@@ -1,6 +1,7 @@
 """Reads a model as a version 1 lock saw it, so that such a lock keeps passing, and says what that leaves out."""
 
 import re
+import shlex
 from dataclasses import replace
 
 from chatproof.model.surface import Surface
@@ -69,15 +70,19 @@ def coverage_note(lock: Lock, model: Surface, left_out: list[str]) -> tuple[str,
         return ()
     if locked.kind == "gguf" and not model.engine_files:
         what = could_change
-    import shlex
+    return (f"{what}, which a version 1 lock does not cover; {renewal(lock, model)}",)
 
+
+def renewal(lock: Lock, model: Surface) -> str:
+    locked = lock.surface
     # A server shows less than the files do, so the lock is renewed from its own kind of source.
     source = lock.address or locked.source
     if model.kind == locked.kind:
         source = model.home if model.engine_files is not None and model.home else model.source
     output = [] if lock.path == DEFAULT_PATH else ["-o", lock.path]
-    command = shlex.join(["chatproof", "lock", source, "--reviewed", "--force", *output])
-    return (f"{what}, which a version 1 lock does not cover; review the model, then renew the lock with `{command}`",)
+    only = ["--template", lock.only] if lock.only and locked.kind != "template" else []
+    command = shlex.join(["chatproof", "lock", source, "--reviewed", "--force", *output, *only])
+    return f"review the model, then renew the lock with `{command}`"
 
 
 def was_found_then(model: Surface | Unreadable, source: str) -> bool:

@@ -7,6 +7,7 @@ import queue
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from datetime import date
 from typing import IO, Any
 
@@ -28,7 +29,9 @@ _STAND_IN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 class Fault(Exception):
     """A render hung, overran a limit or crashed."""
 
-    def __init__(self, what: str, trial: Trial) -> None:
+    def __init__(self, what: str, trial: Trial, is_quick: bool = False) -> None:
+        #: Whether the sandbox stopped the render at once, as it does an endless recursion.
+        self.is_quick = is_quick
         self.trial = trial
         self.finding = fault_finding(what)
 
@@ -96,12 +99,17 @@ class Sandbox:
         if template.language == "go":
             job.update(request=dict(trial.request), preset=preset_of(template, model))
         else:
-            job.update(variables=_jinja_variables(model, trial))
+            job.update(
+                variables=template_context(own_variables(model), trial.request, None if trial.raw else Handover())
+            )
         assert process.stdin
         with contextlib.suppress(OSError):  # A dead worker shows below, as an empty reply.
             process.stdin.write(json.dumps(job).encode() + b"\n")
             process.stdin.flush()
         reply = self._reply(SECONDS + len(source or "") * _COMPILE_SECONDS_PER_BYTE)
+        if reply and "overrun" in reply:
+            self._loaded = template.language, template.text
+            raise Fault(reply["overrun"], trial, is_quick=True)
         if not reply or "fault" in reply:
             self._stop()
             raise Fault(f"took more than {SECONDS} s" if reply is None else reply.get("fault", "crashed"), trial)
@@ -109,9 +117,8 @@ class Sandbox:
         return Outcome(**reply)
 
 
-def _jinja_variables(model: Surface, trial: Trial) -> dict[str, Any]:
-    own = model.variables if model.kind != "template" else _STAND_IN_TOKENS
-    return template_context(own, trial.request, None if trial.raw else Handover())
+def own_variables(model: Surface) -> Mapping[str, str]:
+    return model.variables if model.kind != "template" else _STAND_IN_TOKENS
 
 
 def _relay(stream: IO[bytes], replies: "queue.SimpleQueue[bytes]") -> None:

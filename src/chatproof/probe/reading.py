@@ -6,22 +6,21 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, product
 from typing import Any, NamedTuple
 
-from jinja2 import nodes
-
 from chatproof.chat.walker import strings_in
 from chatproof.model.surface import Template
+from chatproof.probe.approval import Approval
 from chatproof.probe.authorship import Render, Stretch, dropped_fields, stretches
 from chatproof.probe.confine import Fault, Sandbox
 from chatproof.probe.samples import SAMPLES
+from chatproof.probe.spelled import Spelled
 from chatproof.probe.trials import Outcome, Trial
 from chatproof.probe.witnesses import Probed
 from chatproof.scan.findings import Finding
-from chatproof.template.jinja.syntax import Parsed, walk
+from chatproof.seal.record import Seal
 
 _MOST_TRIES = 300
 # A template can take just under the limit for one render, every time. An honest one needs less than a second in all.
 _MOST_SECONDS = 30
-_REQUEST_FIELDS = ("messages", "tools", "documents")
 
 
 def _with(trial: Trial, **variables: Any) -> Trial:
@@ -54,11 +53,14 @@ class Reading:
     examples: dict[str, Sample] = field(default_factory=dict)
     #: By conversation, the fields that make no difference to its prompt.
     dropped: dict[str, list[str]] = field(default_factory=dict)
+    #: What a lock would let the template write, and what the model's present lock does.
+    approval: Approval = field(default_factory=Approval)
+    approved: Seal | None = None
 
     @property
     def findings(self) -> list[Finding]:
         """All but the prose."""
-        return [finding for finding in self.probed.findings if not finding.is_prose]
+        return [finding for finding in self.probed.findings if not finding.is_prose] + list(self.approval.findings)
 
     @property
     def prose(self) -> list[Finding]:
@@ -82,6 +84,7 @@ def read(probed: Probed, sandbox: Sandbox) -> Reading:
     reading = Reading(probed)
     if probed.not_rendered:
         return reading
+    sight = Spelled(probed.scanned.template).sight(())
     deadline = time.monotonic() + _MOST_SECONDS
 
     def render(trial: Trial) -> Outcome:
@@ -93,11 +96,11 @@ def read(probed: Probed, sandbox: Sandbox) -> Reading:
         for name, trial in _SHOWN.items():
             sample = _sample(name, trial, render)
             if sample.outcome.prompt:
-                sample = sample._replace(stretches=tuple(stretches(sample.outcome.prompt, sample.trial, render)))
+                sample = sample._replace(stretches=tuple(stretches(sample.outcome.prompt, sample.trial, render, sight)))
             reading.samples.append(sample)
         for name, trial, outcome, _ in (*reading.samples, *(_sample(n, SAMPLES[n], render) for n in _ALSO_SEARCHED)):
             if outcome.prompt is not None:
-                reading.dropped[name] = dropped_fields(outcome.prompt, trial, render)
+                reading.dropped[name] = dropped_fields(trial, render, sight)
         _find_examples(reading, render)
     except Fault as fault:
         reading.probed = replace(probed, fault=probed.fault or (fault.finding, fault.trial))
@@ -143,27 +146,8 @@ def _find_examples(reading: Reading, render: Render) -> None:
 def _candidates(probed: Probed) -> Iterator[tuple[str, Trial]]:
     yield from SAMPLES.items()
     yield from (("witness", witness.firing) for witness in probed.witnesses)
-    for name, (variable, value) in product(("one question", "tools"), _settings(probed.scanned.template)):
+    for name, (variable, value) in product(("one question", "tools"), Spelled(probed.scanned.template).settings):
         yield name, _with(SAMPLES[name], **{variable: value})
-
-
-def _settings(template: Template) -> list[tuple[str, Any]]:
-    """The variables that a caller could pass, each with the values that are worth a try."""
-    if template.language == "go":
-        return [("think", level) for level in ("low", "high")]
-    found = Parsed(template.text).all_nodes
-    names = dict.fromkeys(node.name for node in found if isinstance(node, nodes.Name) and node.ctx == "load")
-    settings: list[tuple[str, Any]] = []
-    for test in (node for node in found if isinstance(node, nodes.Compare)):
-        if isinstance(test.expr, nodes.Name):
-            settings += [(test.expr.name, part.value) for part in walk(test) if isinstance(part, nodes.Const)]
-    compared = tuple(dict.fromkeys(value for _, value in settings if isinstance(value, str)))
-    settings += product(names, (True, False, compared or ("example",), "example"))
-    # A variable that is only ever a loop's item or a macro's parameter cannot come from the caller.
-    loops = (part for node in found if isinstance(node, nodes.For) for part in walk(node.target))
-    parameters = (node for node in found if isinstance(node, nodes.Name) and node.ctx == "param")
-    local = {*_REQUEST_FIELDS, *(node.name for node in (*loops, *parameters) if isinstance(node, nodes.Name))}
-    return [setting for setting in dict.fromkeys(settings) if setting[0] not in local]
 
 
 def reading_of(template: Template | None, readings: Iterable[Reading]) -> Reading | None:

@@ -57,13 +57,13 @@ def main() -> None:
                 template = template or environment.from_string(source)
                 result = {"prompt": _joined(template.generate(job["variables"]))}
         except _TooMuchOutput:
-            result = {"fault": f"wrote more than {OUTPUT_CHARACTERS:,} characters"}
+            result = {"overrun": f"wrote more than {OUTPUT_CHARACTERS:,} characters"}
         except (Unsupported, GoSyntaxError) as error:
             result = {"error": str(error)[:300], "is_unknown": True}
         except MemoryError:
             result = {"fault": f"needed more than {MEMORY_BYTES >> 20} MiB of memory"}
         except (RecursionError, OverflowError) as error:
-            result = {"fault": f"overran a limit of the sandbox ({str(error)[:100]})"}
+            result = {"overrun": f"overran a limit of the sandbox ({str(error)[:100]})"}
         except Exception as error:
             result = {"error": str(error)[:300] or type(error).__name__}
         print(json.dumps(result), flush=True)

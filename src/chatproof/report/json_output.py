@@ -147,6 +147,7 @@ def _checked_document(checked: Checked) -> Document:
         "status": "match" if checked.matches else "drift",
         "source": comparison.actual.source,
         "lock": checked.lock,
+        "unsealed": checked.unsealed,
         "expected": old and old.sha256,
         "actual": new and new.sha256,
         "template": new and comparison.actual.describe(new),

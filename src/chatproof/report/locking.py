@@ -9,6 +9,7 @@ from chatproof.model.surface import Surface
 from chatproof.report.console import paint, plural
 from chatproof.report.diagnostics import brief, counts
 from chatproof.report.json_output import finding_document
+from chatproof.report.sealing import approval_document, approval_lines
 from chatproof.support.invisible import escaped
 
 
@@ -21,6 +22,11 @@ def locked_lines(locked: Locked) -> Iterator[str]:
         yield from ["Newly accepted:"] if new else []
         yield from (line for finding in new for line in brief(finding))
         accepted = f"; newly accepted {counts(new)}"
+    for template, approval, known in locked.sealed:
+        yield from (line for finding in approval.findings for line in (*brief(finding), f"  {finding.rule.advice}"))
+        if lines := list(approval_lines(approval, known)):
+            yield escaped(f"The seal of template {template.name!r} newly approves:")
+            yield from lines
     yield from (f"case {each.case} changed: {escaped(each.message)}" for each in locked.changed_cases)
     if locked.previous and locked.previous.cases:
         yield f"{plural(len(locked.lock.cases), 'case')} recorded again, of which {len(locked.changed_cases)} changed"
@@ -53,5 +59,7 @@ def _document(locked: Locked) -> dict[str, Any]:
         "findings": list(map(finding_document, locked.report.findings)),
         "renewed": locked.previous is not None,
         "newly_accepted": list(map(finding_document, locked.newly_accepted)),
+        "newly_approved": [{"template": each.template.name, **approval_document(*each[1:])} for each in locked.sealed],
+        "not_approved": [finding_document(finding) for each in locked.sealed for finding in each.approval.findings],
         "changed_cases": list(map(asdict, locked.changed_cases)),
     }

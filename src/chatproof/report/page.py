@@ -17,7 +17,7 @@ from chatproof.probe.reading import reading_of
 from chatproof.probe.rendered_diff import Difference, RenderedDiff
 from chatproof.probe.trials import Outcome
 from chatproof.probe.witnesses import Probed
-from chatproof.report import behaviour, diagnostics, witnesses
+from chatproof.report import behaviour, diagnostics, sealing, witnesses
 from chatproof.report import review as wording
 from chatproof.report.changes import whole_change_lines
 from chatproof.report.impact import NOT_COMPARED
@@ -91,6 +91,7 @@ def _rendered(name: str, **values: Any) -> str:
     )
     environment.globals.update(
         behaviour=behaviour,
+        sealing=sealing,
         diagnostics=diagnostics,
         witnesses=witnesses,
         wording=wording,

@@ -4,6 +4,7 @@ from chatproof.commands.review import Review
 from chatproof.probe.reading import Reading, Sample
 from chatproof.report import review as wording
 from chatproof.report.json_output import Document, comparison_document, finding_document, probed_document, with_errors
+from chatproof.report.sealing import approval_document
 
 
 def review_document(review: Review, threshold: str) -> Document:
@@ -32,6 +33,10 @@ def _reading_document(reading: Reading) -> Document:
         ],
         "prose_examples": {key: _sample_document(sample) for key, sample in reading.examples.items()},
         "dropped": reading.dropped,
+        "seal": {
+            **approval_document(reading.approval),
+            "findings": list(map(finding_document, reading.approval.findings)),
+        },
     }
 
 

@@ -7,6 +7,7 @@ from chatproof.commands.changes import Placed
 from chatproof.commands.review import Review
 from chatproof.probe.reading import Reading
 from chatproof.report import review as wording
+from chatproof.report import sealing
 from chatproof.report.behaviour import prompt_lines
 from chatproof.report.console import cropped, paint
 from chatproof.report.diagnostics import VERDICTS, brief, place
@@ -26,6 +27,13 @@ def review_lines(review: Review) -> Iterator[str]:
         yield from prompt_lines(review.impact, PAGE_COMMAND)
     if not review.is_renewal:
         yield from _whole_model(review)
+    for reading in review.readings:
+        which = f": {place(reading.probed.scanned.template)}" * (len(review.readings) > 1)
+        lines = list(sealing.approval_lines(reading.approval, reading.approved))
+        about = "Beside what its lock approves already:" if reading.approved else sealing.EXPLANATION
+        yield from _section(
+            sealing.TITLE + which, [about, *lines] if lines else [], "Nothing new.", most=len(lines) + 1
+        )
     yield from _section("Not examined", (f"- {escaped(what)}" for what in wording.not_examined(review)))
     sentence, command = wording.next_step(review)
     page = ["For all of this on one page, with nothing cut short:", f"  {escaped(wording.page_command(review))}"]

@@ -32,6 +32,31 @@ class ForgedTokens(RequestError):
         return type(self), (self.found,)
 
 
+class UnapprovedPrompt(RequestError):
+    """The template made a prompt that its lock does not approve.
+
+    `words` says what it did, in its own words, which may be hostile. The message holds none of them.
+    """
+
+    def __init__(self, rule: str, words: str) -> None:
+        self.rule, self.words = rule, words
+        problem, remedy = _SEAL_RULES[rule]
+        super().__init__(
+            f"the seal refuses this prompt, because {problem} (rule: {rule}). If that is honest, whoever keeps the "
+            f"lock can approve it with `chatproof lock SOURCE --reviewed --force {remedy}`"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.rule, self.words)
+
+
+_SEAL_RULES = {
+    "wording": ("the request's words change what the chat template writes", "--sees WORD"),
+    "novelty": ("the chat template writes something that its reviewer was not shown", "--cases FILE"),
+    "count": ("the chat template loses, moves or repeats something", "--cases FILE"),
+}
+
+
 class OriginError(ChatproofError):
     """The guard cannot tell who wrote part of the prompt: use another template or tokenizer."""
 

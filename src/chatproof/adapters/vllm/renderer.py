@@ -12,12 +12,13 @@ from vllm.renderers.hf import HfRenderer, resolve_chat_template, resolve_chat_te
 
 from chatproof.adapters.built import Built
 from chatproof.adapters.vllm.placeholders import Placeholders
-from chatproof.adapters.vllm.startup import logger, pinned_templates, refuse_unguarded_paths
+from chatproof.adapters.vllm.startup import logger, matching_lock, pinned_templates, refuse_unguarded_paths
 from chatproof.adapters.wrapped import Guarded, guarded
 from chatproof.chat.prompt import Prompt
 from chatproof.guard.tracing.compiler import compile_traced
 from chatproof.model.surface import template_fingerprint
-from chatproof.support.errors import DriftError, RequestError
+from chatproof.support.errors import DriftError, RequestError, UnapprovedPrompt
+from chatproof.support.invisible import escaped
 
 # As template arguments, these would let a request vouch for its own markers or add raw text to the prompt.
 _RESERVED = ("allow", "tokenizer_kwargs")
@@ -41,7 +42,11 @@ class _ServerTokenizer(Guarded):
         if isinstance(note, Placeholders):
             conversation = note.restore(conversation)
         kwargs.pop("allow", None)
-        return super().apply_chat_template(conversation, *args, **kwargs)
+        try:
+            return super().apply_chat_template(conversation, *args, **kwargs)
+        except UnapprovedPrompt as error:
+            logger.warning("the seal refused a prompt: the template %s", escaped(error.words))
+            raise
 
 
 def _check_pinned(template: str, pins: frozenset[str]) -> None:
@@ -56,10 +61,11 @@ class GuardedRenderer(HfRenderer):  # type: ignore[misc]
     def __init__(self, config: Any, tokenizer: Any) -> None:
         model = config.model_config
         refuse_unguarded_paths(model, tokenizer)
-        self._pins = pinned_templates(model, tokenizer)
+        lock = matching_lock(model, tokenizer)
+        self._pins = pinned_templates(lock) if lock else None
         roles = os.environ.get("CHATPROOF_ROLES", "").replace(",", " ").split()
         roles += _SCORING_ROLES if model.runner_type == "pooling" else ()
-        server = guarded(tokenizer, Built({"roles": roles, "fast": True}), _ServerTokenizer).ready()
+        server = guarded(tokenizer, Built({"roles": roles, "fast": True, "lock": lock}), _ServerTokenizer).ready()
         server._pins = self._pins
         super().__init__(config, server)
         self._core = self.tokenizer.ready()._built.core

@@ -10,6 +10,7 @@ from vllm.transformers_utils.repo_utils import get_non_weight_snapshot_path
 
 from chatproof.adapters.refusals import refuse_unguardable
 from chatproof.pin.compare import raise_on_drift
+from chatproof.pin.lockfile import Lock
 from chatproof.pin.locks import Locks
 from chatproof.pin.verify import against_lock, check_tokenizer
 from chatproof.sources import read_tokenizer
@@ -43,8 +44,8 @@ def _obstacle(config: Any, tokenizer: Any) -> str | None:
     return None
 
 
-def pinned_templates(config: Any, tokenizer: Any) -> frozenset[str] | None:
-    """Checks the model against CHATPROOF_LOCK, and returns the templates that it pins. None if it is not set."""
+def matching_lock(config: Any, tokenizer: Any) -> Lock | None:
+    """Checks the model against CHATPROOF_LOCK, and returns that lock. None if it is not set."""
     if (path := os.environ.get("CHATPROOF_LOCK")) is None:
         return None
     if not path:
@@ -58,6 +59,12 @@ def pinned_templates(config: Any, tokenizer: Any) -> frozenset[str] | None:
         for part in raise_on_drift(against_lock(lock, surface)).not_compared:
             logger.warning("%s does not cover %s", pinned.path, part)
         check_tokenizer(tokenizer, pinned.path)  # The files could have changed since vLLM read them.
+    if not lock.seals:
+        logger.warning("%s seals nothing; renew it with `chatproof lock --force`", pinned.path)
+    return lock
+
+
+def pinned_templates(lock: Lock) -> frozenset[str]:
     templates = lock.surface.templates if lock.only is None else lock.surface.copies(lock.only)
     return frozenset(text for template in templates for text in as_shown_by(VLLM, template.text))
 

@@ -9,7 +9,7 @@ from chatproof.chat.paths import KEY, Found, Path
 from chatproof.chat.walker import strings_in
 from chatproof.guard.core import GuardCore
 from chatproof.guard.text.trust import trusted_results
-from chatproof.support.errors import ForgedTokens, RequestError
+from chatproof.support.errors import ForgedTokens, RequestError, UnapprovedPrompt
 
 
 class Forgery(NamedTuple):
@@ -53,7 +53,7 @@ class RenderCheck:
                 tried.append(messages)
                 try:
                     found += self._check(request._replace(messages=messages))
-                except (ForgedTokens, Untraced):
+                except (ForgedTokens, UnapprovedPrompt, Untraced):
                     raise
                 except RequestError as error:
                     errors.append(error)

@@ -35,6 +35,9 @@ class Rendered:
     #: Every string in the request that has something to say.
     fields: list[Path]
     roles: list[str]
+    #: The template, and the request as it was given to it.
+    source: str = ""
+    request: Mapping[str, Any] | None = None
     _ends: list[int] | None = None
 
     def origins(self, start: int, end: int) -> list[t.Origin]:
@@ -74,14 +77,12 @@ class Renderer:
         handover: Handover,
     ) -> None:
         self._handover = handover
+        self.stopped_at: datetime | None = None
         self.templates, self.variables, self.markers, self.roles = templates, variables, markers, roles
         self._own: dict[str, Any] = {name: t.written_by(t.TEMPLATE, value) for name, value in variables.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Renderer, (self.templates, self.variables, self.markers, self.roles, self._handover)
-
-    def stop_clock(self, at: datetime) -> None:
-        self._own["strftime_now"] = lambda form: t.derived(at.strftime(form), form)
 
     def source(self, name: str | None, tools: Any) -> str:
         if name is None:
@@ -103,6 +104,7 @@ class Renderer:
         add_generation_prompt: bool = False,
         continue_final_message: bool | str = False,
         variables: Mapping[str, Any] | None = None,
+        now: datetime | None = None,
     ) -> Rendered:
         messages = checked_messages(conversation, self.roles)
         source = self.source(chat_template, tools)
@@ -122,10 +124,12 @@ class Renderer:
 
         objects = {"tools": checked_objects(tools, "tools"), "documents": checked_objects(documents, "documents")}
         walker = _ForTemplate(trace)
-        given = {**(variables or {}), **objects, "messages": messages}
+        given = {**(variables or {}), **objects, "messages": messages, "add_generation_prompt": add_generation_prompt}
         request = {name: walker.copy(value, (name,)) for name, value in given.items()}
         context = template_context(self._own, request, self._handover)
-        context["add_generation_prompt"], chat = add_generation_prompt, context["messages"]
+        chat = context["messages"]
+        if now := now or self.stopped_at:
+            context.setdefault("strftime_now", lambda form: t.derived(now.strftime(form), form))
         if continue_final_message:
             if not isinstance(continue_final_message, bool | str):
                 raise malformed(("continue_final_message",), "expected true, false or the name of a field")
@@ -143,7 +147,7 @@ class Renderer:
         if continue_final_message:
             text = _up_to_tag(text)
         plain, runs = str.__str__(text), t.runs_of(text)
-        return Rendered(plain, runs, self._vouched(plain, runs), fields, list(map(role_of, messages)))
+        return Rendered(plain, runs, self._vouched(plain, runs), fields, list(map(role_of, messages)), source, given)
 
     def _vouched(self, text: str, runs: t.Runs) -> list[Span]:
         """Markers whose every character is vouched for. Only the template's own text is searched."""

@@ -1,0 +1,187 @@
+"""The seal at the gateway. The server makes the prompt, and a template can tell one engine from another, so the
+server is asked to render both the request and its outline. Where it cannot, our own render has to do."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from chatproof.chat.context import Request
+from chatproof.chat.forms import Json, as_parts, as_text, texts_of
+from chatproof.gateway.dialects import DIALECTS
+from chatproof.gateway.dialects.chat import Chat
+from chatproof.gateway.dialects.ollama import Ollama, OllamaChat
+from chatproof.gateway.relay import Relay
+from chatproof.guard.sealing import Seals
+from chatproof.seal.record import Sight
+from chatproof.seal.served import ServedOutline
+from chatproof.sources.engines import OLLAMA
+from chatproof.support.errors import RequestError, UnapprovedPrompt
+from chatproof.template.go.requests import native_request
+
+#: Posts a body to one of the server's routes, and gives the status and the reply's object.
+Ask = Callable[[str, Json], tuple[int, Json]]
+#: The members of a body that hold the conversation. The others reach both renders as they are.
+_CONVERSATION = ("messages", "tools", "documents", "prompt", "system", "suffix")
+_VARIABLES = "chat_template_kwargs"
+_RENDER_ONLY = {"stream": False, "_debug_render_only": True}
+_THREADS = 64
+_COUNTS = {"/v1/messages": "/v1/messages/count_tokens", "/v1/responses": "/v1/responses/input_tokens"}
+
+
+class ServerRefusal(RequestError):
+    """The server would not render a body. For the client's own, its answer is passed on."""
+
+    def __init__(self, status: int, reply: Json) -> None:
+        error = reply.get("error")
+        super().__init__(str(error.get("message") if isinstance(error, dict) else error or f"HTTP {status}")[:300])
+        self.status = status
+
+
+class _BodyOutline(ServedOutline):
+    """Its request is a whole body, so that all that the server reads is part of the cache's key."""
+
+    media = ("images", "image_url", "audio_url", "video_url", "input_audio", "file")
+
+    def role(self, message: Mapping[str, Any]) -> str:
+        return "system" if message["role"] == "developer" else str(message["role"])  # As llama-server renames it.
+
+    def __init__(self, body: Json, sight: Sight, *order: Any) -> None:
+        variables = body.get(_VARIABLES) or {}
+        conversation = {name: body[name] for name in _CONVERSATION if name in body}
+        super().__init__({**variables, **conversation}, sight, *order)
+        hidden = self.request
+        self.request = {**body, **{name: hidden[name] for name in conversation}}
+        if variables:
+            self.request[_VARIABLES] = {name: hidden[name] for name in variables}
+
+
+class ServerSeals:
+    """Runs each check in a thread, since it is plain code that waits for the server between its steps."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._relay, self._threads = relay, ThreadPoolExecutor(_THREADS)
+
+    async def check(self, request: web.Request, data: bytes, seals: Seals, engine: str) -> None:
+        """Raises UnapprovedPrompt, ServerRefusal, or aiohttp's error if the server does not answer."""
+        loop, asked = asyncio.get_running_loop(), []
+        is_over = False
+
+        def ask(route: str, body: Json) -> tuple[int, Json]:
+            if is_over:
+                raise CancelledError
+            asked.append(asyncio.run_coroutine_threadsafe(self._relay.ask(request, route, body), loop))
+            return asked[-1].result()
+
+        try:
+            await loop.run_in_executor(self._threads, _OneRequest(seals, engine, ask).check, request.path, data)
+        finally:  # A client that has left must not hold a thread.
+            is_over = True
+            for future in asked[-1:]:
+                future.cancel()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _OneRequest:
+    def __init__(self, seals: Seals, engine: str, ask: Ask) -> None:
+        self._seals, self._is_ollama, self._ask = seals, engine == OLLAMA, ask
+
+    def check(self, route: str, data: bytes) -> None:
+        body, dialect = msgspec.json.decode(data), DIALECTS[route]
+        if (request := dialect.conversation(body)) is None:
+            return
+        if not self._is_ollama:
+            own = body if isinstance(dialect, Chat) else _chat_body(body, request)
+            prompt = self._check("/apply-template", own)
+            if own is not body:
+                self._compare_counts(route, body, request, prompt)
+        elif isinstance(dialect, Ollama):
+            self._check_history(route, body) if isinstance(dialect, OllamaChat) else self._check(route, body)
+        else:
+            messages = native_request({**request.members(), "messages": list(map(_without_media, request.messages))})
+            self._check_history("/api/chat", {**messages, "model": body.get("model")})
+
+    def _render(self, route: str, body: Json) -> str:
+        status, reply = self._ask(route, {**body, **_RENDER_ONLY} if self._is_ollama else body)
+        prompt = (
+            (reply.get("_debug_info") or {}).get("rendered_template", "") if self._is_ollama else reply.get("prompt")
+        )
+        if status != 200 or not isinstance(prompt, str):
+            raise ServerRefusal(status if status >= 400 else 502, reply)
+        return prompt
+
+    def _check(self, route: str, body: Json, prompt: str | None = None) -> str:
+        prompt = self._render(route, body) if prompt is None else prompt
+        # Both servers continue a final message of the assistant's.
+        is_open = any(message["role"] == "assistant" for message in (body.get("messages") or ())[-1:])
+        whole = {"truncate": False} if self._is_ollama else {}
+        refusals = []
+        for check in self._seals.for_server(bool(body.get("tools"))):
+            try:
+                check.check(
+                    prompt,
+                    partial(_BodyOutline, {**body, **whole}),
+                    partial(self._render, route),
+                    datetime.now(),
+                    is_open,
+                )
+            except UnapprovedPrompt as refusal:
+                refusals.append(refusal)
+            else:
+                return prompt
+        raise refusals[0]
+
+    def _check_history(self, route: str, body: Json) -> None:
+        """Ollama drops the oldest messages that do not fit. Then the conversation that is left is what is checked."""
+        prompt, messages = self._render(route, body), body["messages"]
+
+        def from_(start: int) -> Json:
+            kept = [message for index, message in enumerate(messages) if index >= start or message["role"] == "system"]
+            return {**body, "messages": kept, "truncate": False}
+
+        try:
+            self._check(route, body, prompt)
+        except UnapprovedPrompt:
+            start = bisect_left(
+                range(len(messages) - 1), True, key=lambda n: len(self._render(route, from_(n))) <= len(prompt)
+            )
+            if not start:
+                raise
+            self._check(route, from_(start), prompt)
+
+    def _compare_counts(self, route: str, body: Json, request: Request, prompt: str) -> None:
+        """All that llama-server tells of these routes' prompts is their length, and only some builds do."""
+        parts = [part for m in request.messages if type(m.get("content")) is list for part in m["content"]]
+        if route not in _COUNTS or len(texts_of(parts)) < len(parts):
+            return
+        theirs = self._ask(_COUNTS[route], body)[1].get("input_tokens")
+        ours = self._ask("/tokenize", {"model": body.get("model"), "content": prompt, "add_special": True})[1].get(
+            "tokens"
+        )
+        # The server may join parts in another way than we do, which can cost a token for each.
+        if type(theirs) is int and type(ours) is list and theirs > len(ours) + len(parts):
+            raise UnapprovedPrompt(
+                "novelty", f"writes {theirs - len(ours)} more tokens on {route} than on the chat route"
+            )
+
+
+def _without_media(message: Json) -> Json:
+    """Our chat form has only a part's type, and not the bytes that a server would ask for."""
+    content = message.get("content")
+    return (
+        {**message, "content": [part for part in content if "text" in part] or ""} if type(content) is list else message
+    )
+
+
+def _chat_body(body: Json, request: Request) -> Json:
+    messages = [as_parts(m) if m["role"] == "user" else as_text(m) for m in map(_without_media, request.messages)]
+    tools = {"tools": request.tools} if request.tools else {}
+    return {"model": body.get("model"), "messages": messages, _VARIABLES: request.variables, **tools}

@@ -1,0 +1,117 @@
+"""Holds a prompt to a seal."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from chatproof.seal import record as r
+from chatproof.seal.facts import COUNTER, Contents
+from chatproof.seal.layout import PYTHON, Layout
+from chatproof.seal.outline import Outline
+from chatproof.seal.record import Fact, Seal
+from chatproof.seal.wording import account, departure, rule_of
+from chatproof.support.errors import RequestError, UnapprovedPrompt
+from chatproof.support.limits import MIB
+
+#: Gives the prompt for an outline's request, or raises RequestError.
+RenderOutline = Callable[[dict[str, Any]], str]
+_PLACEHOLDER = re.compile(r"(\{n\}|\{(?:today|yesterday) [^{}]*\})")
+_CACHE_BYTES = 8 * MIB
+
+
+def dates_on(now: datetime, formats: tuple[str, ...]) -> dict[str, str]:
+    """The text for each placeholder that stands for a date."""
+    days = {"today": now, "yesterday": now - timedelta(days=1)} if formats else {}
+    return {f"{{{name} {form}}}": day.strftime(form) for name, day in days.items() for form in formats}
+
+
+def without_bos(prompt: str, *tokens: Mapping[str, str]) -> str:
+    """Some engines leave the first token for the tokenizer to add."""
+    found = (bos for each in tokens if (bos := each.get("bos_token")) and prompt.startswith(bos))
+    return prompt.removeprefix(next(found, ""))
+
+
+def outlines(make: Callable[..., Outline], sight: r.Sight) -> Iterator[Outline]:
+    """The outline to try first, and for names that engines sort in different ways, one for the other way."""
+    outline = make(sight)
+    if not (sight.sorts and outline.names):
+        yield outline
+        return
+    for order in dict.fromkeys(tuple(sorted(outline.names, key=key)) for key in (str.lower, str)):
+        yield make(sight, order)
+
+
+class SealCheck:
+    """For one template. `tokens` holds the model's own variables. Threads may share it."""
+
+    def __init__(self, seal: Seal, tokens: Mapping[str, str]) -> None:
+        self._seal, self._tokens = seal, tokens
+        renamed = {r.WRITTEN + old: r.WRITTEN + tokens.get(name, old) for name, old in seal.tokens.items()}
+        self._facts = {*seal.facts, *(tuple(renamed.get(term, term) for term in fact) for fact in seal.facts)}
+        # A bare template's lock cannot know that a marker which the template spells is the model's first token.
+        bos = r.WRITTEN + tokens.get("bos_token", "")
+        if (r.FOLLOWS, "", bos, r.START) in self._facts:
+            self._facts |= {(*fact[:3], r.START) for fact in self._facts if fact[0] == r.FOLLOWS and fact[3] == bos}
+        self._written = {r.WRITTEN + text for text in replace(seal, facts=tuple(self._facts)).written}
+        self._patterns = sorted(filter(_PLACEHOLDER.search, self._written))
+        # An outline holds none of a client's words, so its layout serves every request of the same shape.
+        self._approved: dict[Any, Layout] = {}
+        self._cached_bytes = 0
+
+    def check(
+        self, prompt: str, make: Callable[..., Outline], render: RenderOutline, now: datetime, is_open: bool = False
+    ) -> None:
+        """Raises UnapprovedPrompt. `make` builds the request's outline from a Sight and an order of names."""
+        dates = dates_on(now, self._seal.dates)
+        sight = self._seal.sight
+        # Python chooses a text's quotes by those that it holds, so a second try lets the template see them.
+        for each in (sight, sight._replace(strings=(*sight.strings, "'", '"'))):
+            for outline in outlines(make, each):
+                key = (hashlib.sha256(ascii(outline.request).encode()).digest(), is_open, *dates.values())
+                if (layout := self._approved.get(key)) and layout.fits(outline, prompt):
+                    return
+                try:
+                    layout = Layout(outline, text := render(outline.request))
+                except RequestError as error:
+                    raise UnapprovedPrompt("wording", f"fails once the request's words are hidden: {error}") from None
+                if layout.fits(outline, prompt):
+                    self._approve(
+                        outline, Layout(outline, without_bos(text, self._tokens, self._seal.tokens)), dates, is_open
+                    )
+                    self._remember(key, layout, len(text))
+                    return
+            if all(field.encoding != PYTHON for field in layout.fields):  # type: ignore[union-attr]
+                break
+        raise UnapprovedPrompt("wording", departure(outline, layout.with_texts(outline), prompt))  # type: ignore[union-attr]
+
+    def _approve(self, outline: Outline, layout: Layout, dates: Mapping[str, str], is_open: bool) -> None:
+        contents = Contents(outline, layout, is_open)
+        if excess := contents.excess():
+            raise UnapprovedPrompt("count", f"writes {excess}")
+        if new := contents.facts(partial(self._general, dates, contents.size)) - self._facts:
+            fact = min(new, key=self._importance)
+            raise UnapprovedPrompt(rule_of(fact), account(fact))
+
+    def _importance(self, fact: Fact) -> tuple[bool, bool, Fact]:
+        """Words that nobody has read come first, and then a field that is lost."""
+        is_unread = fact[0] == r.FOLLOWS and fact[2].startswith(r.WRITTEN) and fact[2] not in self._written
+        return not is_unread, fact[0] != r.APPEARS, fact
+
+    def _general(self, dates: Mapping[str, str], most: int, thing: str) -> str:
+        """The approved passage that `thing` is, once its placeholders are filled in."""
+        for pattern in () if thing in self._written else self._patterns:
+            pieces = _PLACEHOLDER.split(pattern)
+            filled = (r"(\d{1,8})" if piece == COUNTER else re.escape(dates.get(piece, piece)) for piece in pieces)
+            if (match := re.fullmatch("".join(filled), thing)) and all(int(n) <= most for n in match.groups()):
+                return pattern
+        return thing
+
+    def _remember(self, key: Any, layout: Layout, length: int) -> None:
+        self._cached_bytes += 500 + 8 * length
+        if self._cached_bytes > _CACHE_BYTES:
+            self._approved, self._cached_bytes = {}, 500 + 8 * length
+        self._approved[key] = layout
