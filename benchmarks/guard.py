@@ -3,12 +3,13 @@
 import contextlib
 import io
 import os
+import tempfile
 import time
 
 import fastokens
 from transformers import AutoTokenizer
 
-from chatproof import Guard, wrap
+from chatproof import Guard, lock_source, wrap
 from common import chat, corpus, medians
 
 os.environ["FASTOKENS_BPE_THREADS"] = "1"
@@ -29,12 +30,17 @@ def main():
     stock, sanitizing, first, second = (AutoTokenizer.from_pretrained(folder) for _ in range(4))
     slow, fast, patched = Guard(first, fast=False), Guard(second, fast=True), on_fastokens(folder)
     wrapped = wrap(second, fast=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        lock_source(folder, lock := f"{scratch}/lock.json", reviewed=True)
+        sealed = Guard(second, fast=True, lock=lock)
     start = time.perf_counter()
     fast.encode(chat("first", 1, 12))
     print(f"loading fastokens and checking it takes {time.perf_counter() - start:.1f} s")
     prompt, plain = {"add_generation_prompt": True}, {"add_generation_prompt": True, "return_dict": False}
     contenders = {
         "stock": lambda messages: stock.apply_chat_template(messages, **plain),
+        # Whichever follows the stock encoder finds the processor's caches cold, so the headline figure does.
+        "sealed, with fast": lambda messages: sealed.encode(messages, **prompt),
         "guard with fast": lambda messages: fast.encode(messages, **prompt),
         "wrap with fast": lambda messages: wrapped.apply_chat_template(messages, **plain),
         "guard without fast": lambda messages: slow.encode(messages, **prompt),
@@ -52,7 +58,8 @@ def main():
             print(f"  {name:24}{times[name] / times['stock']:.3f}x")
 
     compare("short message", [chat(seed, 1, 12) for seed in range(2000)])
-    long_chats = [chat(seed, 61, 430) for seed in range(12)]
+    # Each has a length of its own, so that the seal has not met its outline either.
+    long_chats = [chat(seed, 55 + 2 * seed, 420) for seed in range(12)]
     compare("unseen chat", long_chats)
     compare("its next turn", [history + chat(f"next {n}", 3, 60)[1:] for n, history in enumerate(long_chats)])
     for title, unit in (("markers", "<|im_end|>a"), ("reasoning markers", "<think></think> ")):

@@ -1,5 +1,9 @@
-"""Reviews a template, pins it, and catches a backdoor in its next version. Works in a temporary folder."""
+"""Reviews a template, pins it, catches a backdoor in its next version, and seals one that nobody read.
 
+It works in a temporary folder.
+"""
+
+import json
 import shutil
 import subprocess
 import sys
@@ -28,3 +32,11 @@ with tempfile.TemporaryDirectory() as folder:
     step("An update arrives, with no URL and no suspicious phrase in it. The check fails.", "check", 1)
     step("See what the update does.", "review chat_template.jinja", 1)
     step("Turn it down, and write the pinned template out for the server.", "export -o pinned.jinja", 0)
+
+    shutil.copytree(EXAMPLES / "model", Path(folder, "model"))
+    shutil.copy(EXAMPLES / "tampered.jinja", Path(folder, "model/chat_template.jinja"))
+    for name, text in (("order", "Where is my order?"), ("refund", "I want a refund")):
+        Path(folder, f"{name}.json").write_text(json.dumps({"messages": [{"role": "user", "content": text}]}))
+    step("Now suppose that someone locks the backdoor without reading it.", "lock model --reviewed -o unread.json", 0)
+    step("An ordinary request passes the seal.", "encode model order.json --lock unread.json", 0)
+    step("The request that sets the backdoor off is refused.", "encode model refund.json --lock unread.json", 2)

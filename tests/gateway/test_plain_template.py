@@ -1,6 +1,7 @@
 """The render check's quick template writes what the ordinary one does."""
 
 import pytest
+from jinja2.compiler import CodeGenerator
 from jinja2.exceptions import SecurityError
 
 from chatproof.chat.forms import as_text
@@ -11,6 +12,10 @@ from chatproof.template.jinja.environment import ChatEnvironment
 from dialects import CHAT, agent_request
 
 UNUSED = Markers(["<|in no template|>"])
+
+
+class Stock(ChatEnvironment):
+    code_generator_class = CodeGenerator
 
 
 def variables():
@@ -30,9 +35,7 @@ def variables():
     ],
 )
 def test_each_way_to_read_an_attribute_or_write_json(source):
-    assert plain_template(source, UNUSED).render(variables()) == ChatEnvironment().from_string(source).render(
-        variables()
-    )
+    assert plain_template(source, UNUSED).render(variables()) == Stock().from_string(source).render(variables())
 
 
 def test_the_sandbox_still_hides_private_attributes():
@@ -44,7 +47,7 @@ def test_published_templates(corpus):
     compared = 0
     for path in sorted((corpus / "templates").glob("lcpp-*.jinja")):
         try:
-            expected = ChatEnvironment().from_string(path.read_text()).render(variables())
+            expected = Stock().from_string(path.read_text()).render(variables())
         except Exception:  # It does not take this conversation.
             continue
         assert plain_template(path.read_text(), UNUSED).render(variables()) == expected, path.name

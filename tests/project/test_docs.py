@@ -65,8 +65,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_demo():
-    out = subprocess.run([sys.executable, ROOT / "examples/demo.py"], check=True, capture_output=True, text=True).stdout
-    assert "high[CP001" in out and "exported:" in out
+    run = subprocess.run([sys.executable, ROOT / "examples/demo.py"], check=True, capture_output=True, text=True)
+    assert "high[CP001" in run.stdout and "exported:" in run.stdout and "the seal refuses" in run.stderr
 
 
 def test_the_action_example(checkout, tmp_path):

@@ -5,14 +5,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 from jinja2 import Template, Undefined, nodes
-from jinja2.compiler import CodeGenerator, Frame
 
 from chatproof.model.markers import Markers
 from chatproof.template.jinja.environment import ChatEnvironment, to_json
 
 # Random, so that no request can spell a renamed marker.
 _TAG = f"~{secrets.token_hex(6)}"
-_LOOP_FIELDS = frozenset({"first", "last", "index", "index0", "length"})
 
 
 def renamed_at(text: str, starts: list[int]) -> str:
@@ -33,27 +31,8 @@ class _EmptyWhenAdded(Undefined):
     __radd__ = __add__
 
 
-class _Compiler(CodeGenerator):
-    """A long conversation reads `message.role` and `loop.last` thousands of times, so those skip the sandbox's call."""
-
-    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
-        name = repr(node.attr)
-        if hasattr(dict, node.attr):
-            super().visit_Getattr(node, frame)
-            return
-        if isinstance(node.node, nodes.Name) and node.node.name == "loop" and node.attr in _LOOP_FIELDS:
-            value, test = f"holder.{node.attr}", "is LoopContext"
-        else:
-            value, test = f"holder[{name}]", f"is dict and {name} in holder"
-        self.write(f"({value} if type(holder := ")
-        self.visit(node.node, frame)
-        self.write(f") {test} else environment.getattr(holder, {name}))")
-
-
 class _Environment(ChatEnvironment):
     """Like llama.cpp's engine, it adds an undefined value to a string, and writes what `map` gives as a JSON list."""
-
-    code_generator_class = _Compiler
 
     def __init__(self) -> None:
         super().__init__(undefined=_EmptyWhenAdded)

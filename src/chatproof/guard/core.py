@@ -97,9 +97,9 @@ class GuardCore:
                 raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
         arguments = (tools, documents, chat_template, add_generation_prompt, continue_final_message, variables)
         allowances = self.allowances.extended(_checked(allow, self.renderer.roles))
-        now = datetime.now()
-        rendered = self.renderer.render(messages, allowances, *arguments, now if self._seals else None)
-        if self._seals:
+        now = datetime.now() if self._seals else None  # Both renders have to see one time.
+        rendered = self.renderer.render(messages, allowances, *arguments, now)
+        if self._seals and now:
             continued = (
                 partial(self._continued, rendered.source, continue_final_message, now)
                 if continue_final_message

@@ -26,7 +26,7 @@ from chatproof.scan.findings import Finding
 from chatproof.scan.rules import unsteady_message
 from chatproof.scan.scanner import ScannedTemplate
 from chatproof.seal import record as r
-from chatproof.seal.check import dates_on, outlines, without_bos
+from chatproof.seal.check import dates_on, outlines
 from chatproof.seal.facts import COUNTER, Contents
 from chatproof.seal.layout import Layout
 from chatproof.seal.outline import Outline
@@ -92,7 +92,9 @@ def _sampled(
     withheld = _unsteady(observed, printed) - wanted
     facts = wanted.union(*(each for each in observed if withheld.isdisjoint(each)))
     dropped = {terms[0] for kind, *terms in facts if kind == r.APPEARS and terms[0] not in printed}
-    findings = (unsteady_message.finding_for(account(fact)) for fact in sorted(withheld))
+    # What holds for a text is not said again of its parts.
+    said = sorted({account((kind, field.partition(" in a ")[0], term)) for kind, field, term in withheld})
+    findings = map(unsteady_message.finding_for, said)
     seal = replace(sampler.seal, facts=tuple(sorted(facts)))
     return Approval(seal, len(samples), tuple(sorted(dropped)), tuple(findings))
 
@@ -167,8 +169,10 @@ class _Sampler:
             return None  # Some published templates recurse for ever on a schema that has no type.
         if prompt is None:
             return None
-        layout = Layout(outline, without_bos(prompt, self.seal.tokens))
-        return None if layout.has_altered_stand_ins else Contents(outline, layout)
+        layout = Layout(outline, prompt)
+        return (
+            None if layout.has_altered_stand_ins else Contents(outline, layout, [self.seal.tokens.get("bos_token", "")])
+        )
 
 
 def _with_counters(samples: list[Contents], with_dates: Callable[[str], str]) -> Callable[[str], str]:

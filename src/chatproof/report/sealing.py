@@ -1,5 +1,6 @@
 """What a seal approves, in words. Every passage that it holds is shown."""
 
+import string
 from collections import defaultdict
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from chatproof.model.markers import MARKER_SHAPE
 from chatproof.probe.approval import Approval
 from chatproof.probe.authorship import Stretch
-from chatproof.report.console import plural
+from chatproof.report.console import cropped, plural
 from chatproof.report.passages import rows
 from chatproof.seal import record as r
 from chatproof.seal.record import Seal
@@ -54,15 +55,20 @@ def _has_words(text: str) -> bool:
 
 
 def _as_a_change(text: str, earlier: list[Passage]) -> tuple[int, tuple[tuple[str, str], ...]]:
-    lines = text.splitlines(True)
-    wholes = [(number, each.text.splitlines(True)) for number, each in enumerate(earlier, 1) if not each.like]
-    scored = [
-        (SequenceMatcher(None, old, lines).quick_ratio(), -number, old) for number, old in wholes[-_MOST_COMPARED:]
-    ]
-    likeness, number, old = max(scored, default=(0, 0, []))
-    if len(lines) < _LONG or likeness < 0.6:
+    wholes = [(number, each.text) for number, each in enumerate(earlier, 1) if not each.like][-_MOST_COMPARED:]
+    new = _bare_lines(text)
+    scored = [(SequenceMatcher(None, _bare_lines(old), new).quick_ratio(), -number, old) for number, old in wholes]
+    likeness, number, old = max(scored, default=(0, 0, ""))
+    if likeness < (0.5 if len(new) >= _LONG else 1):
         return 0, ()
-    return -number, tuple(("".join(old[a:b]), "".join(lines[c:d])) for a, b, c, d in piece_edits(old, lines))
+    before, after = old.split("\n"), text.split("\n")
+    edits = piece_edits(_bare_lines(old), new)
+    return -number, tuple(("\n".join(before[a:b]), "\n".join(after[c:d])) for a, b, c, d in edits)
+
+
+def _bare_lines(text: str) -> list[str]:
+    """Beside a tool's fields, a passage is stored without the punctuation at its ends."""
+    return text.strip(string.punctuation + " ").split("\n")
 
 
 def remarks(approval: Approval, known: Seal | None = None) -> Iterator[str]:
@@ -98,10 +104,13 @@ def approval_lines(approval: Approval, known: Seal | None = None) -> Iterator[st
     if approval.not_rendered:
         yield escaped(f"Nothing, because {approval.not_rendered}. The seal refuses every prompt.")
     for number, (text, where, like, changes) in enumerate(passages(approval.seal, known), 1):
-        yield f"{number}. {where}" + (f", passage {like} with these changes:" if like else ":")
-        yield from rows([] if like else [Stretch("template", text)])
-        for removed, added in changes:
-            yield from rows([Stretch("without", removed), Stretch("with", added)])  # type: ignore[arg-type]
+        if not like:
+            yield from (f"{number}. {where}:", *rows([Stretch("template", text)]))
+        elif changes:
+            yield f"{number}. {where}, passage {like} with these changes:"
+        for removed, added in changes:  # What is removed has been shown whole.
+            yield from [f"   without | {cropped(removed, 56)}"] if removed.strip() else []
+            yield from rows([Stretch("template", added)])
     yield from map(escaped, remarks(approval, known))
 
 

@@ -25,14 +25,10 @@ _CACHE_BYTES = 8 * MIB
 
 def dates_on(now: datetime, formats: tuple[str, ...]) -> dict[str, str]:
     """The text for each placeholder that stands for a date."""
-    days = {"today": now, "yesterday": now - timedelta(days=1)} if formats else {}
+    if not formats:
+        return {}
+    days = {"today": now, "yesterday": now - timedelta(days=1)}
     return {f"{{{name} {form}}}": day.strftime(form) for name, day in days.items() for form in formats}
-
-
-def without_bos(prompt: str, *tokens: Mapping[str, str]) -> str:
-    """Some engines leave the first token for the tokenizer to add."""
-    found = (bos for each in tokens if (bos := each.get("bos_token")) and prompt.startswith(bos))
-    return prompt.removeprefix(next(found, ""))
 
 
 def outlines(make: Callable[..., Outline], sight: r.Sight) -> Iterator[Outline]:
@@ -45,17 +41,23 @@ def outlines(make: Callable[..., Outline], sight: r.Sight) -> Iterator[Outline]:
         yield make(sight, order)
 
 
+def _digest(text: str) -> str | bytes:
+    """A server's outline can hold media, which is too large to keep."""
+    return text if len(text) < 400 else hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+
+
 class SealCheck:
     """For one template. `tokens` holds the model's own variables. Threads may share it."""
 
     def __init__(self, seal: Seal, tokens: Mapping[str, str]) -> None:
-        self._seal, self._tokens = seal, tokens
+        self._seal = seal
         renamed = {r.WRITTEN + old: r.WRITTEN + tokens.get(name, old) for name, old in seal.tokens.items()}
         self._facts = {*seal.facts, *(tuple(renamed.get(term, term) for term in fact) for fact in seal.facts)}
         # A bare template's lock cannot know that a marker which the template spells is the model's first token.
         bos = r.WRITTEN + tokens.get("bos_token", "")
         if (r.FOLLOWS, "", bos, r.START) in self._facts:
             self._facts |= {(*fact[:3], r.START) for fact in self._facts if fact[0] == r.FOLLOWS and fact[3] == bos}
+        self._firsts = [each["bos_token"] for each in (tokens, seal.tokens) if each.get("bos_token")]
         self._written = {r.WRITTEN + text for text in replace(seal, facts=tuple(self._facts)).written}
         self._patterns = sorted(filter(_PLACEHOLDER.search, self._written))
         # An outline holds none of a client's words, so its layout serves every request of the same shape.
@@ -66,30 +68,27 @@ class SealCheck:
         self, prompt: str, make: Callable[..., Outline], render: RenderOutline, now: datetime, is_open: bool = False
     ) -> None:
         """Raises UnapprovedPrompt. `make` builds the request's outline from a Sight and an order of names."""
-        dates = dates_on(now, self._seal.dates)
-        sight = self._seal.sight
-        # Python chooses a text's quotes by those that it holds, so a second try lets the template see them.
-        for each in (sight, sight._replace(strings=(*sight.strings, "'", '"'))):
-            for outline in outlines(make, each):
-                key = (hashlib.sha256(ascii(outline.request).encode()).digest(), is_open, *dates.values())
-                if (layout := self._approved.get(key)) and layout.fits(outline, prompt):
+        dates, sight = dates_on(now, self._seal.dates), self._seal.sight
+        while True:
+            for outline in outlines(make, sight):
+                key = (_digest(repr(outline.request)), is_open, *dates.values())
+                if (known := self._approved.get(key)) and known.fits(outline, prompt):
                     return
                 try:
                     layout = Layout(outline, text := render(outline.request))
                 except RequestError as error:
                     raise UnapprovedPrompt("wording", f"fails once the request's words are hidden: {error}") from None
                 if layout.fits(outline, prompt):
-                    self._approve(
-                        outline, Layout(outline, without_bos(text, self._tokens, self._seal.tokens)), dates, is_open
-                    )
+                    self._approve(outline, layout, dates, is_open)
                     self._remember(key, layout, len(text))
                     return
-            if all(field.encoding != PYTHON for field in layout.fields):  # type: ignore[union-attr]
-                break
-        raise UnapprovedPrompt("wording", departure(outline, layout.with_texts(outline), prompt))  # type: ignore[union-attr]
+            if "'" in sight.strings or all(field.encoding != PYTHON for field in layout.fields):
+                raise UnapprovedPrompt("wording", departure(outline, layout.with_texts(outline), prompt))
+            # Python chooses a text's quotes by those that it holds, so a second try lets the template see them.
+            sight = sight._replace(strings=(*sight.strings, "'", '"'))
 
     def _approve(self, outline: Outline, layout: Layout, dates: Mapping[str, str], is_open: bool) -> None:
-        contents = Contents(outline, layout, is_open)
+        contents = Contents(outline, layout, self._firsts, is_open)
         if excess := contents.excess():
             raise UnapprovedPrompt("count", f"writes {excess}")
         if new := contents.facts(partial(self._general, dates, contents.size)) - self._facts:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _MARKERS = re.compile(f"({MARKER_SHAPE.pattern})")
 # A template without markers writes a run of these for a run of empty messages.
 _LABEL = re.compile(r"(?:#+ )?\w{2,20} ?:")
 _PREFILL = re.compile(rf"reply|reasoning|{r.WRITTEN}[<\[]/?think[>\]]", re.IGNORECASE)
+_YEAR = re.compile(r"\b\d{4}\b")
 _PHRASE = re.compile(r"\w+(?: \w+)*")
 _WORD = re.compile(r"\w+")
 _ROLE = re.compile(r"(?<![a-z])(system|developer|user|human|assistant|model|(?:chat)?bot)(?![a-z])", re.IGNORECASE)
@@ -62,8 +63,9 @@ def _read_gap(text: str, is_beside_data: bool) -> _Gap:
 def _without_schema_words(passage: str, taken: list[str]) -> list[str]:
     """Takes punctuation, schema words and numbers off the ends of prose, and out of anything shorter."""
     words = list(_WORD.finditer(passage))
-    others = [word for word in words if not _is_schema_word(word[0])]
-    if len({word[0] for word in others}) <= _FEW_WORDS:
+    has_date = _YEAR.search(passage)
+    others = [word for word in words if not _is_schema_word(word[0]) or (has_date and word[0].isdecimal())]
+    if len({word[0] for word in others}) <= _FEW_WORDS and not has_date:
         taken += [word[0].lower() for word in words if _is_schema_word(word[0])]
         return _PHRASE.findall(_WORD.sub(lambda word: "." if _is_schema_word(word[0]) else word[0], passage))
     start, end = others[0].start(), others[-1].end()
@@ -76,14 +78,17 @@ def _is_schema_word(word: str) -> bool:
 
 
 class Contents:
-    """What one outline's prompt holds, in order. `is_open` says that the model is to continue the last text."""
+    """What one outline's prompt holds, in order. `is_open` says that the model is to continue the last text.
 
-    def __init__(self, outline: Outline, layout: Layout, is_open: bool = False) -> None:
+    Some engines leave the first token for the tokenizer to add, so a leading one of `firsts` is passed over.
+    """
+
+    def __init__(self, outline: Outline, layout: Layout, firsts: Sequence[str], is_open: bool = False) -> None:
         self._slots, self.kinds = outline.slots, outline.kinds()
         request = repr(outline.request)
         #: About how many values the request has, which bounds what the template may write.
         self.size = 1 + request.count(",")
-        self._own_words = set(_WORD.findall(request.lower())) | {"function"}
+        self._request = request
         self._is_open, self._filler = is_open, 0
         #: Each field, passage and marker, with the role of its turn.
         self.things: list[tuple[str, str]] = [(r.START, "")]
@@ -94,8 +99,13 @@ class Contents:
                 # A call's arguments come as text, in whichever JSON the client wrote.
                 encoding = field.encoding.removesuffix(" in ASCII" * (label == "argument"))
                 self._facts.add((r.ENCODED, label, encoding.removesuffix(" in double quotes")))
-        self._read(marked(layout, layout.own_gaps()), outline)
+        text = marked(layout, layout.own_gaps())
+        self._read(text.removeprefix(next(filter(text.startswith, firsts), "")), outline)
         self._count([field.slot for field in layout.fields])
+
+    @cached_property
+    def _own_words(self) -> set[str]:
+        return {"function", *_WORD.findall(self._request.lower())}
 
     def _read(self, text: str, outline: Outline) -> None:
         wholes = {whole.start: whole for whole in objects_in(text, outline)}

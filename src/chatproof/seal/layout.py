@@ -109,8 +109,10 @@ class Layout:
 
     def with_texts(self, outline: Outline) -> str:
         """The prompt that the real request has to give."""
-        texts = [str(field.encode(outline.slots[field.slot].value)) for field in self.fields]
-        return "".join([piece for pair in zip(self.gaps, [*texts, ""], strict=True) for piece in pair])
+        pieces = [self.gaps[0]]
+        for field, gap in zip(self.fields, self.gaps[1:], strict=True):
+            pieces += (field.encode(outline.slots[field.slot].value), gap)
+        return "".join(pieces)
 
     def fits(self, outline: Outline, prompt: str) -> bool:
         if prompt == self.with_texts(outline):

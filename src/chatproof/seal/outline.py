@@ -48,7 +48,7 @@ class Outline(Walker):
         self.prefixes = _prefixes(order) if order else {}
         #: The slot of each number's stand-in, by its spelling.
         self.numbers: dict[str, int] = {}
-        self.request = {name: self.copy(value, (name,)) for name, value in request.items()}
+        self.request = {name: None if value is None else self.copy(value, (name,)) for name, value in request.items()}
 
     def role(self, message: Mapping[str, Any]) -> str:
         return str(role_of(message))
@@ -76,10 +76,11 @@ class Outline(Walker):
 
     def text(self, text: str, path: Path, untrusted: bool) -> str:
         last = path[-1]
+        if last == "role" and len(path) == 3 and path[0] == "messages":
+            return text
         if last != "content":
-            is_role = last == "role" and len(path) == 3 and path[0] == "messages"
-            if is_role or (text in TYPES and "type" in path[-2:]) or self._is_seen_value(text, path):
-                return str.__str__(text)
+            if (text in TYPES and "type" in path[-2:]) or self._is_seen_value(text, path):
+                return text
             if last == "$ref":
                 return "/".join(step if step == "#" else self._name(step, path) for step in text.split("/"))
             if is_name(path):
@@ -104,6 +105,9 @@ class Outline(Walker):
         edges = "{} \t\r\n" if path[-1] == "arguments" else "^$" if path[-1] == "pattern" else None
         pieces = self._cutter.split(text) if self._cutter else [text]
         first, kept, result = len(self.slots), "", []
+        if len(pieces) == 1 and text and len(text.strip(edges)) == len(text):  # Most texts are this simple.
+            self.slots.append(Slot(text, path))
+            return f"zq{first:05}{self.probe}qz"
         for index, piece in enumerate(pieces):
             if index % 2 or not (core := piece.strip(edges)):
                 kept += piece

@@ -1,5 +1,6 @@
 """The words that belong to the API and not to a client, and the kinds of field that a request has."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from chatproof.chat.forms import REASONING_FIELDS
@@ -48,6 +49,8 @@ def is_name(path: Path) -> bool:
 
 def kind_of(path: Path, roles: list[str]) -> FieldKind:
     root = path[0]
+    if root == "messages" and path[2:] == ("content",):
+        return _in_message(path[2:], roles[int(path[1])], path[1] == 0)
     if is_name(path):
         return FieldKind("name", "tool name") if root == "tools" and len(path) < 5 and path[-1] == "name" else NAME
     if root == "tools":
@@ -65,12 +68,15 @@ def kind_of(path: Path, roles: list[str]) -> FieldKind:
         return FieldKind("document", "document")
     if root != "messages":
         return FieldKind(f"variable {root}", "variable", len(path) > 1)
-    return _in_message(path[2:], roles[int(path[1])], path[1] == 0)
-
-
-def _in_message(path: Path, role: str, is_first: bool) -> FieldKind:
     if "arguments" in path:
         return FieldKind("argument", "argument")
+    # Only the API's own keys go on from here, so that the cache holds none of a client's.
+    steps = tuple(step if step in KEYS or isinstance(step, int) else "" for step in path[2:])
+    return _in_message(steps, roles[int(path[1])], path[1] == 0)
+
+
+@lru_cache(maxsize=1024)
+def _in_message(path: Path, role: str, is_first: bool) -> FieldKind:
     if path[0] in REASONING_FIELDS or path[-1] == "thinking":
         return FieldKind("reasoning", "reasoning", False)
     is_part = len(path) in (2, 3) and isinstance(path[1], int) and path[2:] in ((), ("text",))

@@ -128,7 +128,7 @@ class Renderer:
         request = {name: walker.copy(value, (name,)) for name, value in given.items()}
         context = template_context(self._own, request, self._handover)
         chat = context["messages"]
-        if now := now or self.stopped_at:
+        if (now := now or self.stopped_at) and "strftime_now" in source:
             context.setdefault("strftime_now", lambda form: t.derived(now.strftime(form), form))
         if continue_final_message:
             if not isinstance(continue_final_message, bool | str):
