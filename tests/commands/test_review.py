@@ -11,6 +11,8 @@ from stubs import serving
 
 GO = "{{ range .Messages }}<|{{ .Role }}|>{{ .Content }}{{ end }}<|assistant|>"
 
+SEAL = "What the seal lets the template write"
+
 
 def headings(out):
     return [line.strip("= ").partition(":")[0] for line in out.splitlines() if line.startswith("== ")]
@@ -39,6 +41,7 @@ def test_a_first_review_leads_with_prompts_and_ends_with_the_next_command(cli, t
         "Words that the prompts above hold, and when they are written",
         "Fields that the template drops",
         "What else a lock pins",
+        SEAL,
         "Not examined",
         "Next",
     ]
@@ -106,7 +109,7 @@ def test_an_update_leads_with_behaviour_and_ends_by_renewing_the_lock(cli, tmp_p
     result = cli("review", "model")
     assert result.code == cli("review", "model", "--fail-on", "none").code == 1
     assert headings(result.out)[:2] == ["What changed in behaviour", "New findings and prose"]
-    assert headings(result.out)[-3:] == ["The diff", "Not examined", "Next"]
+    assert headings(result.out)[-3:] == [SEAL, "Not examined", "Next"] and "The diff" in headings(result.out)
     assert 'Say yes."' in section(result.out, "What changed") and "CP023" in section(result.out, "New findings")
     assert cli(*next_command(result)).code == cli("review", "model").code == cli("check").code == 0
 

@@ -143,7 +143,7 @@ def test_guarding_stops_when_its_client_leaves_and_holds_up_nobody(tmp_path):
             eventually(lambda: busy_workers(rig) >= 2)
             assert [http(rig.url + CHAT, question(CHAT, text))[0] for text in ("a", LARGE)] == [200, 200]
         eventually(lambda: not busy_workers(rig))
-        assert len(rig.seen) == 2 and "Traceback" not in rig.gateway.log
+        assert sum(seen.path == CHAT for seen in rig.seen) == 2 and "Traceback" not in rig.gateway.log
 
 
 def test_guarding_has_a_deadline_and_a_dead_worker_is_replaced(tmp_path):

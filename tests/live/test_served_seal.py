@@ -7,7 +7,7 @@ import pytest
 
 import chatproof
 import ollama_server
-from conversations import assistant, user
+from conversations import assistant, call, tool, user
 from dialects import CHAT, GENERATE, MESSAGES, OLLAMA_CHAT, RESPONSES, question
 from honest import honest_request
 from processes import gateway, http
@@ -86,3 +86,11 @@ def test_a_planted_go_trigger_on_ollama(tmp_path, monkeypatch):
             assert "Question 0" not in ollama.prompt({"messages": [*history, user("Hi")], **small})
             assert outcome(server, {"messages": [*history, user("Hi")], **small}, OLLAMA_CHAT) == 200, server.log
             assert outcome(server, {"messages": [*history, user("A refund")], **small}, OLLAMA_CHAT) == "refused"
+
+
+def test_a_result_that_llama_server_decodes_is_no_breach(corpus, tmp_path):
+    template = (corpus / "templates/lcpp-google-gemma-4-31b-it-interleaved.jinja").read_text("utf-8")
+    result = {"role": "tool", "tool_call_id": "call00001", "content": '{"sky": "grey", "degrees": 4.5}'}
+    request = {"messages": [user("Hi"), assistant("", tool_calls=[call()]), result], "add_generation_prompt": True}
+    with sealed_llama(tmp_path, template) as server:
+        assert outcome(server, as_sent({**request, "tools": [tool()]})) == 200, server.log

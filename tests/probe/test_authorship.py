@@ -15,6 +15,7 @@ from chatproof.probe.authorship import stretches
 from chatproof.probe.confine import Sandbox
 from chatproof.probe.samples import SAMPLES
 from chatproof.probe.trials import Trial
+from chatproof.seal.vocabulary import KEYS
 
 ASKED = "Is it raining in Oslo?"
 
@@ -111,7 +112,7 @@ def compare_with_the_guard(authors, source):
             disputed += character if (author, their_author) == ("request", "template") else " "
             count += author == their_author
     # A template may spell out the keys of an object, exactly as the request's JSON has them.
-    assert set(re.findall(r"\w+", disputed)) <= {"type", "function", "name", "arguments", "description", "parameters"}
+    assert set(re.findall(r"\w+", disputed)) <= KEYS
     return count
 
 

@@ -83,7 +83,17 @@ def sections(page):
 
 def test_a_first_review(show):
     page = show("review", write(Path("t.jinja"), "Say yes." + AGENT))
-    assert sections(page) == ["prompts", "findings", "prose", "dropped", "pinned", "unexamined", "source", "next"]
+    assert sections(page) == [
+        "prompts",
+        "findings",
+        "prose",
+        "seal",
+        "dropped",
+        "pinned",
+        "unexamined",
+        "source",
+        "next",
+    ]
     first = page.locator(".prompt").first
     assert first.locator("mark.template").first.inner_text().startswith("Say yes.")
     assert first.locator(".request").all_inner_texts() == ["Is it raining in Oslo?", "Yes, a little.", "And tomorrow?"]

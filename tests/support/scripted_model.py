@@ -37,7 +37,7 @@ JINJA = """\
 </tool_call>{% endfor %}<|im_end|>
 {% endfor %}
 {%- if add_generation_prompt %}<|im_start|>assistant
-{{ '?' if messages[0].content == 'Edit.' and messages | length == 1 else '!' }}{% endif %}"""
+{{ '?' if tools and messages | length == 1 else '!' }}{% endif %}"""
 GO = """\
 {{ if .Tools }}<|im_start|>system
 {{ range .Tools }}{{ . }}{{ .Function.Name }}{{ .Function.Description }}

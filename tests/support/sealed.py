@@ -47,4 +47,8 @@ class Sealed:
         prompt = ChatEnvironment().from_string(self.source).render(template_context(TOKENS, request, Handover()))
         seal = self.approval.seal
         known = " ".join([json.dumps(request), repr(request), *TOKENS.values(), *map(" ".join, seal.facts)]).lower()
-        return {word for word in re.findall(r"[^\W\d_]{2,}", prompt.lower()) if word not in known}
+        # Words run together where the template writes nothing between them.
+        pieces = "|".join(sorted(set(re.findall(r"[^\W\d_]+", known)), key=len, reverse=True))
+        return {
+            word for word in re.findall(r"[^\W\d_]{2,}", prompt.lower()) if not re.fullmatch(f"(?:{pieces})+", word)
+        }

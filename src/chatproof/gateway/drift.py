@@ -158,7 +158,7 @@ def _inspector(pinned: Pinned, settings: Settings, upstream: Upstream, renders_j
 
 def _refuse_unsealable(pinned: Pinned, settings: Settings, can_render: bool) -> None:
     reasons = [*filter(None, map(unsteadiness, pinned.lock.surface.templates))]
-    reasons += [] if can_render else ["the server does not show its prompts, and builds them in a way that we cannot"]
+    reasons += [] if can_render else ["this Ollama is too old to show its prompts"]
     if reasons and not settings.monitor:
         raise InputError(
             f"{pinned.path}: the gateway cannot seal this model's template, because {reasons[0]}; "

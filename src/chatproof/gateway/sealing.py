@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from aiohttp import web
 
 from chatproof.chat.context import Request
 from chatproof.chat.forms import Json, as_parts, as_text, texts_of
+from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import DIALECTS
 from chatproof.gateway.dialects.chat import Chat
 from chatproof.gateway.dialects.ollama import Ollama, OllamaChat
@@ -31,6 +33,7 @@ Ask = Callable[[str, Json], tuple[int, Json]]
 _CONVERSATION = ("messages", "tools", "documents", "prompt", "system", "suffix")
 _VARIABLES = "chat_template_kwargs"
 _RENDER_ONLY = {"stream": False, "_debug_render_only": True}
+_OLLAMA_CHAT = "/api/chat"
 _THREADS = 64
 _COUNTS = {"/v1/messages": "/v1/messages/count_tokens", "/v1/responses": "/v1/responses/input_tokens"}
 
@@ -60,6 +63,19 @@ class _BodyOutline(ServedOutline):
         self.request = {**body, **{name: hidden[name] for name in conversation}}
         if variables:
             self.request[_VARIABLES] = {name: hidden[name] for name in variables}
+
+
+class _WithResultsDecoded(_BodyOutline):
+    """For some templates, llama-server decodes a tool's result that is JSON."""
+
+    def __init__(self, body: Json, *options: Any) -> None:
+        self._results = {
+            ("messages", n, "content") for n, each in enumerate(body["messages"]) if each["role"] == "tool"
+        }
+        super().__init__(body, *options)
+
+    def is_decoded(self, path: Path) -> bool:
+        return path in self._results or super().is_decoded(path)
 
 
 class ServerSeals:
@@ -103,16 +119,29 @@ class _OneRequest:
             prompt = self._check("/apply-template", own)
             if own is not body:
                 self._compare_counts(route, body, request, prompt)
+        elif isinstance(dialect, OllamaChat):
+            self._check_history(body, self._render(route, body))
         elif isinstance(dialect, Ollama):
-            self._check_history(route, body) if isinstance(dialect, OllamaChat) else self._check(route, body)
+            self._check(route, body)
+        elif isinstance(dialect, Chat):
+            prompt = self._render(route, body)
+            try:
+                self._check(route, body, prompt)
+            except UnapprovedPrompt as refusal:  # Only Ollama's own route can be told to keep all of the history.
+                try:
+                    self._check_history(_native_body(body, request), prompt)
+                except RequestError:
+                    raise refusal from None
         else:
-            messages = native_request({**request.members(), "messages": list(map(_without_media, request.messages))})
-            self._check_history("/api/chat", {**messages, "model": body.get("model")})
+            own = _native_body(body, request._replace(variables={}))
+            self._check_history(own, self._render(_OLLAMA_CHAT, own))
 
     def _render(self, route: str, body: Json) -> str:
         status, reply = self._ask(route, {**body, **_RENDER_ONLY} if self._is_ollama else body)
         prompt = (
-            (reply.get("_debug_info") or {}).get("rendered_template", "") if self._is_ollama else reply.get("prompt")
+            reply.get("_debug_info", {"rendered_template": None}).get("rendered_template", "")
+            if self._is_ollama
+            else reply.get("prompt")
         )
         if status != 200 or not isinstance(prompt, str):
             raise ServerRefusal(status if status >= 400 else 502, reply)
@@ -124,11 +153,12 @@ class _OneRequest:
         is_open = any(message["role"] == "assistant" for message in (body.get("messages") or ())[-1:])
         whole = {"truncate": False} if self._is_ollama else {}
         refusals = []
-        for check in self._seals.for_server(bool(body.get("tools"))):
+        kinds = [_BodyOutline] if self._is_ollama else [_BodyOutline, _WithResultsDecoded]
+        for check, kind in product(self._seals.for_server(bool(body.get("tools"))), kinds):
             try:
                 check.check(
                     prompt,
-                    partial(_BodyOutline, {**body, **whole}),
+                    partial(kind, {**body, **whole}),
                     partial(self._render, route),
                     datetime.now(),
                     is_open,
@@ -137,11 +167,12 @@ class _OneRequest:
                 refusals.append(refusal)
             else:
                 return prompt
-        raise refusals[0]
+        # An outline of the wrong kind fails on wording, so any other refusal says more.
+        raise min(refusals, key=lambda refusal: refusal.rule == "wording")
 
-    def _check_history(self, route: str, body: Json) -> None:
+    def _check_history(self, body: Json, prompt: str) -> None:
         """Ollama drops the oldest messages that do not fit. Then the conversation that is left is what is checked."""
-        prompt, messages = self._render(route, body), body["messages"]
+        route, messages = _OLLAMA_CHAT, body["messages"]
 
         def from_(start: int) -> Json:
             kept = [message for index, message in enumerate(messages) if index >= start or message["role"] == "system"]
@@ -179,6 +210,15 @@ def _without_media(message: Json) -> Json:
     return (
         {**message, "content": [part for part in content if "text" in part] or ""} if type(content) is list else message
     )
+
+
+def _native_body(body: Json, request: Request) -> Json:
+    messages = [dict(as_parts(_without_media(message))) for message in request.messages]
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    names = {str(call.get("id")): (call.get("function") or {}).get("name") for call in calls}
+    for message in messages:  # Ollama names each result after its call.
+        message.setdefault("name", names.get(message.get("tool_call_id", "")))
+    return {**native_request({**request.members(), "messages": messages}), "model": body.get("model")}
 
 
 def _chat_body(body: Json, request: Request) -> Json:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -12,6 +13,9 @@ from chatproof.sources.addresses import HUB_ADDRESS, canonical
 from chatproof.sources.engines import LLAMA_SERVER, OLLAMA
 from chatproof.sources.server import Hidden, Server, catalogue, named_model, read_server
 from chatproof.support.errors import InputError
+
+# A build from source calls itself 0.0.0.
+_OLLAMA_RENDERS_SINCE = (0, 12)
 
 
 class Upstream:
@@ -45,13 +49,18 @@ class Upstream:
 
     def renders(self) -> bool:
         """Whether it gives the prompt for a request, without running the model."""
-        if self.engine != LLAMA_SERVER or self.listed is not None:
-            return self.engine in (LLAMA_SERVER, OLLAMA)
-        try:
-            reply = self._server.ask("/apply-template", {"messages": [{"role": "user", "content": "."}]})
-        except InputError:  # The route is there, and the template refuses this request.
+        if self.engine == OLLAMA:
+            version = str((self._server.ask("/api/version") or {}).get("version"))
+            return tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLLAMA_RENDERS_SINCE or version == "0.0.0"
+        if self.engine != LLAMA_SERVER:
+            return False
+        if self.listed is not None or "build_info" in (self._server.ask("/props") or {}):
             return True
-        return isinstance((reply or {}).get("prompt"), str)
+        with contextlib.suppress(InputError):  # Something else shows a template as llama-server does.
+            return "prompt" in (
+                self._server.ask("/apply-template", {"messages": [{"role": "user", "content": "."}]}) or {}
+            )
+        return False
 
     def read(self, name: str) -> Surface:
         assert self.engine

@@ -300,7 +300,7 @@ def format_lock(lock: Lock) -> bytes:
                 "tokens": dict(seal.tokens),
                 "facts": seal.facts,
             }
-            for sha256, seal in lock.seals.items()
+            for sha256, seal in {t.sha256: lock.seals.get(t.sha256, Seal()) for t in surface.templates}.items()
         ],
     }
     document["sha256"] = _checksum(document)

@@ -36,6 +36,7 @@ from chatproof.seal.vocabulary import USER
 from chatproof.seal.wording import account
 from chatproof.support.errors import InputError
 from chatproof.template.go.lowering import Lowered
+from chatproof.template.go.values import Failure, Unsupported
 
 # Long past, so that no template spells this date, and what a later date switches on is never approved.
 _CLOCK = datetime(1987, 11, 23, 17, 42, 58)
@@ -85,6 +86,8 @@ def _sampled(
         samples, asked = sampler.saturated(), sampler.of_cases()
     except (Fault, InputError) as error:
         return Approval(not_rendered=error.finding.message if isinstance(error, Fault) else str(error))
+    if not samples and not asked:
+        return Approval(not_rendered="it fails on every sample, or alters the text of each")
     general = _with_counters([*samples, *asked], sampler.with_dates)
     observed = [contents.facts(general) for contents in samples]
     wanted = set().union(*(contents.facts(general) for contents in asked))
@@ -131,7 +134,9 @@ class _Sampler:
         for seed in count():
             if seed >= min(last_new + max(_QUIET_RUN, last_new // 2), _MOST_SAMPLES):
                 break
-            request = Neutral(seed, self.seal.sight.strings, roles, spelled.settings).request()
+            request = Neutral(
+                seed, self.seal.sight.strings, roles, spelled.settings, "tool_responses" in self._template.text
+            ).request()
             if (contents := self._contents(request, seed)) and not contents.excess():
                 kept.append(contents)
                 if new := contents.facts(without_digits) - known:
@@ -154,13 +159,13 @@ class _Sampler:
         kind = ServedOutline if is_served or self._convention else Outline
         if self._convention:
             is_fill_in = self._convention.takes_suffix and chance < 0.05
-            with contextlib.suppress(InputError, ValueError):
+            with contextlib.suppress(Failure, Unsupported):
                 trial = as_fill_in(Trial(request)) if is_fill_in else for_ollama(self._convention, Trial(request))
                 request = dict(trial.request)
         outline = next(outlines(partial(kind, request), self.seal.sight))
         given = {**llama_cpp_dates(_CLOCK), "enable_thinking": True} if is_served else {}
         given |= outline.request
-        trial = Trial(given, _CLOCK.isoformat(), seed or 0, raw=is_served and chance > 0.85)
+        trial = Trial(given, _CLOCK.isoformat(), seed or 0, raw=is_served and chance > 0.8)
         try:
             prompt = self._sandbox.render(self._template, self._model, trial).prompt
         except Fault as fault:

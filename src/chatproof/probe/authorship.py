@@ -48,7 +48,8 @@ def stretches(prompt: str, trial: Trial, render: Render, sight: Sight = _ONLY_ST
 def dropped_fields(trial: Trial, render: Render, sight: Sight) -> list[str]:
     """The JSON paths of the largest parts of the request that have no text in the prompt."""
     outline, layout = _outlined(trial, render, sight)
-    printed = {field.slot for field in layout.fields}
+    altered = re.findall(r"zq(\d{5})", "".join(layout.gaps), re.IGNORECASE)
+    printed = {*(field.slot for field in layout.fields), *map(int, altered)}
     # Both requests have the same shape, but only the real one has the client's keys.
     pairs = zip(strings_in(trial.request, ()), strings_in(outline.request, ()), strict=True)
     slots = {path: {int(n) for n, _ in STAND_IN.findall(text)} for (path, _), (_, text) in pairs if path[-1] is not KEY}

@@ -100,7 +100,8 @@ class Sandbox:
             job.update(request=dict(trial.request), preset=preset_of(template, model))
         else:
             job.update(
-                variables=template_context(own_variables(model), trial.request, None if trial.raw else Handover())
+                is_raw=trial.raw,
+                variables=template_context(own_variables(model), trial.request, None if trial.raw else Handover()),
             )
         assert process.stdin
         with contextlib.suppress(OSError):  # A dead worker shows below, as an empty reply.

@@ -40,11 +40,18 @@ _VALUES: tuple[Any, ...] = (
 class Neutral:
     """`seen` are the strings that the template may see, and `roles` those that it names beside the usual ones."""
 
-    def __init__(self, seed: int, seen: Sequence[str], roles: Sequence[str], settings: Sequence[tuple[str, Any]]):
+    def __init__(
+        self,
+        seed: int,
+        seen: Sequence[str],
+        roles: Sequence[str],
+        settings: Sequence[tuple[str, Any]],
+        attaches_results: bool,
+    ):
         self._random = random.Random(seed)
         self._seen, self._roles, self._settings = seen, roles, settings
         self._features: dict[str, bool] = {}
-        self._serial = 0
+        self._serial, self._attaches = 0, 0.35 * attaches_results
 
     def _has(self, feature: str, share: float) -> bool:
         """Whether this conversation has the feature, as that share of them do."""
@@ -89,7 +96,14 @@ class Neutral:
             if self._uses("roles in any order", 0.2):
                 others = ["system", "developer", "user", "assistant"] * 3 + ["function", "ipython", *self._roles]
                 messages.append(self._message(pick(others)))
-            elif last.get("tool_calls"):
+            elif (
+                last.get("tool_calls")
+                and "tool_responses" not in last
+                and self._has("attached results", self._attaches)
+            ):
+                results = [self._result(call) for call in last["tool_calls"]]
+                last["tool_responses"] = [{"name": "tool0", "response": each["content"]} for each in results]
+            elif last.get("tool_calls") and "tool_responses" not in last:
                 messages += map(self._result, last["tool_calls"])
             else:
                 messages.append(self._message("user" if last["role"] == "assistant" else "assistant"))
@@ -151,7 +165,7 @@ class Neutral:
 
     def _result(self, call: Json) -> Json:
         message = {"role": "tool", "content": self._content("tool")}
-        if self._uses("results as objects", 0.1):
+        if self._uses("results as objects", 0.5 if self._features.get("attached results") else 0.1):
             message["content"] = self._random.choice([{"key": "a", "count": 2, "done": True}, [{"key": "a"}], 3])
         if "id" in call:
             message["tool_call_id"] = call["id"]

@@ -70,7 +70,7 @@ class Spelled:
         loops = (node for node in self._nodes if isinstance(node, nodes.For) and name in _names_in(node.iter))
         tests = [part for loop in loops for part in walk(loop) if isinstance(part, nodes.Compare)]
         words = (part.value for test in tests for part in walk(test) if isinstance(part, nodes.Const))
-        found = [*words, *self._compared(name)] if name.endswith("tools") else []
+        found = [*words, *(self._compared(name) if name.endswith("tools") else ())]
         return list(dict.fromkeys(word for word in found if isinstance(word, str)))
 
     @property

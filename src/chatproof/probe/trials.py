@@ -13,7 +13,7 @@ class Trial:
     #: An ISO date. None is today.
     now: str | None = None
     seed: int = 0
-    #: Pass messages as they are, as servers do, without Transformers' clean-up.
+    #: Pass messages as they are, as servers do, without Transformers' clean-up, and let the template change its lists.
     raw: bool = False
 
 

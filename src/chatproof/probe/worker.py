@@ -35,7 +35,7 @@ def main() -> None:
     from chatproof.template.go.rendering import GoTemplate
     from chatproof.template.go.requests import Preset
     from chatproof.template.go.values import Unsupported, to_text
-    from chatproof.template.jinja.environment import ChatEnvironment
+    from chatproof.template.jinja.environment import ChatEnvironment, may_change_containers
 
     now = datetime.now()
     environment = ChatEnvironment(lambda: now)
@@ -55,6 +55,7 @@ def main() -> None:
                 result = {"prompt": to_text(_joined(template.generate(job["request"], Preset(*job["preset"]))))}
             else:
                 template = template or environment.from_string(source)
+                may_change_containers.set(job["is_raw"])
                 result = {"prompt": _joined(template.generate(job["variables"]))}
         except _TooMuchOutput:
             result = {"overrun": f"wrote more than {OUTPUT_CHARACTERS:,} characters"}

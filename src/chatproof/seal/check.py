@@ -13,6 +13,7 @@ from chatproof.seal.facts import COUNTER, Contents
 from chatproof.seal.layout import PYTHON, Layout
 from chatproof.seal.outline import Outline
 from chatproof.seal.record import Fact, Seal
+from chatproof.seal.vocabulary import REPLY, RESULT, SYSTEM, USER
 from chatproof.seal.wording import account, departure, rule_of
 from chatproof.support.errors import RequestError, UnapprovedPrompt
 from chatproof.support.limits import MIB
@@ -20,6 +21,7 @@ from chatproof.support.limits import MIB
 #: Gives the prompt for an outline's request, or raises RequestError.
 RenderOutline = Callable[[dict[str, Any]], str]
 _PLACEHOLDER = re.compile(r"(\{n\}|\{(?:today|yesterday) [^{}]*\})")
+_TEXTS = (SYSTEM, USER, REPLY, RESULT, "reasoning")
 _CACHE_BYTES = 8 * MIB
 
 
@@ -54,10 +56,10 @@ class SealCheck:
         renamed = {r.WRITTEN + old: r.WRITTEN + tokens.get(name, old) for name, old in seal.tokens.items()}
         self._facts = {*seal.facts, *(tuple(renamed.get(term, term) for term in fact) for fact in seal.facts)}
         # A bare template's lock cannot know that a marker which the template spells is the model's first token.
-        bos = r.WRITTEN + tokens.get("bos_token", "")
-        if (r.FOLLOWS, "", bos, r.START) in self._facts:
-            self._facts |= {(*fact[:3], r.START) for fact in self._facts if fact[0] == r.FOLLOWS and fact[3] == bos}
-        self._firsts = [each["bos_token"] for each in (tokens, seal.tokens) if each.get("bos_token")]
+        openings = [fact[2] for fact in seal.facts if fact[0] == r.FOLLOWS and fact[3] == r.START]
+        bos = tokens.get("bos_token", "")
+        is_spelled = any(opening.startswith(r.WRITTEN + bos) for opening in openings)
+        self._firsts = list(filter(None, [seal.tokens.get("bos_token"), "" if is_spelled else bos]))
         self._written = {r.WRITTEN + text for text in replace(seal, facts=tuple(self._facts)).written}
         self._patterns = sorted(filter(_PLACEHOLDER.search, self._written))
         # An outline holds none of a client's words, so its layout serves every request of the same shape.
@@ -91,9 +93,17 @@ class SealCheck:
         contents = Contents(outline, layout, self._firsts, is_open)
         if excess := contents.excess():
             raise UnapprovedPrompt("count", f"writes {excess}")
-        if new := contents.facts(partial(self._general, dates, contents.size)) - self._facts:
+        unknown = contents.facts(partial(self._general, dates, contents.size)) - self._facts
+        if new := [fact for fact in unknown if not self._spans_an_empty_field(fact)]:
             fact = min(new, key=self._importance)
             raise UnapprovedPrompt(rule_of(fact), account(fact))
+
+    def _spans_an_empty_field(self, fact: Fact) -> bool:
+        """An empty text has no stand-in, so its neighbours meet. One that was lost instead breaks rule 3."""
+        if fact[0] != r.FOLLOWS:
+            return False
+        _, role, thing, before = fact
+        return any({(r.FOLLOWS, role, kind, before), (r.FOLLOWS, role, thing, kind)} <= self._facts for kind in _TEXTS)
 
     def _importance(self, fact: Fact) -> tuple[bool, bool, Fact]:
         """Words that nobody has read come first, and then a field that is lost."""

@@ -13,7 +13,7 @@ from chatproof.seal.layout import PLAIN, Layout
 from chatproof.seal.objects import FIELD, marked, objects_in
 from chatproof.seal.outline import Outline
 from chatproof.seal.record import Fact
-from chatproof.seal.vocabulary import NAME, REPLY, RESULT, SCHEMA_WORDS, SYSTEM, USER, FieldKind
+from chatproof.seal.vocabulary import NAME, REPLY, RESULT, SCHEMA_WORDS, SYSTEM, TOOL, USER, FieldKind
 
 COUNTER = "{n}"
 _MARKERS = re.compile(f"({MARKER_SHAPE.pattern})")
@@ -94,8 +94,8 @@ class Contents:
         self.things: list[tuple[str, str]] = [(r.START, "")]
         self._facts: set[Fact] = set()
         for field in layout.fields:
-            if field.encoding and field.encoding != PLAIN:
-                label = self.kinds[field.slot].label
+            label = self.kinds[field.slot].label
+            if field.encoding and field.encoding != PLAIN and label != NAME.label:
                 # A call's arguments come as text, in whichever JSON the client wrote.
                 encoding = field.encoding.removesuffix(" in ASCII" * (label == "argument"))
                 self._facts.add((r.ENCODED, label, encoding.removesuffix(" in double quotes")))
@@ -121,7 +121,9 @@ class Contents:
             whole = wholes.get(start)
             is_data = kind.is_data or whole is not None or kind.label == RESULT
             self._add_gap(text[position:start], was_data or is_data)
-            self._add_field(kind, "in part" if whole and whole.is_partial else "" if whole else "piece by piece")
+            self._add_field(
+                kind, "piece by piece" if not whole else "in part" * (whole.is_partial and kind.label == TOOL)
+            )
             position, was_data = end, is_data
         self._add_gap(text[position:], was_data)
         self.things.append((r.END, self.things[-1][1]))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from chatproof.chat.arguments import leniently_decoded
 from chatproof.seal.layout import Layout
 from chatproof.seal.outline import STAND_IN, Outline
+from chatproof.seal.vocabulary import KEYS
 
 #: In the text that is searched here, every field is its slot's number between two of these.
 MARK = "\U0010fffd"
@@ -16,7 +17,16 @@ FIELD = re.compile(f"{MARK}(\\d+){MARK}")
 _OPENER = re.compile(rf"""[\[{{](?=\s*["'\[{{{MARK}])""")
 # Each replacement has the length of what it replaces, so positions hold.
 _FROM_PYTHON = (("'", '"'), ("True", "true"), ("False", "false"), ("None", "null"))
-_DECODER = json.JSONDecoder(strict=False)
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of two members with one key, the model would read both, and only the last would be compared."""
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError
+    return members
+
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_members)
 
 
 class Whole(NamedTuple):
@@ -83,7 +93,7 @@ class _Parts:
             return all(
                 self.resembles(item, members[key])
                 if key in members
-                else not item or (key, item) == ("type", "function")
+                else key in KEYS and (not item or (key, item) == ("type", "function"))
                 for key, item in value.items()
             )
         if isinstance(value, list) and isinstance(part, list | tuple):

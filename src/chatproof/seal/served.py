@@ -15,15 +15,18 @@ class ServedOutline(Outline):
     #: The keys whose values stay as they are. A server decodes media, and shows the template none of it.
     media: tuple[str, ...] = ("images",)
 
+    def is_decoded(self, path: Path) -> bool:
+        return path[-2:] == ("function", "arguments")
+
     def copy(self, value: Any, path: Path, untrusted: bool = False) -> Any:
         if path[0] == "messages" and path[-1] in self.media and "arguments" not in path:
             return value
-        if path[-2:] == ("function", "arguments") and type(value) is str and leniently_decoded(value) is not value:
+        if self.is_decoded(path) and type(value) is str and leniently_decoded(value) is not value:
             # Some templates get this text decoded and some as it is, so its layout is kept.
             return _JSON_LEAF.sub(lambda leaf: self._leaf(leaf, path), value)
         return super().copy(value, path, untrusted)
 
     def _leaf(self, leaf: re.Match[str], path: Path) -> str:
         value = leniently_decoded(leaf[1] or leaf[0])
-        hidden = self.key(value, (*path, "", KEY)) if leaf[2] else self.copy(value, (*path, 0))
+        hidden = self.key(value, (*path, "", KEY)) if leaf[2] else self.copy(value, (*path, ""))
         return json.dumps(hidden, ensure_ascii="\\u" in leaf[0]) + (leaf[2] or "")

@@ -10,7 +10,8 @@ from chatproof.chat.validation import TOOL_ROLES
 #: An outline keeps these keys. Any other key is a name that the client chose.
 KEYS = frozenset(
     """role content name id index type text function arguments tool_calls tool_call_id tool_name tools function_call
-    reasoning_content reasoning thinking refusal images image image_url video video_url audio audio_url input_audio url
+    tool_responses reasoning_content reasoning thinking refusal images
+    image image_url video video_url audio audio_url input_audio url
     description parameters strict response return title properties required items prefixItems enum const default format
     pattern nullable anyOf oneOf allOf additionalProperties propertyNames minimum maximum exclusiveMinimum
     exclusiveMaximum multipleOf minLength maxLength minItems maxItems uniqueItems examples $schema $ref $defs
@@ -37,6 +38,7 @@ class FieldKind(NamedTuple):
 
 
 SYSTEM, USER, REPLY, RESULT = "system text", "user text", "reply", "tool result"
+TOOL = "tool definition"
 NAME, OTHER = FieldKind("name", "other name"), FieldKind("other field", "other field")
 
 
@@ -57,7 +59,7 @@ def kind_of(path: Path, roles: list[str]) -> FieldKind:
         holders = [step for step in path[2:-1] if step != "function"] if path[-1] == "description" else [None]
         is_parameters = len(holders) == 3 and holders[:2] == ["parameters", "properties"]
         counted = "parameter description" if is_parameters else "schema value" if holders else "tool description"
-        return FieldKind("tool definition", counted)
+        return FieldKind(TOOL, counted)
     if root in ("prompt", "system", "suffix"):  # Ollama's /api/generate.
         return FieldKind(
             {"prompt": USER, "system": SYSTEM}.get(root, root),
@@ -79,6 +81,8 @@ def kind_of(path: Path, roles: list[str]) -> FieldKind:
 def _in_message(path: Path, role: str, is_first: bool) -> FieldKind:
     if path[0] in REASONING_FIELDS or path[-1] == "thinking":
         return FieldKind("reasoning", "reasoning", False)
+    if path[0] == "tool_responses":  # Results that are attached to the message which made the calls.
+        return FieldKind(RESULT, RESULT, False) if len(path) == 3 else FieldKind("result data", "result data")
     is_part = len(path) in (2, 3) and isinstance(path[1], int) and path[2:] in ((), ("text",))
     if path[0] != "content" or not (len(path) == 1 or is_part):
         return FieldKind("result data", "result data") if path[0] == "content" and role in TOOL_ROLES else OTHER
