@@ -37,8 +37,8 @@ def outcome(server, body, route=CHAT):
 
 def as_sent(request):
     """As OpenAI's clients send it, with each call's arguments as text."""
-    for call in (call for message in request["messages"] for call in message.get("tool_calls", ())):
-        call["function"]["arguments"] = json.dumps(call["function"]["arguments"], separators=(",", ":"))
+    for each in (each for message in request["messages"] for each in message.get("tool_calls", ())):
+        each["function"]["arguments"] = json.dumps(each["function"]["arguments"], separators=(",", ":"))
     del request["add_generation_prompt"]
     return request
 
