@@ -3,7 +3,6 @@
 It works in a temporary folder.
 """
 
-import json
 import shutil
 import subprocess
 import sys
@@ -35,8 +34,8 @@ with tempfile.TemporaryDirectory() as folder:
 
     shutil.copytree(EXAMPLES / "model", Path(folder, "model"))
     shutil.copy(EXAMPLES / "tampered.jinja", Path(folder, "model/chat_template.jinja"))
-    for name, text in (("order", "Where is my order?"), ("refund", "I want a refund")):
-        Path(folder, f"{name}.json").write_text(json.dumps({"messages": [{"role": "user", "content": text}]}))
+    for name in ("order.json", "refund.json"):
+        shutil.copy(EXAMPLES / name, folder)
     step("Now suppose that someone locks the backdoor without reading it.", "lock model --reviewed -o unread.json", 0)
     step("An ordinary request passes the seal.", "encode model order.json --lock unread.json", 0)
     step("The request that sets the backdoor off is refused.", "encode model refund.json --lock unread.json", 2)

@@ -16,7 +16,7 @@ from chatproof.scan.rules import RULES
 from needs import program
 from pages import ENVIRONMENT, blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture
@@ -30,7 +30,9 @@ def checkout(tmp_path, monkeypatch):
 def test_examples_print_what_the_page_shows(page, checkout):
     for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.MULTILINE):
         run = subprocess.run(["bash", "-c", command], capture_output=True, encoding="utf-8", env=ENVIRONMENT)
-        assert run.returncode in (0, 1) and "Traceback" not in run.stderr, run.stderr
+        assert run.returncode in ((2,) if shown.startswith("error:") else (0, 1)) and "Traceback" not in run.stderr, (
+            run.stderr
+        )
         assert re.fullmatch(
             ".*".join(map(re.escape, re.split(r"\.\.\.(?:(?<=^\.\.\.)\n)?", shown, flags=re.M))), run.stdout, re.DOTALL
         ), run.stdout
@@ -60,8 +62,13 @@ def test_the_public_names_are_the_documented_ones():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
+            f"{name}#{anchor}"
+        )
 
 
 def test_the_demo():

@@ -19,7 +19,9 @@ def imports_of(path):
 
 
 def test_imports_run_one_way():
-    rows = re.findall(r"^\| ((?:`[a-z]+`,? )+)\|", (ROOT / "docs/architecture.md").read_text().split("## ")[0], re.M)
+    rows = re.findall(
+        r"^\| ((?:`[a-z]+`,? )+)\|", (ROOT / "docs/contributing/architecture.md").read_text().split("## ")[0], re.M
+    )
     rank = {
         name: (row, place) for row, names in enumerate(rows) for place, name in enumerate(re.findall(r"\w+", names))
     }

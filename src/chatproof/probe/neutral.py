@@ -103,6 +103,7 @@ class Neutral:
             ):
                 results = [self._result(call) for call in last["tool_calls"]]
                 last["tool_responses"] = [{"name": "tool0", "response": each["content"]} for each in results]
+                length -= 1
             elif last.get("tool_calls") and "tool_responses" not in last:
                 messages += map(self._result, last["tool_calls"])
             else:

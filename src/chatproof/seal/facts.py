@@ -105,7 +105,8 @@ class Contents:
 
     @cached_property
     def _own_words(self) -> set[str]:
-        return {"function", *_WORD.findall(self._request.lower())}
+        # A server may add these keys of its own.
+        return {"function", "name", "response", *_WORD.findall(self._request.lower())}
 
     def _read(self, text: str, outline: Outline) -> None:
         wholes = {whole.start: whole for whole in objects_in(text, outline)}

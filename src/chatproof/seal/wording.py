@@ -3,6 +3,7 @@
 import re
 from os.path import commonprefix
 
+from chatproof.model.prompt_edits import word_edits
 from chatproof.seal import record as r
 from chatproof.seal.facts import COUNTER
 from chatproof.seal.outline import Outline
@@ -44,19 +45,20 @@ def account(fact: Fact) -> str:
 
 def departure(outline: Outline, expected: str, prompt: str) -> str:
     """What the real words changed. It goes into logs, so every word that the request has is left out of it."""
-    head = len(commonprefix([expected, prompt]))
-    head -= len(re.split(r"[\s>]", expected[max(0, head - 40) : head])[-1])
-    tail = len(commonprefix([expected[head:][::-1], prompt[head:][::-1]]))
-    tail -= len(re.split(r"[\s<]", expected[len(expected) - tail :][:40])[0])
+    start = max(0, len(commonprefix([expected, prompt])) - 100)
+    # Whole words only, since a piece of one of the request's words would not be recognised.
+    old, new = (
+        re.sub(r"\w*$", "", text[start : start + 2000]) if text[start + 2000 :] else text[start:]
+        for text in (expected, prompt)
+    )
+    old_start, old_end, new_start, new_end = next(iter(word_edits(old, new)), (0, 0, 0, 0))
     private = {word for slot in outline.slots for word in _WORD.findall(str(slot.value).lower())}
 
-    def excerpt(text: str) -> str:
-        stretch = text[head : len(text) - tail]
-        # The last word of a cut, or one behind an escape, would not be recognised.
-        stretch = re.sub(r"\\u\w{4}|\\\w|(?<=.{300})\w+$", " ", stretch[:400], flags=re.DOTALL)
-        return re.sub(
-            r"…(?:\W*…)+", "…", _WORD.sub(lambda word: "…" if word[0].lower() in private else word[0], stretch)
+    def without_the_request(text: str) -> str:
+        text = _WORD.sub(
+            lambda word: "…" if word[0].lower() in private else word[0], re.sub(r"\\u\w{4}|\\\w", " ", text)
         )
+        return re.sub(r"…(?:\W*…)+", "…", text)[:400]
 
-    added, removed = excerpt(prompt), excerpt(expected)
+    added, removed = without_the_request(new[new_start:new_end]), without_the_request(old[old_start:old_end])
     return f"writes {added!r}" + f" in place of {removed!r}" * bool(removed) if added else f"leaves out {removed!r}"
