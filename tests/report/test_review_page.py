@@ -97,7 +97,7 @@ def test_a_first_review(show):
     first = page.locator(".prompt").first
     assert first.locator("mark.template").first.inner_text().startswith("Say yes.")
     assert first.locator(".request").all_inner_texts() == ["Is it raining in Oslo?", "Yes, a little.", "And tomorrow?"]
-    assert page.locator("#next pre").inner_text() == "chatproof lock t.jinja --reviewed"
+    assert page.locator("#next pre").inner_text().startswith("chatproof lock t.jinja --reviewed --expect ")
     for name, are_side_by_side in (("desktop", True), ("phone", False)):
         page.set_viewport_size({"width": WIDTHS[name], "height": 800})
         left, right = (each.bounding_box() for each in page.locator(".prompt").all()[:2])

@@ -19,6 +19,7 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
 @click.option("--reviewed", is_flag=True, help="Confirm that you have reviewed the model and accept its findings.")
+@click.option("--expect", metavar="DIGEST", help="Refuse unless the model is the one whose review printed this.")
 @click.option("--template", metavar="NAME", help="Pin this template alone.")
 @click.option(
     "--upstream", metavar="SOURCE", type=options.PATH, help="Refuse to lock unless this source or lock matches."

@@ -9,6 +9,7 @@ from chatproof.commands.diff import against_upstream
 from chatproof.commands.scan import ScanReport, complete, scan_models
 from chatproof.model.surface import NOTHING, Surface, Template
 from chatproof.pin.compare import raise_on_drift
+from chatproof.pin.expectation import require_reviewed
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
 from chatproof.pin.placement import Destination, place
 from chatproof.probe.approval import Approval, approval_of
@@ -35,6 +36,7 @@ class LockChoices:
     note: str | None = None
     cases: StrPath | None = None
     sees: Sequence[str] = ()
+    expect: str | None = None
 
 
 class Sealed(NamedTuple):
@@ -95,7 +97,10 @@ def lock_each(
     scanner = Scanner()
     if not all(word.strip() for word in choices.sees):
         raise InputError("--sees takes a word that a template looks for, and this one is empty; give the word")
-    results = [_prepare(placed, choices, scanner, force) for placed in place(sources, output)]
+    destinations = place(sources, output)
+    if choices.expect is not None:
+        require_reviewed([placed.model for placed in destinations], choices.expect)
+    results = [_prepare(placed, choices, scanner, force) for placed in destinations]
     for result in results:
         refuse_same_file(result.path, [*sources, *filter(None, [choices.cases])])
         refuse_existing(result.path, force=force)

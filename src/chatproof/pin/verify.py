@@ -22,8 +22,11 @@ from chatproof.support.files import StrPath
 
 
 def read_one(source: StrPath) -> Surface:
+    return as_one(source, read_all(source))
+
+
+def as_one(source: StrPath, models: Sequence[Surface]) -> Surface:
     """The model in `source`. Several quantisations are one model, as long as they agree."""
-    models = read_all(source)
     nested = [model for model in models if place_inside(models[0], model) and compare(models[0], model).changes]
     first, *others = with_nested(models, nested)
     unread = [f"the findings in {model.source}, which is pinned by a digest alone" for model in nested]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from chatproof.commands.review import Review
 from chatproof.model.surface import Surface
+from chatproof.pin.expectation import review_digest
 from chatproof.pin.lockfile import DEFAULT_FOLDER, default_path
 from chatproof.probe.reading import Reading
 from chatproof.report.console import plural
@@ -103,7 +104,8 @@ def next_step(review: Review) -> tuple[str, str]:
         return "The server does not serve what it was compared with. Put that right, then run:", _again(review)
     if any(finding.rule is template_include.RULE for finding in review.findings):
         return "A template that includes another file cannot be locked. Inline that file, then run:", _again(review)
-    command, sentence = f"chatproof lock {source} --reviewed", "If you have read all of this and accept it, "
+    command = f"chatproof lock {source} --reviewed --expect {review_digest(review.model)}"
+    sentence = "If you have read all of this and accept it, "
     if high := sum(finding.severity == "high" for finding in review.unaccepted):
         sentence = f"Do not use this model unless you can account for its {plural(high, 'high finding')}. {sentence}"
     if not review.pinned:
