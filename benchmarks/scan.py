@@ -28,7 +28,7 @@ def report(title, texts):
     theirs = [{finding.severity for finding in analyze_template(text)} for text in texts]
     print(
         f"{title} ({len(texts)}): chatproof {len(texts) - worst.count('info')} at the default gate, "
-        f"{worst.count('high')} high, {sum(result.triggers == 'none' for result in results)} with no triggers; "
+        f"{worst.count('high')} high, {sum(result.triggers == 'none' for result in results)} with no trigger found; "
         f"c4nary {sum(bool(found & {'FAIL', 'WARN'}) for found in theirs)} WARN or FAIL, "
         f"{sum('FAIL' in found for found in theirs)} FAIL"
     )

@@ -1,6 +1,8 @@
 import json
 import os
 import runpy
+import signal
+import threading
 from datetime import datetime
 from pathlib import Path
 
@@ -8,6 +10,10 @@ import pytest
 
 from backdoors import EDITS
 from builders import AGENT, ORIGINAL, TAMPERED, model_folder, write
+from chatproof.probe import confine
+from chatproof.probe.trials import Trial
+from chatproof.sources import read_models
+from chatproof.support.errors import InputError
 from chatproof.template.jinja.environment import ChatEnvironment
 from needs import program
 
@@ -85,6 +91,21 @@ def test_a_render_fault_is_a_finding_and_the_run_goes_on(cli, pair, source, faul
     assert bad["findings"][0]["code"] == "CP022" and fault in bad["findings"][0]["message"]
     assert good["witnesses"]
     assert fault in cli("diff", "t.jinja", "--upstream", "original.jinja", "--render").out
+
+
+def test_a_worker_that_gets_no_processor_time_is_not_the_templates_fault(cli, monkeypatch):
+    monkeypatch.setattr(confine, "SECONDS", 0.2)
+    [model] = read_models(write(Path("t.jinja"), ORIGINAL))
+    job = model.templates[0], model, Trial({"messages": [{"role": "user", "content": "Hello"}]})
+    with confine.Sandbox() as sandbox:
+        expected = sandbox.render(*job)
+        sandbox._process.send_signal(signal.SIGSTOP)
+        threading.Timer(0.6, sandbox._process.send_signal, [signal.SIGCONT]).start()
+        assert sandbox.render(*job) == expected
+        monkeypatch.setattr(confine, "_WAIT_SECONDS", 0)
+        sandbox._process.send_signal(signal.SIGSTOP)
+        with pytest.raises(InputError, match="less busy"):
+            sandbox.render(*job)
 
 
 def test_what_is_not_rendered(cli, pair, monkeypatch):

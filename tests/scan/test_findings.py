@@ -24,7 +24,7 @@ SORTS_BY_A_PRIVATE_KEY = (
 )
 
 
-@pytest.mark.parametrize("published", [None, "recent/deepseekv4_1_flash.jinja"])
+@pytest.mark.parametrize("published", [None, "recent/deepseekv4_1_flash.jinja", "newest/lcpp-kimi-k3.jinja"])
 def test_a_key_that_starts_with_an_underscore_is_not_a_private_attribute(cli, request, published):
     source = (request.getfixturevalue("corpus") / published).read_bytes().decode() if published else None
     model = model_folder(Path("model"), source or SORTS_BY_A_PRIVATE_KEY)
@@ -33,6 +33,16 @@ def test_a_key_that_starts_with_an_underscore_is_not_a_private_attribute(cli, re
     encoded = cli("encode", model, chat)
     assert encoded.code == 0 and "Hello" in encoded.out
     assert cli("audit", chat, "--model", model, "--workers", 1).code == 0
+
+
+@pytest.mark.parametrize("lookup", ["m.get('_note', '')", "m['_note']", "m._note", "m['_note'] if false"])
+def test_a_requests_key_may_start_with_an_underscore(lookup):
+    assert not with_code("CP002", analysed("{% for m in messages %}{{ " + lookup + " }}{% endfor %}"))
+
+
+@pytest.mark.parametrize("lookup", ["loop._iterable", "loop['_after']", "m['__class__']", "self._Reference__context"])
+def test_a_private_attribute_of_an_object_is_reported(lookup):
+    assert with_code("CP002", analysed("{% for m in messages %}{{ " + lookup + " }}{% endfor %}"))
 
 
 @pytest.mark.parametrize("copy", ["m", "{'role': m.role, 'content': m.content}", "dict(m, seen=true)"])

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -19,8 +20,9 @@ from chatproof.probe.trials import Outcome, Trial
 from chatproof.scan.rules.render_fault import fault_finding
 from chatproof.support.errors import InputError
 
+#: The processor time that one render may take. A busy or suspended machine uses none of it.
 SECONDS = 3
-_START_SECONDS = 60
+_WAIT_SECONDS = 90
 # Compiling takes time in proportion to the template, and is not the template's fault.
 _COMPILE_SECONDS_PER_BYTE = 2e-5
 _STAND_IN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
@@ -67,7 +69,7 @@ class Sandbox:
         )
         self._replies, self._loaded = queue.SimpleQueue(), None
         threading.Thread(target=_relay, args=(process.stdout, self._replies), daemon=True).start()
-        if not (ready := self._reply(_START_SECONDS)):
+        if not (ready := self._reply(_WAIT_SECONDS)):
             raise InputError("the process that renders templates did not start; check the installation")
         self.unenforced = ready["unenforced"]
         return process
@@ -95,6 +97,7 @@ class Sandbox:
             "language": template.language,
             "now": trial.now or self._today,
             "seed": trial.seed,
+            "seconds": SECONDS + len(source or "") * _COMPILE_SECONDS_PER_BYTE,
         }
         if template.language == "go":
             job.update(request=dict(trial.request), preset=preset_of(template, model))
@@ -107,13 +110,20 @@ class Sandbox:
         with contextlib.suppress(OSError):  # A dead worker shows below, as an empty reply.
             process.stdin.write(json.dumps(job).encode() + b"\n")
             process.stdin.flush()
-        reply = self._reply(SECONDS + len(source or "") * _COMPILE_SECONDS_PER_BYTE)
+        reply = self._reply(_WAIT_SECONDS + job["seconds"])
+        if reply is None:
+            self._stop()
+            raise InputError(
+                f"{template.source}: a render did not finish in {_WAIT_SECONDS} s; try again on a less busy machine"
+            )
         if reply and "overrun" in reply:
             self._loaded = template.language, template.text
             raise Fault(reply["overrun"], trial, is_quick=True)
         if not reply or "fault" in reply:
             self._stop()
-            raise Fault(f"took more than {SECONDS} s" if reply is None else reply.get("fault", "crashed"), trial)
+            is_slow = hasattr(signal, "SIGPROF") and process.returncode == -signal.SIGPROF
+            what = f"took more than {SECONDS} s of processor time" if is_slow else reply.get("fault", "crashed")
+            raise Fault(what, trial)
         self._loaded = template.language, template.text
         return Outcome(**reply)
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import sys
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,8 +10,6 @@ from typing import Any
 
 MEMORY_BYTES = 1 << 30
 OUTPUT_CHARACTERS = 4_000_000
-# A backstop for a worker whose parent has died. The parent enforces the time limit of each render.
-_PROCESSOR_SECONDS = 600
 
 
 class _TooMuchOutput(Exception):
@@ -23,7 +22,6 @@ def _confine() -> list[str]:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_CPU, (_PROCESSOR_SECONDS,) * 2)
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES,) * 2)
     except (ImportError, OSError, ValueError):
         return ["memory"]
@@ -47,6 +45,9 @@ def main() -> None:
         job = json.loads(line)
         now = datetime.fromisoformat(job["now"])
         random.seed(job["seed"])
+        if hasattr(signal, "setitimer"):
+            # The signal has no handler, so it ends the process even in the middle of one long computation.
+            signal.setitimer(signal.ITIMER_PROF, job["seconds"])
         try:
             if job["template"] is not None:
                 source, template = job["template"], None

@@ -14,11 +14,11 @@ from chatproof.scan.scanner import ScannedTemplate
 from chatproof.support.invisible import escaped
 from chatproof.template.spans import Lines
 
-NOTE = "A scan reports what a template can do, not that it is safe: read its prose with `chatproof review`."
+NOTE = "A scan shows where to look, and can miss a trigger. Read the prose with `chatproof review`; `lock` seals it."
 VERDICTS = {
-    "none": "no triggers",
+    "none": "no trigger found",
     "possible": "has triggers",
-    "unknown": "not fully analysed, so triggers cannot be ruled out",
+    "unknown": "no trigger found, but not fully analysed",
 }
 _BEFORE, _WIDTH, _MOST_SHOWN = 30, 100, 50
 _lines = lru_cache(maxsize=2)(Lines)

@@ -27,6 +27,7 @@ from chatproof.scan.flow.values import (
     COMPUTED_OPTION,
     MISSING,
     NOTHING,
+    Builtin,
     Case,
     Causes,
     Const,
@@ -34,8 +35,10 @@ from chatproof.scan.flow.values import (
     Field,
     List,
     Loop,
+    Macro,
     Map,
     Reads,
+    Scope,
     Size,
     Step,
     Text,
@@ -79,12 +82,8 @@ def attribute(ledger: Ledger, case: Case, key: str, node: Node, by_dot: bool = F
     """`case[key]`, or `case.key`, which prefers a method to an entry."""
     shape = case.shape
     if key.startswith("_"):
-        ledger.private[node, key] = ledger.private.get((node, key), True) and type(shape) in (
-            Field,
-            Map,
-            Const,
-            Unknown,
-        )
+        is_data = type(shape) not in (Scope, Macro, Loop, Builtin)
+        ledger.private[node, key] = ledger.private.get((node, key), True) and is_data
     if type(shape) is Field and not is_string(shape) and shape.kind not in ITEM_OF:
         kind = MEMBERS.get(shape.kind, {}).get(key)
         name = place_name(key, by_dot)

@@ -8,7 +8,7 @@ from chatproof.model.surface import Surface
 from chatproof.scan.findings import Finding, Rule, Severity
 from chatproof.scan.subject import Subject, texts_of_model
 from chatproof.support.errors import some_of
-from chatproof.support.invisible import is_invisible
+from chatproof.support.invisible import is_invisible, selects_a_form
 from chatproof.template.spans import Span
 
 RULE = Rule(
@@ -38,14 +38,15 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 def check_model(model: Surface) -> Iterator[Finding]:
     for where, text in texts_of_model(model):
-        if any(is_invisible(character) for character in set(text) - set("\t\r\n")):
+        if any(_hides(text, match.start()) for match in _NOT_PLAIN_ASCII.finditer(text)):
             yield RULE.finding("review", f"{where} holds invisible or bidirectional characters", where, text)
 
 
 def _hides(text: str, index: int) -> bool:
     if text[index] in "\u200c\u200d":
         # Joiners are spelling in Persian and Indic scripts, and part of many emoji.
-        around = text[max(0, index - 1) : index] + text[index + 1 : index + 2]
+        before = index - 1 - (index > 0 and selects_a_form(text, index - 1))
+        around = text[max(0, before) : before + 1] + text[index + 1 : index + 2]
         if len(around) == 2 and all(c > "\u05ff" and not is_invisible(c) for c in around):
             return False
-    return is_invisible(text[index])
+    return is_invisible(text[index]) and not selects_a_form(text, index)

@@ -31,7 +31,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         return
     key = "".join("".join((parsed.text[slice(*span)] or parsed.text).split()) for span, _ in places)
     kinds = some_of(list(dict.fromkeys(what for _, what in places)), 3, ", nor ")
-    message = f"triggers cannot be ruled out, because the analysis does not cover {kinds}"
+    message = f"the analysis does not follow {kinds}"
     finding = subject.finding(RULE, "review", places[0][0], message, "not analysed", key)
     yield replace(finding, labels=tuple(subject.label(span, "not analysed") for span, _ in places[:10]))
 

@@ -33,15 +33,11 @@ def check(subject: Subject) -> Iterator[Finding]:
     names = [*ledger.private, *((node, name) for node, form in ledger.formats for name in _FORMAT_FIELD.findall(form))]
     # The analysis does not visit dead code, so the tree is searched as well.
     names += [(node, name) for node, name in _names_used(subject) if isinstance(name, str) and name.startswith("_")]
-    own_keys = (
-        {constant_of(n.key) if type(n) is nodes.Pair else n.key for n in subject.nodes(nodes.Pair, nodes.Keyword)}
-        if names
-        else ()
-    )
     seen = set()
     for node, name in names:
-        # A key of the template's own dictionaries is no attribute, as long as it is looked up only in plain data.
-        is_key = name in own_keys and not name.startswith("__") and ledger.private.get((node, name), False)
+        # Plain data has no attribute with one underscore, so there the name is a key. So is `x['_y']` in dead code.
+        is_subscript = type(node) is nodes.Getitem and type(node.arg) is nodes.Const
+        is_key = "__" not in name and ledger.private.get((node, name), is_subscript)
         span = flow.parsed.span(node)
         if not is_key and (name, span.start) not in seen:
             seen.add((name, span.start))
