@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import stat
 import subprocess
@@ -72,12 +73,37 @@ def test_a_folder_of_no_locks_or_a_damaged_one_never_passes(cli, fleet):
     assert "holds no locks" in cli("check").err
 
 
-def test_one_source_joins_the_fleet_unless_there_is_a_single_lock(cli, fleet):
+def test_one_source_joins_the_fleet(cli, fleet):
     gguf_file(Path("models-b.gguf"))
     assert cli("lock", "models-b.gguf", "--reviewed").code == 0 and len(lock_names()) == 5
     assert cli("lock", "t.jinja", "--reviewed", "-o", LOCK).code == 0
-    assert [result["lock"] for result in cli("check", "--json").json["results"]] == [str(LOCK)]
-    assert "while it exists" in cli("lock", *SOURCES, "--reviewed", "--force").err
+    locks = [result["lock"] for result in cli("check", "--json").json["results"]]
+    assert len(locks) == 5 and str(LOCK) in locks
+
+
+def test_a_single_lock_and_a_folder_of_locks_are_both_in_force(cli, pair):
+    def follow_review(source):
+        assert cli(*shlex.split(cli("review", source, "--json").json["next"])[1:]).code == 0
+
+    cli("lock", "original.jinja", "--reviewed")
+    first = LOCK.read_bytes()
+    write(Path("b.jinja"), "{{ messages[0].content }}")
+    follow_review("b.jinja")
+    assert "2 of 2" in cli("check").out
+    write(Path("b.jinja"), ORIGINAL)  # The other model's lock would pass this.
+    assert cli("check").code == cli("check", "b.jinja").code == 1
+    follow_review("b.jinja")
+    assert cli("lock", "b.jinja", "original.jinja", "--reviewed", "--force").code == 0
+    assert cli("lock", "b.jinja", "--reviewed", "--force").code == cli("check").code == 0
+    assert LOCK.read_bytes() == first and lock_names() == ["b.jinja.lock.json"]
+    assert cli("check", write(Path("copy.jinja"), ORIGINAL)).code == 0
+
+
+def test_the_single_lock_does_not_answer_for_a_new_model_in_a_searched_folder(cli, model):
+    cli("lock", model, "--reviewed")
+    cli("lock", model_folder(Path("all/a")).parent, "--reviewed", "-o", f"{FOLDER}/")
+    model_folder(Path("all/new"))
+    assert "all/new: has no lock" in cli("check").err
 
 
 def test_nothing_is_written_unless_every_model_can_be_locked(cli, pair):

@@ -11,6 +11,7 @@ import chatproof
 from builders import AGENT, ORIGINAL, ROOT, TAMPERED, edit_json, gguf_file, model_folder, raw_gguf, write
 from chatproof.model.surface import Surface, Template
 from chatproof.pin.lockfile import Lock, format_lock, parse_lock
+from chatproof.seal.record import Seal
 
 FIXTURES = ROOT / "tests/fixtures"
 LOCK = Path("chatproof.lock.json")
@@ -169,7 +170,8 @@ def test_an_edited_lock_is_refused(cli, model, old, new):
 
 @given(st.text(min_size=1) | st.text("{%}\r\n a\u200b", min_size=100, max_size=600))
 def test_any_template_survives_a_lock_exactly(text):
-    lock = Lock(Surface("s", "template", (Template("default", text, "s"),)))
+    template = Template("default", text, "s")
+    lock = Lock(Surface("s", "template", (template,)), seals={template.sha256: Seal()})
     data = format_lock(lock)
     assert parse_lock(data, "lock") == lock and "\u200b" not in data.decode()
 

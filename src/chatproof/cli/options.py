@@ -23,8 +23,9 @@ lock = click.option(
     "--lock",
     type=PATH,
     metavar="PATH",
-    help="A lock, or a folder of locks.  [default: chatproof.lock.json, then chatproof.locks/]",
+    help="A lock, or a folder of locks.  [default: chatproof.lock.json and chatproof.locks/]",
 )
+installed = click.option("--installed", is_flag=True, help="Take every model in the local Ollama store and Hub cache.")
 output = click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="The file to write.")
 copy = click.option("--copy", metavar="FILE", help="Which copy to take, where a model's copies differ.")
 upstream_template = click.option("--upstream-template", metavar="NAME", help="The template's name in the upstream.")

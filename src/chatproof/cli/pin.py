@@ -1,6 +1,5 @@
 """lock, check, extract, export and fetch."""
 
-import os
 from typing import Any
 
 import click
@@ -17,7 +16,8 @@ def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, type=options.PATH)
+@options.installed
 @click.option("--reviewed", is_flag=True, help="Confirm that you have reviewed the model and accept its findings.")
 @click.option("--expect", metavar="DIGEST", help="Refuse unless the model is the one whose review printed this.")
 @click.option("--template", metavar="NAME", help="Pin this template alone.")
@@ -44,13 +44,13 @@ def lock(
 ) -> int:
     """Pin models that you have reviewed.
 
-    With several sources, or where chatproof.locks/ exists and chatproof.lock.json does not, each model gets a lock
-    in that folder.
+    With several sources or --installed, or where chatproof.locks/ exists, each new model gets a lock in that folder.
     """
     from chatproof.commands.lock import LockChoices, lock_each
-    from chatproof.pin.lockfile import DEFAULT_PATH
     from chatproof.report.locking import locked_document, locked_lines
 
+    if not sources and not choices["installed"]:
+        raise click.UsageError("Name a SOURCE, or pass --installed.")
     try:
         results = lock_each(sources, output, LockChoices(**choices), reviewed=reviewed, force=force)
     except DriftError as error:
@@ -63,34 +63,34 @@ def lock(
         say(() if as_json else locked_lines(locked))
         for what in locked.lock.surface.unread:
             warn(what, "not pinned")
-    if output is None and len(sources) > 1 and os.path.lexists(DEFAULT_PATH):
-        warn(f"`chatproof check` reads {DEFAULT_PATH} while it exists; lock its model here too, then delete it")
     if as_json:
         say_json(locked_document(results))
+    elif not results:
+        say(["Every installed model matches its lock already."])
     return options.PASSED
 
 
 @click.command()
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1, type=options.PATH)
+@options.installed
 @options.lock
 @options.template
 @options.render
 @click.option("--cases", is_flag=True, help="Once the hashes match, replay the lock's recorded cases.")
 @options.json_flag
-def check(
-    sources: tuple[str, ...], lock: str | None, template: str | None, render: bool, cases: bool, as_json: bool
-) -> int:
+def check(sources: tuple[str, ...], installed: bool, lock: str | None, as_json: bool, **choices: Any) -> int:
     """Fail if anything that shapes the prompt differs from the lock.
 
-    With no SOURCE, checks every lock against the source that it records.
+    With no SOURCE, checks every lock against the source that it records. With --installed, a model that has no
+    lock fails.
     """
     from chatproof.commands.check import Checked, check_each
     from chatproof.pin.locks import Locks
     from chatproof.report.checking import check_lines, fleet_lines
 
-    locks = Locks(lock or None)
+    locks = Locks(lock or None, own_only=installed)
     checked, errors = [], []
-    for result in check_each(sources, locks, template=template, render=render, cases=cases):
+    for result in check_each(sources, locks, installed=installed, **choices):
         if isinstance(result, Checked):
             checked.append(result)
             say(() if as_json else check_lines(result))

@@ -9,7 +9,8 @@ from chatproof.pin.compare import Comparison
 from chatproof.pin.locks import Locks, Pinned
 from chatproof.pin.verify import against_lock, locked_models
 from chatproof.pin.version1 import renewal
-from chatproof.sources import Unreadable, source_of
+from chatproof.sources import NoTemplate, Unreadable, source_of
+from chatproof.sources.installed import NONE_INSTALLED, installed_sources
 from chatproof.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,12 +37,12 @@ class Checked:
 
 
 def check_each(
-    sources: Sequence[str], locks: Locks, *, template: str | None, render: bool, cases: bool
+    sources: Sequence[str], locks: Locks, *, installed: bool = False, template: str | None, render: bool, cases: bool
 ) -> Iterator[Checked | Unreadable]:
     """A result for each model. One that cannot be checked does not hide the others."""
     # In a fleet, only some locks may have cases. If none has, asking for them is an error.
     some_have_cases = any(pinned.lock.cases for pinned in locks)
-    for result in locked_models(sources, locks):
+    for result in _with_installed(sources, locks) if installed else locked_models(sources, locks):
         if isinstance(result, Unreadable):
             yield result
             continue
@@ -56,6 +57,19 @@ def check_each(
             )
         except InputError as error:
             yield Unreadable(model.source, str(error))
+
+
+def _with_installed(sources: Sequence[str], locks: Locks) -> list[tuple[Pinned, Surface] | Unreadable]:
+    """A store also holds embedding and base models. They need no lock, but a locked model must not become one."""
+    everything = [*sources, *installed_sources()]
+    results = [
+        result
+        for result in (locked_models(everything, locks) if everything else ())
+        if not isinstance(result, NoTemplate) or result.source in sources or locks.find(result.source)
+    ]
+    if not results:
+        raise InputError(NONE_INSTALLED)
+    return results
 
 
 def _check(model: Surface, pinned: Pinned, template: str | None, render: bool, cases: bool) -> Checked:

@@ -44,7 +44,7 @@ def export_template(
     force: bool = False,
 ) -> Template:
     """Writes the exact bytes of a pinned template, for an engine's override flag."""
-    first, *others = Locks(lock)
+    first, *others = Locks(lock or default_path())
     if others:
         paths = some_of([pinned.path for pinned in (first, *others)])
         raise InputError(f"{lock or default_path()}: holds several locks; pass --lock with one of: {paths}")

@@ -12,6 +12,7 @@ from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.expectation import require_reviewed
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
 from chatproof.pin.placement import Destination, place
+from chatproof.pin.verify import against_lock
 from chatproof.probe.approval import Approval, approval_of
 from chatproof.probe.confine import Sandbox
 from chatproof.scan.findings import Finding
@@ -19,7 +20,8 @@ from chatproof.scan.rules import template_include
 from chatproof.scan.scanner import Scanner
 from chatproof.seal.record import Seal
 from chatproof.sources import source_of
-from chatproof.support.errors import InputError, some_of
+from chatproof.sources.installed import installed_sources
+from chatproof.support.errors import DriftError, InputError, some_of
 from chatproof.support.files import StrPath, refuse_existing, refuse_same_file, write_bytes
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ class LockChoices:
     cases: StrPath | None = None
     sees: Sequence[str] = ()
     expect: str | None = None
+    #: Also lock each model in Ollama's store and the Hub cache.
+    installed: bool = False
 
 
 class Sealed(NamedTuple):
@@ -91,26 +95,37 @@ def lock_each(
 ) -> list[Locked]:
     """Writes nothing unless every model can be locked."""
     if not reviewed:
-        raise InputError(
-            f"{some_of(sources, 3)}: a lock records a review; run `chatproof review` and read it, then pass --reviewed"
-        )
+        what = some_of(sources, 3) or "--installed"
+        raise InputError(f"{what}: a lock records a review; run `chatproof review` and read it, then pass --reviewed")
     scanner = Scanner()
     if not all(word.strip() for word in choices.sees):
         raise InputError("--sees takes a word that a template looks for, and this one is empty; give the word")
-    destinations = place(sources, output)
+    destinations = place(sources, output, installed_sources() if choices.installed else ())
     if choices.expect is not None:
         require_reviewed([placed.model for placed in destinations], choices.expect)
+    if choices.installed and not force:  # So that the same command locks a model that was pulled later.
+        destinations = [placed for placed in destinations if not _is_locked(placed)]
     results = [_prepare(placed, choices, scanner, force) for placed in destinations]
     for result in results:
         refuse_same_file(result.path, [*sources, *filter(None, [choices.cases])])
         refuse_existing(result.path, force=force)
     with Sandbox() as sandbox:
         results = [_with_seals(result, sandbox) for result in results]
-    if results[0].path not in (output, DEFAULT_PATH):  # They go in a folder of locks.
-        os.makedirs(os.path.dirname(results[0].path), exist_ok=True)
     for result in results:
+        if result.path not in (output, DEFAULT_PATH):  # It goes in a folder of locks.
+            os.makedirs(os.path.dirname(result.path), exist_ok=True)
         write_bytes(result.path, format_lock(result.lock), force=force)
     return results
+
+
+def _is_locked(placed: Destination) -> bool:
+    lock = _previous(placed.path)
+    if lock and (changes := against_lock(lock, placed.model).changes):
+        raise DriftError(
+            f"{placed.model.source} differs from {placed.path} ({changes[0]}); "
+            "see the change with `chatproof review`, which prints the command that renews the lock"
+        )
+    return lock is not None
 
 
 def _prepare(placed: Destination, choices: LockChoices, scanner: Scanner, force: bool) -> Locked:

@@ -104,9 +104,9 @@ def review_source(source: str, locks: str | None, upstream: str | None) -> Revie
 def _lock_of(model: Surface, path: str | None) -> Pinned | None:
     """None for a model that is new here. A lock that is named but missing, or is damaged, is an error."""
     place = default_path() if path is None else path
-    if (path is None and not os.path.lexists(place)) or not lock_files(place):
+    if (path is None and not os.path.lexists(place)) or not lock_files(path):
         return None
-    locks = Locks(place)
+    locks = Locks(path)
     loaded = model.home if model.kind == "server" else None
     return locks.find(model.source, model.kind) or (locks.find(loaded, "gguf") if loaded else None)
 

@@ -59,7 +59,7 @@ def check(settings: Settings, before: Catalogue) -> Survey:
     upstream = Upstream(settings.upstream, is_hidden=bool(before.models) and not before.upstream_checked)
     if before.upstream_checked and not upstream.engine:
         raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
-    is_folder = settings.source is None and (settings.lock or default_path()) not in locks
+    is_folder = settings.source is None and [*locks, *failed] != [settings.lock or default_path()]
     names = names_by_lock(locks, upstream) if is_folder else {}
     models, inspectors = {}, {}
     for path in {**locks, **failed}:
@@ -87,7 +87,7 @@ def _read_locks(settings: Settings) -> tuple[dict[str, Pinned], dict[str, Chatpr
         return {pinned.path: pinned}, {}
     locks: dict[str, Pinned] = {}
     failed: dict[str, ChatproofError] = {}
-    for path in lock_files(settings.lock or default_path()):
+    for path in lock_files(settings.lock or None):
         try:
             locks[path] = Pinned(path, read_lock(path))
         except ChatproofError as error:

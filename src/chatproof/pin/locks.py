@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from chatproof.model.surface import Surface
-from chatproof.pin.lockfile import DEFAULT_FOLDER, Lock, default_path, read_lock
+from chatproof.pin.lockfile import DEFAULT_FOLDER, DEFAULT_PATH, Lock, default_path, read_lock
 from chatproof.sources.addresses import canonical, folders_above, is_local, other_names
 from chatproof.sources.errors import Unreadable
 from chatproof.support import limits
@@ -54,14 +54,23 @@ class Pinned(NamedTuple):
 
 
 class Locks:
-    """Every lock at `path`, which is a file or a folder. None means the default place."""
+    """Every lock at `path`, which is a file or a folder. None means the default places.
 
-    def __init__(self, path: StrPath | None = None) -> None:
+    A lock in a file of its own also answers for any model that has none, unless `own_only` is set.
+    """
+
+    def __init__(self, path: StrPath | None = None, *, own_only: bool = False) -> None:
         self.path = default_path() if path is None else os.fspath(path)
-        self.is_folder = os.path.isdir(self.path)
-        self._pinned = [Pinned(file, read_lock(file)) for file in lock_files(self.path)]
-        if not self._pinned:  # With nothing to check against, every check would pass.
+        files = lock_files(None if path is None else self.path)
+        if not files:  # With nothing to check against, every check would pass.
             raise InputError(f"{self.path}: holds no locks; make some with `chatproof lock SOURCE... --reviewed`")
+        #: Whether each model is looked up by its name.
+        self.is_folder = own_only or files != [self.path]
+        self._pinned = [Pinned(file, read_lock(file)) for file in files]
+        self._for_any = self._pinned[0] if self.path in files and not own_only else None
+        if self.path in files:  # Where the folder has a second lock for its model, the file is the one in force.
+            taken = canonical(self._pinned[0].recorded)
+            self._pinned[1:] = [pinned for pinned in self._pinned[1:] if canonical(pinned.recorded) != taken]
         self._by_source: dict[str, list[Pinned]] = defaultdict(list)
         self._by_address: dict[str, list[Pinned]] = defaultdict(list)
         for pinned in self._pinned if self.is_folder else ():
@@ -72,9 +81,10 @@ class Locks:
         return iter(self._pinned)
 
     def find(self, source: StrPath, kind: str | None = None) -> Pinned | None:
-        """The model's own lock, or else that of the nearest folder around it. A single file answers for any source."""
-        if not self.is_folder:
-            return self._pinned[0]
+        return self._own(source, kind) or self._for_any
+
+    def _own(self, source: StrPath, kind: str | None) -> Pinned | None:
+        """The model's own lock, or else that of the nearest folder around it."""
         names = list(other_names(os.fspath(source)))
         exact = (index.get(name) for name in names for index in (self._by_source, self._by_address))
         around = (
@@ -92,25 +102,27 @@ class Locks:
         return canonical(source) in self._by_source
 
     def require(self, source: StrPath) -> Pinned:
-        if pinned := self.find(source):
-            return pinned
+        return self.find(source) or self._refuse(source)
+
+    def for_model(self, model: Surface | Unreadable, *, own_only: bool = False) -> Pinned:
+        """As `require`, with what reading the model has shown: its kind, and the file that a server loaded."""
+        found = self._own(model.source, model.kind if isinstance(model, Surface) else None)
+        if not found and isinstance(model, Surface) and model.kind == "server" and model.home:
+            found = self._own(model.home, "gguf")
+        return found or (None if own_only else self._for_any) or self._refuse(model.source)
+
+    def _refuse(self, source: StrPath) -> NoReturn:
         raise InputError(
             f"{source}: has no lock in {self.path}; review it and run `chatproof lock`, "
             "or pass --lock with the file of the lock to check it against"
         )
 
-    def for_model(self, model: Surface | Unreadable) -> Pinned:
-        """As `require`, with what reading the model has shown: its kind, and the file that a server loaded."""
-        if isinstance(model, Unreadable):
-            return self.require(model.source)
-        found = self.find(model.source, model.kind)
-        if not found and model.kind == "server" and model.home:
-            found = self.find(model.home, "gguf")
-        return found or self.require(model.source)
 
-
-def lock_files(path: str) -> list[str]:
-    """`path` itself, or the JSON files in that folder."""
+def lock_files(path: str | None) -> list[str]:
+    """`path` itself, or the JSON files in that folder. With None, the default file and those in the default folder."""
+    if path is None:
+        has_both = default_path() == DEFAULT_PATH and os.path.isdir(DEFAULT_FOLDER)
+        return lock_files(default_path()) + (lock_files(DEFAULT_FOLDER) if has_both else [])
     if not os.path.isdir(path):
         return [path]
     return [os.path.join(path, name) for name in sorted(os.listdir(path)) if re.fullmatch(r"(?i)[^.].*\.json", name)]

@@ -13,8 +13,9 @@ from chatproof.pin.compare import compare
 from chatproof.pin.lockfile import DEFAULT_FOLDER, DEFAULT_PATH, read_lock
 from chatproof.pin.locks import Pinned, lock_files
 from chatproof.pin.verify import read_one
-from chatproof.sources import read_all
-from chatproof.sources.addresses import HUB_ADDRESS, canonical, folders_above, is_local
+from chatproof.sources import NoTemplate, Unreadable, read_models
+from chatproof.sources.addresses import HUB_ADDRESS, canonical, folders_above, in_hub_cache, is_local
+from chatproof.sources.installed import NONE_INSTALLED
 from chatproof.support.errors import InputError
 
 
@@ -27,16 +28,24 @@ class Destination(NamedTuple):
     searched: str | None = None
 
 
-def place(sources: Sequence[str], output: str | None) -> list[Destination]:
-    if output is None:
-        has_folder = os.path.isdir(DEFAULT_FOLDER) and not os.path.lexists(DEFAULT_PATH)
-        output = DEFAULT_FOLDER + os.sep if has_folder or len(sources) > 1 else DEFAULT_PATH
-    if len(sources) == 1 and not os.path.isdir(output) and not output.endswith(("/", os.sep)):
-        return [Destination(read_one(sources[0]), _tidied(sources[0]), output)]
-    if not os.path.isdir(output) and (os.path.lexists(output) or output.lower().endswith(".json")):
-        raise InputError(f"{output}: each of several models gets a lock of its own; pass -o with a folder")
-    found = {canonical(model.source): (model, home, source) for source in sources for model, home in _models(source)}
-    placed = _in_folder([(model, home) for model, home, _ in found.values()], output)
+def place(sources: Sequence[str], output: str | None, installed: Sequence[str] = ()) -> list[Destination]:
+    """Among the `installed` sources, one with no chat template is passed over."""
+    is_one = len(sources) == 1 and not installed
+    folder = DEFAULT_FOLDER if output is None else output
+    if is_one and not os.path.isdir(folder) and not folder.endswith(("/", os.sep)):
+        return [Destination(read_one(sources[0]), _tidied(sources[0]), DEFAULT_PATH if output is None else output)]
+    if not os.path.isdir(folder) and (os.path.lexists(folder) or folder.lower().endswith(".json")):
+        raise InputError(f"{folder}: each of several models gets a lock of its own; pass -o with a folder")
+    found = {
+        canonical(model.source): (model, home, source)
+        for source in (*sources, *installed)
+        for model, home in _models(source, is_named=source in sources)
+    }
+    if not found:
+        raise InputError(NONE_INSTALLED)
+    files = lock_files(folder) if os.path.isdir(folder) else []
+    files += [DEFAULT_PATH] if output is None and os.path.lexists(DEFAULT_PATH) else []
+    placed = _in_folder([(model, home) for model, home, _ in found.values()], folder, files)
     return [
         each._replace(searched=_tidied(source)) if canonical(source) in [*folders_above(home)][1:] else each
         for each, (_, home, source) in zip(placed, found.values(), strict=True)
@@ -47,10 +56,14 @@ def _tidied(source: str) -> str:
     return Path(source).as_posix() if is_local(source) else source
 
 
-def _models(source: str) -> Iterator[tuple[Surface, str]]:
+def _models(source: str, is_named: bool) -> Iterator[tuple[Surface, str]]:
     """Each model with its address. The quantisations in one folder are one model, as long as they agree."""
     homes: dict[str, list[Surface]] = {}
-    for model in read_all(source):
+    for model in read_models(source):
+        if isinstance(model, NoTemplate) and not is_named:
+            continue
+        if isinstance(model, Unreadable):
+            raise model
         home = model.home if model.engine_files is not None or model.kind == "modelfile" else None
         homes.setdefault(home or model.source, []).append(model)
     for home, (first, *others) in homes.items():
@@ -65,9 +78,8 @@ def _at_named_revision(label: str, source: str) -> str:
     return label.replace(f"@{read[2]}", f"@{named[2]}" if named[2] else "", 1) if read and named else label
 
 
-def _in_folder(models: list[tuple[Surface, str]], folder: str) -> list[Destination]:
-    """A model that already has a lock keeps that file, even if its weights have another name now."""
-    files = lock_files(folder) if os.path.isdir(folder) else []
+def _in_folder(models: list[tuple[Surface, str]], folder: str, files: list[str]) -> list[Destination]:
+    """A model that already has a lock keeps that one of `files`, even if its weights have another name now."""
     existing = []
     for file in files:
         with suppress(InputError):  # A damaged lock is replaced if it has the name that its model would get.
@@ -87,7 +99,7 @@ def _in_folder(models: list[tuple[Surface, str]], folder: str) -> list[Destinati
 
 
 def _new_path(folder: str, address: str, taken: set[str]) -> str:
-    if is_local(address):
+    if is_local(address := in_hub_cache(address) or address):
         path = Path(address)
         steps = Path(os.path.abspath(path)).parts[-1:] if path.is_absolute() or not path.name else path.parts
         address = "/".join(steps)

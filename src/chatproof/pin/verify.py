@@ -101,7 +101,7 @@ def _with_locks(
     groups: dict[str, tuple[Pinned, list[Model]]] = {}
     for model in read_models(source):
         try:
-            pinned = locks.for_model(model)
+            pinned = locks.for_model(model, own_only=owners is not None and locks.is_folder)
         except InputError as error:
             yield model if isinstance(model, Unreadable) else Unreadable(model.source, str(error))
         else:

@@ -43,7 +43,7 @@ def _pinned(model: Surface) -> str:
 def locked_document(results: Sequence[Locked]) -> dict[str, Any]:
     """The top level describes the first model."""
     documents = list(map(_document, results))
-    return {**documents[0], "results": documents}
+    return {"status": "locked", **next(iter(documents), {}), "results": documents}
 
 
 def _document(locked: Locked) -> dict[str, Any]:

@@ -111,6 +111,8 @@ def next_step(review: Review) -> tuple[str, str]:
     if not review.pinned:
         folder = f" -o {_argument(review.locks)}" if review.locks else ""
         return sentence + "pin it:", command + folder
+    if not review.lock_is_its_own and not review.locks:  # That lock is another model's, and has to stay.
+        return f"{sentence}pin it beside {review.pinned.lock.surface.source}:", f"{command} -o {DEFAULT_FOLDER}/"
     path, lock_only = review.pinned.path, review.pinned.lock.only
     command += f" --template {shlex.quote(lock_only)}" if lock_only else ""
     command += " --force" + ("" if path == default_path() else f" -o {_argument(path)}")

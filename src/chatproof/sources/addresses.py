@@ -42,10 +42,16 @@ def other_names(address: str) -> Iterator[str]:
     if not is_local(address):
         return
     yield os.path.realpath(address)
-    if cached := re.search(_HUB_CACHE, os.path.abspath(address).replace(os.sep, "/")):
-        yield canonical(f"hf://{cached[1]}/{cached[2]}{cached[3] or ''}")
+    if cached := in_hub_cache(address):
+        yield canonical(cached)
     elif not os.path.lexists(address):
         yield canonical(f"hf://{address}")  # Transformers and vLLM name a repository as OWNER/REPO.
+
+
+def in_hub_cache(path: str) -> str | None:
+    """The Hub address of what lies at `path`, if that is in huggingface_hub's cache."""
+    cached = re.search(_HUB_CACHE, os.path.abspath(path).replace(os.sep, "/"))
+    return f"hf://{cached[1]}/{cached[2]}{cached[3] or ''}" if cached else None
 
 
 def folders_above(address: str) -> Iterator[str]:
