@@ -32,7 +32,7 @@ from chatproof.seal.layout import Layout
 from chatproof.seal.outline import Outline
 from chatproof.seal.record import Fact, Seal
 from chatproof.seal.served import ServedOutline
-from chatproof.seal.vocabulary import USER
+from chatproof.seal.vocabulary import USER, VARIABLE
 from chatproof.seal.wording import account
 from chatproof.support.errors import InputError
 from chatproof.template.go.lowering import Lowered
@@ -94,6 +94,7 @@ def _sampled(
     printed = {kind for contents in (*samples, *asked) for kind in contents.printed}
     withheld = _unsteady(observed, printed) - wanted
     facts = wanted.union(*(each for each in observed if withheld.isdisjoint(each)))
+    facts = {fact for fact in facts if not _is_unused_variable(fact, printed)}
     dropped = {terms[0] for kind, *terms in facts if kind == r.APPEARS and terms[0] not in printed}
     # What holds for a text is not said again of its parts.
     said = sorted({account((kind, field.partition(" in a ")[0], term)) for kind, field, term in withheld})
@@ -139,7 +140,7 @@ class _Sampler:
             ).request()
             if (contents := self._contents(request, seed)) and not contents.excess():
                 kept.append(contents)
-                if new := contents.facts(without_digits) - known:
+                if new := {f for f in contents.facts(without_digits) - known if not _is_unused_variable(f, set())}:
                     known, last_new = known | new, seed
                     if len(known) > _MOST_FACTS or sum(len(term) for fact in known for term in fact) > _MOST_CHARACTERS:
                         raise Fault("gave more different passages than anyone could read", Trial(request))
@@ -197,6 +198,10 @@ def _with_counters(samples: list[Contents], with_dates: Callable[[str], str]) ->
         return "".join(pieces)
 
     return general
+
+
+def _is_unused_variable(fact: Fact, printed: set[str]) -> bool:
+    return fact[0] == r.APPEARS and fact[1].startswith(VARIABLE) and fact[1] not in printed
 
 
 def _unsteady(observed: list[set[Fact]], printed: set[str]) -> set[Fact]:

@@ -12,7 +12,8 @@ from chatproof.probe.authorship import Stretch
 from chatproof.report.console import cropped, plural
 from chatproof.report.passages import rows
 from chatproof.seal import record as r
-from chatproof.seal.record import Seal
+from chatproof.seal.record import Fact, Seal
+from chatproof.seal.vocabulary import NAME
 from chatproof.seal.wording import account
 from chatproof.support.edits import piece_edits
 from chatproof.support.invisible import escaped
@@ -45,7 +46,7 @@ def passages(seal: Seal, known: Seal | None = None) -> list[Passage]:
         filter(_has_words, seal.written - (known.written if known else set())), key=lambda t: (-len(t), t)
     ):
         where = f"in a turn of the {' or the '.join(sorted(turns[text]))}" if turns[text] else "outside any named turn"
-        found.append(Passage(text, where, *_as_a_change(text, found)))
+        found.append(Passage(text, where, *_as_a_change(text, where, found)))
     return found
 
 
@@ -54,8 +55,10 @@ def _has_words(text: str) -> bool:
     return any(map(str.isalnum, text)) and not MARKER_SHAPE.fullmatch(text) and not is_role
 
 
-def _as_a_change(text: str, earlier: list[Passage]) -> tuple[int, tuple[tuple[str, str], ...]]:
-    wholes = [(number, each.text) for number, each in enumerate(earlier, 1) if not each.like][-_MOST_COMPARED:]
+def _as_a_change(text: str, where: str, earlier: list[Passage]) -> tuple[int, tuple[tuple[str, str], ...]]:
+    wholes = [(number, each.text) for number, each in enumerate(earlier, 1) if not each.like and each.where == where][
+        -_MOST_COMPARED:
+    ]
     new = _bare_lines(text)
     scored = [(SequenceMatcher(None, _bare_lines(old), new).quick_ratio(), -number, old) for number, old in wholes]
     likeness, number, old = max(scored, default=(0, 0, ""))
@@ -88,16 +91,20 @@ def remarks(approval: Approval, known: Seal | None = None) -> Iterator[str]:
         # What holds for a text is not said again of its parts and pieces.
         if plain := sorted(kind for kind in kinds if not any(kind.startswith(other + " ") for other in kinds)):
             yield f"It {how} leaves out: {', '.join(plain)}."
+    yield from _turns_of_fields(new)
     for fact in new:
-        is_shown = fact[0] in (r.ENCODED, r.MOVED) or (fact[0] == r.APPEARS and fact[2] != "0")
-        if (
-            is_shown
-            or fact[0] == r.REPEATS
-            or (fact[0] == r.UNDER and fact[2] not in fact[1].replace("developer", "system"))
-        ):
+        if fact[0] in (r.ENCODED, r.LOSES, r.MOVED, r.REPEATS) or (fact[0] == r.APPEARS and fact[2] != "0"):
             yield f"It {account(fact)}."
     if known.facts and (orders := sum(fact[0] == r.FOLLOWS for fact in new)):
         yield f"It has {plural(orders, 'new way')} for one thing to follow another; the lock's diff lists them."
+
+
+def _turns_of_fields(facts: list[Fact]) -> Iterator[str]:
+    turns: dict[str, set[str]] = defaultdict(set)
+    for _, role, thing, _ in (fact for fact in facts if fact[0] == r.FOLLOWS):
+        if role and thing not in (r.END, NAME.label) and not thing.startswith(r.WRITTEN):
+            turns[role].add(thing)
+    yield from (f"A turn of the {role} can hold: {', '.join(sorted(kinds))}." for role, kinds in sorted(turns.items()))
 
 
 def approval_lines(approval: Approval, known: Seal | None = None) -> Iterator[str]:

@@ -13,7 +13,7 @@ from chatproof.seal.facts import COUNTER, Contents
 from chatproof.seal.layout import PYTHON, Layout
 from chatproof.seal.outline import Outline
 from chatproof.seal.record import Fact, Seal
-from chatproof.seal.vocabulary import REPLY, RESULT, SYSTEM, USER
+from chatproof.seal.vocabulary import REPLY, RESULT, SYSTEM, USER, VARIABLE
 from chatproof.seal.wording import account, departure, rule_of
 from chatproof.support.errors import RequestError, UnapprovedPrompt
 from chatproof.support.limits import MIB
@@ -61,6 +61,7 @@ class SealCheck:
         is_spelled = any(opening.startswith(r.WRITTEN + bos) for opening in openings)
         self._firsts = list(filter(None, [seal.tokens.get("bos_token"), "" if is_spelled else bos]))
         self._written = {r.WRITTEN + text for text in replace(seal, facts=tuple(self._facts)).written}
+        self._labels = {fact[2] for fact in seal.facts if fact[0] == r.FOLLOWS}
         self._patterns = sorted(filter(_PLACEHOLDER.search, self._written))
         # An outline holds none of a client's words, so its layout serves every request of the same shape.
         self._approved: dict[Any, Layout] = {}
@@ -94,14 +95,14 @@ class SealCheck:
         if excess := contents.excess():
             raise UnapprovedPrompt("count", f"writes {excess}")
         unknown = contents.facts(partial(self._general, dates, contents.size)) - self._facts
-        if new := [fact for fact in unknown if not self._spans_an_empty_field(fact)]:
+        if new := [fact for fact in unknown if not self._is_harmless(fact)]:
             fact = min(new, key=self._importance)
             raise UnapprovedPrompt(rule_of(fact), account(fact))
 
-    def _spans_an_empty_field(self, fact: Fact) -> bool:
-        """An empty text has no stand-in, so its neighbours meet. One that was lost instead breaks rule 3."""
-        if fact[0] != r.FOLLOWS:
-            return False
+    def _is_harmless(self, fact: Fact) -> bool:
+        if fact[0] != r.FOLLOWS:  # A request may set a variable that the template never prints.
+            return fact[0] == r.APPEARS and fact[1].startswith(VARIABLE) and fact[1] not in self._labels
+        # An empty text has no stand-in, so its neighbours meet. One that was lost instead breaks rule 3.
         _, role, thing, before = fact
         return any({(r.FOLLOWS, role, kind, before), (r.FOLLOWS, role, thing, kind)} <= self._facts for kind in _TEXTS)
 

@@ -13,7 +13,6 @@ from chatproof.seal.outline import STAND_IN, Outline
 Encode = Callable[[str], str]
 PLAIN, PYTHON = "as it is", "as Python text"
 _STAND_IN_OR_NUMBER = re.compile(rf"{STAND_IN.pattern}|(?<![\d.])[7-9]\d{{4,}}(?:\.5)?(?!\d)", re.DOTALL)
-_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 _BACKSLASH_ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 _LINE_END = re.compile(r"\t([\n\t /#*>-]{0,80})")
@@ -44,8 +43,10 @@ def _encodings(probe: str, written: str) -> list[tuple[str, Encode]]:
     found = dict(_ENCODINGS)
     if (match := _LINE_END.match(written)) and (ends := match[1]):
         end, indent = ends[: max(1, len(ends) // 2)], ends.lstrip("\n")
-        found["with its line ends changed"] = lambda text: text.replace("\n", end)
-        found["indented"] = lambda text: re.sub(r"\n(?!\n)", lambda _: "\n" + indent, "\n".join(text.splitlines()))
+        found[f"with {end.strip(' ') or ' '!r} for each line end"] = lambda text: text.replace("\n", end)
+        found[f"with {indent.strip()!r} ahead of each line" if indent.strip() else "indented"] = lambda text: re.sub(
+            r"\n(?!\n)", lambda _: "\n" + indent, "\n".join(text.splitlines())
+        )
     return [(name, encode) for name, encode in found.items() if encode(probe) == written]
 
 
@@ -119,17 +120,13 @@ class Layout:
             return True
         if not outline.numbers or not prompt.startswith(self.gaps[0]):
             return False
-        # Engines spell a number in different ways, so each is read back.
         position = len(self.gaps[0])
         for field, gap in zip(self.fields, self.gaps[1:], strict=True):
             value = outline.slots[field.slot].value
-            text = field.encode(value)
-            if not isinstance(value, str) and (match := _NUMBER.match(prompt, position)) and abs(value) < 1e300:
-                rounded = (float(f"{value:g}"), round(value, 6)) if isinstance(value, float) else ()
-                text = match[0] if float(match[0]) in (value, *rounded) else text
-            if not prompt.startswith(text + gap, position):
+            texts = [field.encode(value)] if isinstance(value, str) else outline.spellings(value)
+            if not (lengths := [len(text + gap) for text in texts if prompt.startswith(text + gap, position)]):
                 return False
-            position += len(text + gap)
+            position += max(lengths)
         return position == len(prompt)
 
 

@@ -26,9 +26,6 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_members)
-
-
 class Whole(NamedTuple):
     start: int
     end: int
@@ -87,13 +84,11 @@ class _Parts:
         return f"{slot}.0" if slot in self._number_slots else field
 
     def resembles(self, value: Any, part: Any) -> bool:
-        """Equal, but for members that a server leaves out, or adds with no content."""
+        """Equal, but for the API's own members, which a server may leave out or add with no content."""
         if isinstance(value, dict) and isinstance(part := _opened(part), dict):
             members = {_with_marks(key): item for key, item in part.items()}
-            return all(
-                self.resembles(item, members[key])
-                if key in members
-                else key in KEYS and (not item or (key, item) == ("type", "function"))
+            return KEYS.issuperset(members.keys() ^ value.keys()) and all(
+                self.resembles(item, members[key]) if key in members else _is_a_default(key, item)
                 for key, item in value.items()
             )
         if isinstance(value, list) and isinstance(part, list | tuple):
@@ -103,6 +98,17 @@ class _Parts:
         return bool(value == self._numbers.get(str(part), part))
 
 
+def _is_a_default(key: str, item: Any) -> bool:
+    return item in (None, "", [], {}) or (key, item) in (("type", "function"), ("index", 0))
+
+
+def _fraction(text: str) -> float:
+    """Any other spelling of a number could carry digits of the template's."""
+    if not re.fullmatch(r"\d+\.0", text):
+        raise ValueError
+    return float(text)
+
+
 def _opened(part: Any) -> Any:
     """A server hands a template the object that a call's arguments spell."""
     return leniently_decoded(part) if isinstance(part, str) and part.startswith("{") else part
@@ -110,3 +116,6 @@ def _opened(part: Any) -> Any:
 
 def _with_marks(text: Any) -> str:
     return "".join(f"{MARK}{int(match[1])}{MARK}" for match in STAND_IN.finditer(str(text))) or str(text)
+
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_members, parse_float=_fraction)

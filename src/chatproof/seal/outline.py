@@ -53,6 +53,9 @@ class Outline(Walker):
     def role(self, message: Mapping[str, Any]) -> str:
         return str(role_of(message))
 
+    def spellings(self, number: float) -> list[str]:
+        return [str(number)]
+
     def kinds(self) -> list[FieldKind]:
         roles = list(map(self.role, self.request.get("messages") or ()))
         return [kind_of(slot.path, roles) for slot in self.slots]
@@ -91,7 +94,8 @@ class Outline(Walker):
         return path[0] not in _REQUEST_FIELDS and value in self._sight.values
 
     def _name(self, name: str, path: Path) -> str:
-        if not name or name in KEYS or name in self._sight.strings:
+        is_a_key = path[-1] in (KEY, "$ref") or path[-2] == "required"
+        if not name or (is_a_key and name in KEYS) or name in self._sight.strings:
             return name
         number = self.names.setdefault(name, len(self.slots))
         if number == len(self.slots):

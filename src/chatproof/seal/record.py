@@ -16,6 +16,7 @@ ENCODED = "encoded"  # a kind of field, and its encoding
 PRINTED = "printed"  # a kind of structured data, and how, if not as one whole object
 APPEARS = "appears"  # a kind of field, and how many times, if not once
 MOVED = "moved"  # a kind of field that is printed after a later one
+LOSES = "loses"  # a kind of field, and which of the strings that the template may see go missing from it
 UNDER = "under"  # a kind of field, and the role of the turn that holds it
 
 Fact = tuple[str, ...]

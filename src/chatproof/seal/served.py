@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
 from chatproof.chat.arguments import leniently_decoded
@@ -14,6 +15,14 @@ _JSON_LEAF = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|-?\d[\d.eE+-]*')
 class ServedOutline(Outline):
     #: The keys whose values stay as they are. A server decodes media, and shows the template none of it.
     media: tuple[str, ...] = ("images",)
+
+    def spellings(self, number: float) -> list[str]:
+        """As Python, Go and llama.cpp write it. The last keeps only six digits of a fraction."""
+        if abs(number) > 1e300:
+            return [str(number)]
+        digits = Decimal(repr(float(number))).normalize()
+        exact = [str(number), f"{digits:f}", re.sub(r"(e[-+])(\d)$", r"\g<1>0\2", f"{digits:e}"), f"{digits:e}"]
+        return exact + ([f"{number:g}", f"{number:f}".rstrip("0")] if isinstance(number, float) else [])
 
     def is_decoded(self, path: Path) -> bool:
         return path[-2:] == ("function", "arguments")

@@ -7,16 +7,18 @@ from chatproof.chat.forms import REASONING_FIELDS
 from chatproof.chat.paths import KEY, Path
 from chatproof.chat.validation import TOOL_ROLES
 
-#: An outline keeps these keys. Any other key is a name that the client chose.
-KEYS = frozenset(
-    """role content name id index type text function arguments tool_calls tool_call_id tool_name tools function_call
-    tool_responses reasoning_content reasoning thinking refusal images
-    image image_url video video_url audio audio_url input_audio url
-    description parameters strict response return title properties required items prefixItems enum const default format
+_API_KEYS = """role content name id index text function arguments parsed_arguments tool_calls tool_call_id tool_name
+    tools function_call tool_responses reasoning_content reasoning thinking refusal images image image_url video
+    video_url audio audio_url input_audio url response schema json_schema"""
+#: Some templates write these as tags, as in `<minimum>`.
+SCHEMA_TAGS = frozenset(
+    """type description parameters strict return title properties required items prefixItems enum const default format
     pattern nullable anyOf oneOf allOf additionalProperties propertyNames minimum maximum exclusiveMinimum
     exclusiveMaximum multipleOf minLength maxLength minItems maxItems uniqueItems examples $schema $ref $defs
-    definitions schema json_schema""".split()
+    definitions""".split()
 )
+#: An outline keeps these keys. Any other key is a name that the client chose.
+KEYS = SCHEMA_TAGS.union(_API_KEYS.split())
 #: And these, as the value of `type`.
 TYPES = frozenset(
     """function text thinking refusal image image_url video video_url audio audio_url input_audio json_schema
@@ -38,7 +40,7 @@ class FieldKind(NamedTuple):
 
 
 SYSTEM, USER, REPLY, RESULT = "system text", "user text", "reply", "tool result"
-TOOL = "tool definition"
+TOOL, VARIABLE = "tool definition", "variable "
 NAME, OTHER = FieldKind("name", "other name"), FieldKind("other field", "other field")
 
 
@@ -69,7 +71,7 @@ def kind_of(path: Path, roles: list[str]) -> FieldKind:
     if root == "documents":
         return FieldKind("document", "document")
     if root != "messages":
-        return FieldKind(f"variable {root}", "variable", len(path) > 1)
+        return FieldKind(f"{VARIABLE}{root}", f"{VARIABLE}{root}", len(path) > 1)
     if "arguments" in path:
         return FieldKind("argument", "argument")
     # Only the API's own keys go on from here, so that the cache holds none of a client's.

@@ -13,7 +13,7 @@ _WORD = re.compile(r"\w+")
 
 
 def rule_of(fact: Fact) -> str:
-    return "count" if fact[0] in (r.APPEARS, r.MOVED, r.REPEATS) else "novelty"
+    return "count" if fact[0] in (r.APPEARS, r.LOSES, r.MOVED, r.REPEATS) else "novelty"
 
 
 def named(thing: str, most: int = 400) -> str:
@@ -32,6 +32,8 @@ def account(fact: Fact) -> str:
             return f"leaves out the {kind}" if times == "0" else f"prints the {kind} {times} times"
         case (r.ENCODED | r.PRINTED, kind, how):
             return f"prints the {kind} {how}"
+        case (r.LOSES, kind, what):
+            return f"takes {what} that it can see out of the {kind}"
         case (r.MOVED, kind):
             return f"prints the {kind} after a later text"
         case (r.UNDER, kind, role):
