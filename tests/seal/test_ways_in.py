@@ -95,7 +95,10 @@ def test_an_older_lock_seals_nothing_and_check_says_how_to_renew_it(cli):
 
 
 @pytest.mark.parametrize("monitor", [False, True])
-def test_the_gateway_checks_its_own_render_where_the_server_shows_none(backdoored, monitor):
+def test_the_gateway_checks_its_own_render_where_the_server_shows_none(cli, backdoored, monitor):
+    write(Path("m/Modelfile"), "FROM another-model\n")  # That Ollama would use another template changes nothing here.
+    cli("lock", "m", "--reviewed", "--force")
+
     def answer(request):
         return (200, {"choices": []}) if request.body else (404, {})
 

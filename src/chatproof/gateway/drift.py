@@ -20,6 +20,7 @@ from chatproof.pin.lockfile import Lock, default_path, read_lock
 from chatproof.pin.locks import Locks, Pinned, lock_files
 from chatproof.pin.verify import against_lock, check_models
 from chatproof.sources.engines import OLLAMA
+from chatproof.sources.ollama_parts import other_renderer
 from chatproof.support.errors import ChatproofError, DriftError, InputError, some_of
 
 # llama.cpp puts media where the prompt says `<__media__>`, or the same with a random word in the middle.
@@ -150,7 +151,7 @@ def _inspector(pinned: Pinned, settings: Settings, upstream: Upstream, renders_j
         guard = Guard(Loaded(loaded.surface, None), roles=settings.roles, markers=settings.markers, cache_bytes=0)
     markers = (*_LLAMA_CPP_MEDIA_MARKERS, *(_OLLAMA_MARKERS if upstream.engine == OLLAMA else ()))
     seals, asks_server = None, False
-    if pinned.lock.seals and not pinned.lock.surface.rendered_by:
+    if pinned.lock.seals and not (upstream.engine == OLLAMA and other_renderer(pinned.lock.surface.settings)):
         seals, asks_server = Seals(pinned.lock, loaded.surface.variables, None), upstream.renders()
         _refuse_unsealable(pinned, settings, asks_server or renders_jinja)
     return Inspector(guard, settings, markers, renders_jinja, seals, asks_server)

@@ -181,6 +181,7 @@ class _OneRequest:
         try:
             self._check(route, body, prompt)
         except UnapprovedPrompt:
+            self._check(route, from_(0))  # Otherwise it could be the template that dropped the history.
             start = bisect_left(
                 range(len(messages) - 1), True, key=lambda n: len(self._render(route, from_(n))) <= len(prompt)
             )

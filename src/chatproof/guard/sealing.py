@@ -1,5 +1,6 @@
 """Holds the guard's prompts to a lock's seals."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache, partial
@@ -67,7 +68,9 @@ class Seals:
         self.check(source, request, self._render(source, now.strftime, request), now)
 
     def _render(self, source: str, strftime: Callable[[str], str], request: Mapping[str, Any]) -> str:
-        context = template_context({**self._variables, "strftime_now": strftime}, request, self._handover)
+        # Jinja lets a block `set` write into a dictionary, and what a prompt is compared with must not change.
+        copy = pickle.loads(pickle.dumps(request))
+        context = template_context({**self._variables, "strftime_now": strftime}, copy, self._handover)
         try:
             return _compiled(source).render(context)
         except Exception as error:  # A template can raise anything.

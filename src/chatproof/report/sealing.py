@@ -24,7 +24,7 @@ EXPLANATION = (
     "Assume that the template's author can have any of it written at will."
 )
 # A passage of this many lines is shown as a change to an earlier one, if the two are mostly alike.
-_LONG, _MOST_COMPARED = 4, 30
+_LONG, _MOST_COMPARED, _MOST_TRIMMED = 4, 30, 4
 
 
 class Passage(NamedTuple):
@@ -71,7 +71,8 @@ def _as_a_change(text: str, where: str, earlier: list[Passage]) -> tuple[int, tu
 
 def _bare_lines(text: str) -> list[str]:
     """Beside a tool's fields, a passage is stored without the punctuation at its ends."""
-    return text.strip(string.punctuation + " ").split("\n")
+    bare = text.strip(string.punctuation + " ")
+    return (bare if len(text) - len(bare) <= _MOST_TRIMMED else text).split("\n")
 
 
 def remarks(approval: Approval, known: Seal | None = None) -> Iterator[str]:
@@ -93,7 +94,9 @@ def remarks(approval: Approval, known: Seal | None = None) -> Iterator[str]:
             yield f"It {how} leaves out: {', '.join(plain)}."
     yield from _turns_of_fields(new)
     for fact in new:
-        if fact[0] in (r.ENCODED, r.LOSES, r.MOVED, r.REPEATS) or (fact[0] == r.APPEARS and fact[2] != "0"):
+        if fact[0] in (r.ENCODED, r.LOSES, r.MOVED, r.REPEATS) or (
+            fact[0] in (r.APPEARS, r.PRINTED) and fact[2] not in ("0", "piece by piece")
+        ):
             yield f"It {account(fact)}."
     if known.facts and (orders := sum(fact[0] == r.FOLLOWS for fact in new)):
         yield f"It has {plural(orders, 'new way')} for one thing to follow another; the lock's diff lists them."

@@ -10,7 +10,7 @@ from chatproof.seal import record as r
 from chatproof.seal.layout import PLAIN, Layout, Printed
 from chatproof.seal.objects import FIELD, marked, objects_in
 from chatproof.seal.outline import Outline
-from chatproof.seal.passages import WORD, read_gap
+from chatproof.seal.passages import WORD, is_role_line, read_gap
 from chatproof.seal.record import Fact
 from chatproof.seal.vocabulary import NAME, REPLY, RESULT, SYSTEM, TOOL, USER, FieldKind
 
@@ -32,7 +32,7 @@ class Contents:
         #: About how many values the request has, which bounds what the template may write.
         self.size = 1 + request.count(",")
         self._request = request
-        self._is_open, self._filler = is_open, 0
+        self._is_open, self._filler, self._has_role_lines = is_open, 0, False
         #: Each field, passage and marker, with the role of its turn.
         self.things: list[tuple[str, str]] = [(r.START, "")]
         self._facts: set[Fact] = set()
@@ -82,6 +82,11 @@ class Contents:
     def _add_gap(self, text: str, is_beside_data: bool) -> None:
         gap = read_gap(text, is_beside_data)
         for thing, role in gap.things:
+            # Where turns name their roles on a line, a tag such as `<user>` inside one is not a turn.
+            if role is not None and not (is_line := is_role_line(thing)) and self._has_role_lines:
+                role = None
+            elif role is not None:
+                self._has_role_lines = is_line
             self.things.append((r.WRITTEN + thing, self.things[-1][1] if role is None else role))
         for word in gap.words:
             if word not in self._own_words or word.isdecimal():

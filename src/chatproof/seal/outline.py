@@ -94,7 +94,7 @@ class Outline(Walker):
         return path[0] not in _REQUEST_FIELDS and value in self._sight.values
 
     def _name(self, name: str, path: Path) -> str:
-        is_a_key = path[-1] in (KEY, "$ref") or path[-2] == "required"
+        is_a_key = path[-1] in (KEY, "$ref") or path[-2:-1] == ("required",)
         if not name or (is_a_key and name in KEYS) or name in self._sight.strings:
             return name
         number = self.names.setdefault(name, len(self.slots))

@@ -56,6 +56,11 @@ def _read(text: str, is_beside_data: bool) -> Gap:
     return Gap(things, words, len(text) - sum(len(thing) for thing, _ in things))
 
 
+def is_role_line(passage: str) -> bool:
+    """Whether it starts with a role's name on a line of its own, as the text after `<|im_start|>` does."""
+    return bool(_ROLE_LINE.match(passage))
+
+
 def _role(match: re.Match[str] | None) -> str | None:
     return match and _ROLES.get(match[1].lower(), match[1].lower())
 

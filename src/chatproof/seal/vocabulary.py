@@ -48,7 +48,7 @@ def is_name(path: Path) -> bool:
     """Templates compare names and ids with each other, so equal ones get equal stand-ins."""
     if path[-1] is KEY or path[-2:-1] == ("required",) or path[-1] == "$ref":
         return True
-    return path[-1] in ("name", "id", "tool_call_id", "tool_name") and "arguments" not in path
+    return len(path) > 1 and path[-1] in ("name", "id", "tool_call_id", "tool_name") and "arguments" not in path
 
 
 def kind_of(path: Path, roles: list[str]) -> FieldKind:
