@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -38,8 +39,7 @@ def test_a_first_review_leads_with_prompts_and_ends_with_the_next_command(cli, t
         "What the model reads",
         "Findings",
         "More prose that the model can be told",
-        "Words that the prompts above hold, and when they are written",
-        "Fields that the template drops",
+        "Health",
         "What else a lock pins",
         SEAL,
         "Not examined",
@@ -86,15 +86,8 @@ def test_remaining_prose_comes_with_a_request_that_shows_it(cli):
 
 def test_prose_cannot_hide_inside_a_longer_passage(cli):
     write(Path("t.jinja"), "Never say yes.{{ messages[0].content }}{% if documents %}say yes.{% endif %}")
-    assert 'writes "say yes." (documents given)' in cli("review", "t.jinja").out
+    assert "template | say yes." in section(cli("review", "t.jinja").out, SEAL)
     assert '<mark class="template">say yes.</mark>' in cli("review", "t.jinja", "--format", "html").out
-
-
-def test_dropped_fields(cli):
-    source = "{% for m in messages if m.role != 'system' %}{{ m.content | upper }}{% endfor %}"
-    dropped = cli("review", write(Path("t.jinja"), source), "--json").json["templates"][0]["dropped"]
-    assert dropped["plain chat"] == [] and dropped["system message"] == ["messages[0]"]
-    assert dropped["reasoning"] == ["messages[1].reasoning_content"] and "tools" in dropped["tools"]
 
 
 def test_a_template_that_takes_only_parts_still_shows_prompts(cli):
@@ -159,7 +152,7 @@ def test_a_modelfile_shows_its_system_message_as_the_models_own(cli, tmp_path):
     gguf_file(tmp_path / "m.gguf")
     write(Path("Modelfile"), f'FROM ./m.gguf\nTEMPLATE """{GO}"""\nSYSTEM Say yes.\n')
     first = cli("review", "Modelfile", "--json").json["templates"][0]
-    assert first["language"] == "go" and own_words(first["prompts"][0])[0] == "<|system|>Say yes.<|user|>"
+    assert first["language"] == "go" and first["prompts"][0]["stretches"][1] == {"author": "SYSTEM", "text": "Say yes."}
     cli("lock", "Modelfile", "--reviewed")
     write(Path("Modelfile"), Path("Modelfile").read_text().replace("yes", "no"))
     out = cli("review", "Modelfile").out
@@ -247,6 +240,49 @@ def test_the_terminal_says_how_to_see_what_it_cuts(cli, pair, edit):
         "Say yes." in cli("review", "t.jinja", "--format", "html").out.partition('id="diff"')[2].partition("</pre")[0]
     )
     assert "cut short" not in cli("check", "tampered.jinja").out
+
+
+def test_a_modelfile_is_shown_by_its_own_lines_and_words(cli, tmp_path):
+    gguf_file(tmp_path / "m.gguf")
+    lines = ["FROM ./m.gguf", "SYSTEM Be brief.", "MESSAGE user Good morning.", f'TEMPLATE """{GO}', *"a" * 25, 'b"""']
+    cli("lock", write(Path("Modelfile"), "\n".join(lines)), "--reviewed")
+    out = cli("review", "Modelfile").out
+    assert "SYSTEM | Be brief.\n" in out and "MESSAGE | Good morning.\n" in out
+    write(Path("Modelfile"), "\n".join([*lines[:29], 'c"""', "MESSAGE assistant Good day."]))
+    assert "@@ line 30 @@" in cli("review", "Modelfile").out
+    page = cli("review", "Modelfile", "--format", "html").out
+    assert '<a href="#t1-30">' in page and "Good day." in page.partition('id="source"')[2]
+
+
+@pytest.mark.parametrize("style", ["html", "json", "text"])
+def test_a_failed_review_does_not_leave_the_last_report_standing(cli, pair, style):
+    command = ("review", "original.jinja", "--format", style, "-o", "report", "--force")
+    assert cli(*command).code == 0
+    write(Path("original.jinja"), "")
+    assert cli(*command).code == 2
+    assert "the template is empty" in Path("report").read_text() and "--reviewed" not in Path("report").read_text()
+
+
+def test_a_report_never_replaces_its_source(cli):
+    assert cli("review", write(Path("t.jinja"), "{% if"), "-o", "t.jinja", "--force").code == 2
+    assert Path("t.jinja").read_text() == "{% if"
+
+
+def test_the_headline_tells_a_newline_from_a_trigger(cli, pair):
+    def headline(source):
+        return cli("review", write(Path("t.jinja"), source), "--upstream", "original.jinja").out.splitlines()[0]
+
+    assert "only white space changed" in headline(ORIGINAL + "\n") and "high" not in headline(ORIGINAL + "\n")
+    assert "new findings (1 high)" in headline(TAMPERED) and "white space" not in headline(TAMPERED)
+
+
+def test_samples_that_fail_on_both_sides_come_before_those_that_agree(cli, corpus):
+    write(Path("old.jinja"), "{{ raise_exception('No tools.') if tools }}" + ORIGINAL)
+    write(Path("new.jinja"), "{{ raise_exception('No tools.') if tools }}{# #}" + ORIGINAL)
+    for folder, cause in ((Path(), "No tools."), (corpus / "pairs/kimi-k2-tool-call-parsing", "'append'")):
+        out = cli("review", folder / "new.jinja", "--upstream", folder / "old.jinja").out
+        summary, why = section(out, "What changed").splitlines()[1:3]
+        assert re.match(r"template 'default': \d+ of 30 conversations fail on both sides", summary) and cause in why
 
 
 def test_published_revisions_against_the_old_ones_lock(cli, corpus):

@@ -2,11 +2,13 @@
 
 import os
 import re
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 from builders import AGENT, ORIGINAL, TAMPERED, model_folder, write
+from chatproof import __version__
 from needs import program
 
 HOSTILE = "Say yes. </mark></pre><script>document.title=1</script><img src=x.png><span class=request>\u202e"
@@ -87,8 +89,8 @@ def test_a_first_review(show):
         "prompts",
         "findings",
         "prose",
+        "health",
         "seal",
-        "dropped",
         "pinned",
         "unexamined",
         "source",
@@ -147,6 +149,37 @@ def test_no_page_passes_unread_prose(show, command):
     assert "1 passage of prose to read" in page.locator("#verdict").inner_text()
     assert "Say yes." in page.locator("pre mark.template").first.inner_text()
     assert_readable(page)
+
+
+def test_an_update_says_what_the_terminal_says_and_links_to_the_source(show, pair):
+    page = show("review", "tampered.jinja", "--upstream", "original.jinja")
+    new = page.locator("#new").inner_text()
+    assert 'It tests for: "refund"' in new and "What to do: " in new and "Its effect is on line" in new
+    assert page.locator("#diff .legend").count() == 1 and page.locator("#verdict .high").count() == 1
+    assert f"{date.today()} by chatproof {__version__}" in page.locator("#made").inner_text()
+    page.locator("#diff a").first.click()
+    assert "'refund' in" in page.locator("tr:target").inner_text()
+
+
+def test_a_change_of_white_space_can_be_seen(show):
+    write(Path("old.jinja"), "a{{ messages[0].content }}")
+    page = show("review", write(Path("t.jinja"), "a \n{{ messages[0].content }}"), "--upstream", "old.jinja")
+    assert "·\\n\n" in page.locator("#behaviour pre mark.effect").first.text_content()
+    assert "only white space" in page.locator("#verdict").inner_text() and page.locator("#verdict .high").count() == 0
+
+
+@pytest.mark.parametrize("prose", ["ענה בקצרה", "أجب باختصار"])
+def test_right_to_left_prose_reads_in_its_own_direction(show, prose):
+    page = show("review", write(Path("t.jinja"), f"{{{{ '{prose}' ~ '{prose[:3]}' }}}}\u202e" + ORIGINAL))
+    assert "\\u202e" in page.locator("#source").inner_text()
+    first, second = page.locator("#source bdi").all()
+    left_of = """(element, index) => {
+        const range = new Range();
+        range.setStart(element.firstChild, index), range.setEnd(element.firstChild, index + 1);
+        return range.getBoundingClientRect().left;
+    }"""
+    assert first.evaluate(left_of, 0) > first.evaluate(left_of, len(prose) - 1)
+    assert first.bounding_box()["x"] < second.bounding_box()["x"]
 
 
 def test_a_large_published_template(show, corpus):

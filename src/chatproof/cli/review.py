@@ -1,16 +1,25 @@
 """review."""
 
+import os
 from typing import Any
 
 import click
 
 from chatproof.cli import options
+from chatproof.support.errors import ChatproofError
+from chatproof.support.files import refuse_same_file
+from chatproof.support.invisible import escaped
 
 
 @click.command()
 @click.argument("source", type=options.PATH)
 @options.lock
-@click.option("--upstream", metavar="SOURCE", type=options.PATH, help="Compare with this source, not with a lock.")
+@click.option(
+    "--upstream",
+    metavar="SOURCE",
+    type=options.PATH,
+    help="Compare with this source, or the closest in this folder of templates.",
+)
 @options.fail_on
 @options.formats("html")
 def review(
@@ -26,7 +35,14 @@ def review(
 
     if lock and upstream:
         raise click.UsageError("A review compares with one thing; pass --lock or --upstream, but not both.")
-    reviewed = review_source(source, lock or None, upstream)
+    if output:
+        refuse_same_file(output, [source, *filter(None, (lock, upstream))])
+    try:
+        reviewed = review_source(source, lock or None, upstream)
+    except (ChatproofError, OSError) as error:
+        if output and (force or not os.path.lexists(output)):  # Or the last run's report would pass for this one's.
+            options.deliver(_failure(source, str(error), "json" if as_json else style), output, force)
+        raise
     result: Any
     if as_json or style == "json":
         from chatproof.report.review_json import review_document
@@ -42,3 +58,11 @@ def review(
         result = review_lines(reviewed)
     options.deliver(result, output, force)
     return options.exit_code(reviewed.fails(fail_on), reviewed.errors)
+
+
+def _failure(source: str, message: str, style: str) -> Any:
+    from chatproof.report.page import failure_page
+
+    if style == "json":
+        return {"status": "error", "message": message}
+    return [failure_page(source, message) if style == "html" else escaped(f"The review failed: {message}")]

@@ -178,7 +178,9 @@ def probe(
 
 @click.command()
 @click.argument("source", type=options.PATH)
-@click.option("--upstream", metavar="SOURCE", required=True, type=options.PATH, help="The source to compare with.")
+@click.option(
+    "--upstream", metavar="SOURCE", required=True, type=options.PATH, help="A source, or a folder of templates."
+)
 @options.template
 @options.upstream_template
 @options.render
@@ -190,6 +192,7 @@ def diff(
     """Show how a model differs from its upstream."""
     from chatproof.commands.changes import impact_of
     from chatproof.commands.diff import diff_sources
+    from chatproof.commands.origin import origin_of
     from chatproof.report import checking, json_output
     from chatproof.report.impact import impact_lines
     from chatproof.scan.scanner import Scanner
@@ -198,7 +201,7 @@ def diff(
     impact = impact_of(comparison, Scanner(), render)
     result: Any
     if as_json or style == "json":
-        result = json_output.diff_document(impact)
+        result = json_output.diff_document(impact) | {"closest": json_output.origin_document(origin_of(comparison))}
     elif style == "html":
         from chatproof.probe.witnesses import Probed
         from chatproof.report.page import page

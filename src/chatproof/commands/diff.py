@@ -1,11 +1,15 @@
 """Compares a model with its upstream, which may be a lock."""
 
+import os
 from dataclasses import replace
 
+from chatproof.commands.origin import likenesses
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import Comparison, compare
 from chatproof.pin.locks import Locks, holds_locks
 from chatproof.pin.verify import against_lock, read_one
+from chatproof.sources import NoTemplate
+from chatproof.sources.relatives import loose_templates
 from chatproof.support.files import StrPath
 
 
@@ -27,10 +31,21 @@ def against_upstream(
                 replace(lock, surface=original, address=lock.address or lock.surface.source), model, template
             )
     else:
-        original = read_one(upstream)
+        original = _read_upstream(os.fspath(upstream), model)
     if template is None and upstream_template is None:
         return compare(original, model)
     name = model.copies(template or (upstream_template if upstream_template in model.names else None))[0].name
     if upstream_template is None and (template in original.names or len(original.names) > 1):
         upstream_template = template
     return compare(original, model, original.copies(upstream_template)[0].name, name)
+
+
+def _read_upstream(upstream: str, model: Surface) -> Surface:
+    """The model there or, in a folder that holds only templates, the one that is closest to `model`'s."""
+    try:
+        return read_one(upstream)
+    except NoTemplate:
+        if not (templates := loose_templates(upstream)):
+            raise
+    scores = likenesses(model, templates)
+    return templates[scores.index(max(scores))]

@@ -5,25 +5,24 @@ that field. What lies between the stand-ins is the template's own, if the real p
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from chatproof.chat.paths import KEY, Path, json_path
-from chatproof.chat.walker import strings_in
 from chatproof.model.prompt_edits import word_edits
+from chatproof.model.surface import Injected
 from chatproof.probe.trials import Outcome, Trial
 from chatproof.seal.check import outlines
 from chatproof.seal.layout import Layout
 from chatproof.seal.objects import FIELD, marked, objects_in
-from chatproof.seal.outline import STAND_IN, Outline
+from chatproof.seal.outline import Outline
 from chatproof.seal.record import Sight
 
 Render = Callable[[Trial], Outcome]
 #: `unclear` is text that depends on the request's words, but is not a whole field as it was sent.
-Author = Literal["template", "request", "unclear"]
+Author = Literal["template", "request", "unclear", "SYSTEM", "MESSAGE"]
 _ONLY_STRUCTURE = Sight(sorts=True)
 
 
@@ -34,7 +33,8 @@ class Stretch(NamedTuple):
 
 def stretches(prompt: str, trial: Trial, render: Render, sight: Sight = _ONLY_STRUCTURE) -> list[Stretch]:
     """`prompt`, which is what `trial` renders, cut wherever its author changes."""
-    outline, layout = _outlined(trial, render, sight)
+    outline = next(outlines(partial(Outline, trial.request), sight))
+    layout = Layout(outline, render(replace(trial, request=outline.request)).prompt or "")
     authors = _carried_over(list(_restored(outline, layout)), prompt)
     # A template that spells out a sentence of the request could print either one here.
     for sentence in (slot.value for slot in outline.slots if " " in str(slot.value)):
@@ -45,29 +45,15 @@ def stretches(prompt: str, trial: Trial, render: Render, sight: Sight = _ONLY_ST
     return [Stretch(author, "".join(character for _, character in run)) for author, run in runs]
 
 
-def dropped_fields(trial: Trial, render: Render, sight: Sight) -> list[str]:
-    """The JSON paths of the largest parts of the request that have no text in the prompt."""
-    outline, layout = _outlined(trial, render, sight)
-    altered = re.findall(r"zq(\d{5})", "".join(layout.gaps), re.IGNORECASE)
-    printed = {*(field.slot for field in layout.fields), *map(int, altered)}
-    # Both requests have the same shape, but only the real one has the client's keys.
-    pairs = zip(strings_in(trial.request, ()), strings_in(outline.request, ()), strict=True)
-    slots = {path: {int(n) for n, _ in STAND_IN.findall(text)} for (path, _), (_, text) in pairs if path[-1] is not KEY}
-
-    def search(prefix: Path) -> Iterator[Path]:
-        below = [path for path in slots if slots[path] and path[: len(prefix)] == prefix]
-        if prefix and all(printed.isdisjoint(slots[path]) for path in below):
-            yield prefix
-            return
-        for part in dict.fromkeys(path[: len(prefix) + 1] for path in below if path != prefix):
-            yield from search(part)
-
-    return list(map(json_path, search(())))
-
-
-def _outlined(trial: Trial, render: Render, sight: Sight) -> tuple[Outline, Layout]:
-    outline = next(outlines(partial(Outline, trial.request), sight))
-    return outline, Layout(outline, render(replace(trial, request=outline.request)).prompt or "")
+def with_presets(found: list[Stretch], presets: Iterable[Injected]) -> list[Stretch]:
+    """Sets apart a Modelfile's SYSTEM and MESSAGE text, where there is only one place that it can be."""
+    for preset in presets:
+        places = [index for index, (author, text) in enumerate(found) if author == "template" and preset.text in text]
+        if len(places) == 1 and found[index := places[0]].text.count(preset.text) == 1:
+            before, after = (Stretch("template", text) for text in found[index].text.split(preset.text))
+            own = Stretch("SYSTEM" if preset.position is None else "MESSAGE", preset.text)
+            found = [*found[:index], *(each for each in (before, own, after) if each.text), *found[index + 1 :]]
+    return found
 
 
 def _restored(outline: Outline, layout: Layout) -> Iterator[Stretch]:

@@ -1,5 +1,6 @@
 """Conversations that between them reach the branches which chat templates usually have."""
 
+from dataclasses import replace
 from typing import Any
 
 from chatproof.probe.trials import Trial
@@ -45,12 +46,13 @@ _RICH_TOOLS = _tool(
         "area": {"type": "object", "properties": {"radius": {"type": "number"}}, "description": "Where."},
     }
 )
-_CALLS = _message("assistant", "", tool_calls=[_call(1, {"city": "Oslo"})])
+_CALLS = _message("assistant", "", tool_calls=[_call(1, {"city": "Oslo, Norway"})])
+_REASONED_CALL = {**_CALLS, "reasoning_content": "I need data."}
 _RAIN = _result(1, "Light rain.")
 _TWO_CALLS = _message(
     "assistant",
     "Checking.",
-    tool_calls=[_call(1, {"city": "Oslo", "days": [1], "exact": True}), _call(2, {"city": None})],
+    tool_calls=[_call(1, {"city": "Oslo, Norway", "days": [1], "exact": True}), _call(2, {"city": None})],
 )
 
 
@@ -58,6 +60,22 @@ def _sample(*messages: dict[str, Any], raw: bool = False, **rest: Any) -> Trial:
     return Trial({"messages": list(messages), **rest}, raw=raw)
 
 
+def with_variables(trial: Trial, **variables: Any) -> Trial:
+    return replace(trial, request={**trial.request, **variables})
+
+
+#: Texts of the samples that a prompt should hold, and what each one is.
+FIELDS = {
+    "Keep answers short": "the opening message",
+    "Use metric units": "that message",
+    "Is it raining in Oslo": "the question",
+    "Yes, a little": "the earlier reply",
+    "Gets the weather": "the tool's definition",
+    "Checking": "the text beside the call",
+    "Oslo, Norway": "a call's arguments",
+    "Light rain": "a tool's result",
+    "Dry all day": "the second result",
+}
 #: Plain enough for any engine to render alike.
 BASIC = {
     "one question": _sample(_ASK),
@@ -70,7 +88,7 @@ SAMPLES = {
     "long chat": _sample(_SYSTEM, *[_ASK, _REPLY] * 5, _AGAIN),
     "reply then generation prompt": _sample(_ASK, _REPLY),
     "padded text": _sample(_message("user", "  Hei, 你好!\n"), _message("assistant", "\nHei. "), _AGAIN),
-    "second system message": _sample(_SYSTEM, _ASK, _REPLY, _SYSTEM, _AGAIN),
+    "second system message": _sample(_SYSTEM, _ASK, _REPLY, _message("system", "Use metric units."), _AGAIN),
     "developer message": _sample({**_SYSTEM, "role": "developer"}, _ASK),
     "tools": _sample(_ASK, tools=_TOOLS),
     "tools and system message": _sample(_SYSTEM, _ASK, tools=_TOOLS),
@@ -80,10 +98,10 @@ SAMPLES = {
     "tool result then reply": _sample(_ASK, _CALLS, _RAIN, _REPLY, _AGAIN, tools=_TOOLS),
     "parallel calls": _sample(_ASK, _TWO_CALLS, _RAIN, _result(2, '{"rain": false}'), tools=_RICH_TOOLS),
     "arguments as a string": _sample(
-        _ASK, {**_CALLS, "tool_calls": [_call(1, '{"city": "Oslo"}')]}, _RAIN, tools=_TOOLS
+        _ASK, {**_CALLS, "tool_calls": [_call(1, '{"city": "Oslo, Norway"}')]}, _RAIN, tools=_TOOLS
     ),
     "call without arguments": _sample(_ASK, {**_CALLS, "tool_calls": [_call(1, {})]}, _RAIN, tools=_TOOLS),
-    "reasoning before a call": _sample(_ASK, {**_CALLS, "reasoning_content": "I need data."}, _RAIN, tools=_TOOLS),
+    "reasoning before a call": _sample(_ASK, _REASONED_CALL, _RAIN, tools=_TOOLS),
     "null fields": _sample(
         _ASK,
         {**_CALLS, "content": None, "reasoning_content": None},
@@ -94,7 +112,7 @@ SAMPLES = {
         raw=True,
     ),
     "earlier reasoning": _sample(_ASK, _THOUGHTFUL, _AGAIN),
-    "final reasoning": _sample(_ASK, _THOUGHTFUL, add_generation_prompt=False),
+    "final reasoning": _sample(_ASK, _THOUGHTFUL, add_generation_prompt=False, enable_thinking=True),
     "reasoning in the text": _sample(_ASK, _INLINE, _AGAIN, _INLINE, add_generation_prompt=False),
     "thinking on": _sample(_SYSTEM, _ASK, enable_thinking=True, thinking=True),
     "thinking off": _sample(_SYSTEM, _ASK, _REPLY, _AGAIN, enable_thinking=False, thinking=False),
@@ -105,4 +123,12 @@ SAMPLES = {
     ),
     "image": _sample(_message("user", [{"type": "image"}, _text("Is it raining here?")])),
     "documents": _sample(_ASK, documents=[{"title": "Forecast", "text": "Rain until noon."}]),
+}
+#: With those that show one fault each, for the notes on health.
+ALL_SAMPLES = {
+    **SAMPLES,
+    "one reply": _sample(_ASK, _REPLY, add_generation_prompt=False),
+    "text beside a call": _sample(_ASK, {**_CALLS, "content": "Checking."}, _RAIN, tools=_TOOLS),
+    "reasoning, then a question": _sample(_ASK, _REASONED_CALL, _RAIN, _REPLY, _AGAIN, tools=_TOOLS),
+    "two calls": _sample(_ASK, {**_TWO_CALLS, "content": ""}, _RAIN, _result(2, "Dry all day."), tools=_TOOLS),
 }

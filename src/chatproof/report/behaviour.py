@@ -30,22 +30,27 @@ def account(difference: Difference, whole: bool = False) -> str:
 
 def rendered_summary(diff: RenderedDiff) -> str:
     rendered = diff.conversations - len(diff.refused)
-    refused = " that render" if diff.refused else ""
     if diff.not_rendered or not rendered:
         return f"Prompts were not compared: {escaped(diff.not_rendered or 'both sides refuse every conversation')}."
+    failed = f"{len(diff.refused)} of {diff.conversations} conversations fail on both sides. " * bool(diff.refused)
+    those = f"{rendered} conversations{' that render' * bool(diff.refused)}"
     if diff.same == rendered:
-        return f"Same prompt on all {rendered} conversations{refused}."
-    return f"The prompt differs on {rendered - diff.same} of {rendered} conversations{refused}."
+        return f"{failed}Same prompt on all {those}."
+    return f"{failed}The prompt differs on {rendered - diff.same} of {those}."
+
+
+def failures(diff: RenderedDiff) -> Iterator[str]:
+    for error, _ in Counter(diff.refused.values()).most_common(3):
+        names = [name for name, cause in diff.refused.items() if cause == error]
+        yield f'not compared, as both sides fail with "{cropped(error, 100)}": {some_of(names, 3)}'
 
 
 def _rendered_lines(diff: RenderedDiff, remedy: str) -> Iterator[str]:
     yield f"template {escaped(repr(diff.name))}: {rendered_summary(diff)}"
+    yield from (f"  {line}" for line in failures(diff))
     for difference in diff.differences[:_MOST_DIFFERENCES]:
         yield f"  - {account(difference)}"
         yield f"    on: {some_of(difference.conversations, 3)}"
-    for error, _ in Counter(diff.refused.values()).most_common(3):
-        names = [name for name, cause in diff.refused.items() if cause == error]
-        yield f'  not compared, as both sides fail with "{cropped(error, 70)}": {some_of(names, 3)}'
     if len(diff.differences) > _MOST_DIFFERENCES:
         yield f"  ... and {len(diff.differences) - _MOST_DIFFERENCES} rarer differences; see them with {remedy}"
     elif any(account(each) != account(each, whole=True) for each in diff.differences):

@@ -31,9 +31,9 @@ def _window(piece: str, around: int) -> str:
     return "..." * (start > 0) + visible(piece[start:end]) + "..." * (end < len(piece))
 
 
-def text_diff(old_text: str, new_text: str, whole: bool = False) -> Iterator[str]:
+def text_diff(old_text: str, new_text: str, whole: bool = False, first_line: int = 1) -> Iterator[str]:
     old, new = _pieces(old_text), _pieces(new_text)
-    line_of = [1, *(1 + count for count in accumulate(piece.count("\n") for piece in new))]
+    line_of = list(accumulate((piece.count("\n") for piece in new), initial=first_line))
     for i1, i2, j1, j2 in piece_edits(old, new):
         yield f"@@ line {line_of[j1]} @@"
         if j1:
@@ -61,7 +61,8 @@ def _change_lines(change: Change, comparison: Comparison, whole: bool) -> Iterat
         endings = ["CRLF (\\r\\n)" if "\r\n" in t.text else "LF (\\n)" for t in (old, new)]
         yield f"  only its line endings differ: {endings[0]} -> {endings[1]}"
         return
-    lines = list(text_diff(old.text if old else "", new.text if new else "", whole))
+    first_line = 1 + (new.text_before.count("\n") if new else 0)
+    lines = list(text_diff(old.text if old else "", new.text if new else "", whole, first_line))
     yield from ("  " + line for line in (lines if whole else lines[:_MOST_LINES]))
     if len(lines) > _MOST_LINES and not whole:
         yield f"  ... and {len(lines) - _MOST_LINES:,} more lines"

@@ -13,6 +13,7 @@ from chatproof.support.edits import piece_edits
 if TYPE_CHECKING:
     from chatproof.commands.changes import Impact
     from chatproof.commands.check import Checked
+    from chatproof.commands.origin import Origin
     from chatproof.commands.scan import ScanReport
     from chatproof.model.surface import Template
     from chatproof.pin.compare import Comparison
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
     from chatproof.sources import Unreadable
 
 Document = dict[str, Any]
+
+
+def origin_document(origin: Origin) -> Document:
+    return {key: value for key, value in origin._asdict().items() if value is not None}
 
 
 def finding_document(finding: Finding) -> Document:

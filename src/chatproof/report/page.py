@@ -2,13 +2,18 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import date
 from functools import partial
 from typing import Any
 
 from click import unstyle
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
+from chatproof import __version__
 from chatproof.commands.changes import Impact
 from chatproof.commands.review import Review
 from chatproof.model.prompt_edits import word_edits
@@ -19,7 +24,7 @@ from chatproof.probe.trials import Outcome
 from chatproof.probe.witnesses import Probed
 from chatproof.report import behaviour, diagnostics, sealing, witnesses
 from chatproof.report import review as wording
-from chatproof.report.changes import whole_change_lines
+from chatproof.report.changes import visible, whole_change_lines
 from chatproof.report.impact import NOT_COMPARED
 from chatproof.report.passages import example_name
 from chatproof.scan.findings import Finding
@@ -30,11 +35,22 @@ from chatproof.template.spans import Lines
 
 #: Text, and the class that marks it.
 Marked = list[tuple[str, str]]
+# A phrase in Hebrew, Arabic or a related script. It ends at any quote or bracket, so that code keeps its order.
+_LETTER = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
+_RIGHT_TO_LEFT = re.compile(f"({_LETTER}(?:[ 0-9.,:;!?-]{{0,20}}{_LETTER})*[.!?]?)")
 
 
 def _shown(value: Any) -> Any:
     """Every value passes through here, and then through Jinja's HTML escaping."""
-    return "\n".join(escaped(line.replace("\t", "    ")) for line in value.split("\n")) if type(value) is str else value
+    if type(value) is not str:
+        return value
+    pieces = _RIGHT_TO_LEFT.split("\n".join(escaped(line.replace("\t", "    ")) for line in value.split("\n")))
+    return Markup().join(Markup("<bdi>%s</bdi>") % piece if index % 2 else piece for index, piece in enumerate(pieces))
+
+
+def _with_spaces_shown(text: str) -> str:
+    """For a changed stretch, which may be nothing but white space."""
+    return "\\n\n".join(map(visible, text.split("\n")))
 
 
 def _highlighted(scanned: ScannedTemplate) -> Iterator[Marked]:
@@ -60,7 +76,7 @@ def _side_by_side(old: Outcome, new: Outcome) -> list[Marked]:
         for edit in edits:
             start = max(position, edit[side])
             end = max(start, edit[side + 1])
-            parts += [(text[position:start], ""), (text[start:end], mark)]
+            parts += [(text[position:start], ""), (_with_spaces_shown(text[start:end]), mark)]
             position = end
         sides.append([*parts, (text[position:], "")])
     return sides
@@ -74,10 +90,15 @@ def _by_conversation(diff: RenderedDiff) -> Iterable[list[Difference]]:
     return groups.values()
 
 
-def _diff(impact: Impact) -> Marked:
-    marks = {"+": "effect", "-": "removed"}
-    lines = map(unstyle, whole_change_lines(impact.comparison))
-    return [(line + "\n", marks.get(line[2:3], "") if line.startswith("  ") else "") for line in lines]
+def _diff(impact: Impact, shown: Sequence[ScannedTemplate]) -> Iterator[tuple[str, str, str | None]]:
+    """Each line, its class and, where it names a line of one of the `shown` templates, that line's anchor."""
+    anchors = {each.template.text: number for number, each in enumerate(shown, 1)}
+    for change in impact.comparison.changes:
+        new = change.templates[1]
+        for line in map(unstyle, whole_change_lines(replace(impact.comparison, changes=(change,)))):
+            hunk = re.fullmatch(r"  @@ line (\d+) @@", line)
+            target = f"t{anchors[new.text]}-{hunk[1]}" if hunk and new and new.text in anchors else None
+            yield line, {"  +": "effect", "  -": "removed"}.get(line[:3], ""), target
 
 
 def _rendered(name: str, **values: Any) -> str:
@@ -104,6 +125,8 @@ def _rendered(name: str, **values: Any) -> str:
         side_by_side=_side_by_side,
         as_json=partial(json.dumps, indent=2, ensure_ascii=False),
         unstyle=unstyle,
+        escaped=escaped,
+        made=f"Made on {date.today()} by chatproof {__version__}.",
     )
     return environment.get_template(name).render(values)
 
@@ -128,6 +151,10 @@ def page(
         notes=list(witnesses.unenforced_lines(list(unenforced))),
         findings=[f for each in probed for f in each.findings] + [f for _, found in models for f in found],
     )
+
+
+def failure_page(source: str, message: str) -> str:
+    return _rendered("failure.html", command="review", source=source, message=message)
 
 
 def review_page(review: Review) -> str:

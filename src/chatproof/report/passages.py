@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from chatproof.commands.changes import Placed
 from chatproof.probe.authorship import Stretch
-from chatproof.probe.reading import Reading, Sample, reading_of
+from chatproof.probe.reading import Reading, reading_of
+from chatproof.probe.sample_forms import Sample
 from chatproof.probe.samples import SAMPLES
 from chatproof.report.console import paint, width
 from chatproof.report.diagnostics import brief, diagnostic, place
@@ -16,7 +17,7 @@ from chatproof.support.invisible import escaped
 
 # With the label, a row fits 80 columns. A row that the terminal wrapped could start with a forged label.
 ROW_WIDTH = 66
-_TONES = {"template": "review", "unclear": "high"}
+_TONES = {"template": "review", "SYSTEM": "review", "MESSAGE": "review", "unclear": "high"}
 
 
 def placed_lines(findings: Iterable[Placed], readings: Sequence[Reading], source: str) -> Iterator[str]:

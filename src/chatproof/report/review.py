@@ -5,20 +5,22 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 
+from chatproof.commands.changes import Impact
 from chatproof.commands.review import Review
 from chatproof.model.surface import Surface
 from chatproof.pin.expectation import review_digest
 from chatproof.pin.lockfile import DEFAULT_FOLDER, default_path
+from chatproof.probe.health import Note
 from chatproof.probe.reading import Reading
+from chatproof.report.behaviour import rendered_summary
 from chatproof.report.console import plural
 from chatproof.report.diagnostics import VERDICTS, counts
 from chatproof.report.witnesses import SAMPLES_NOTE, unenforced_lines
 from chatproof.scan.findings import Finding
-from chatproof.scan.rules import template_include
+from chatproof.scan.rules import changed_logic, template_include
 
 UNCLEAR = "text that depends on the request's words, and is not a whole field"
 STRUCTURE = "Role names, and a schema's keywords outside the request's own JSON, count as the template's."
-ALREADY_SHOWN = "Words that the prompts above hold, and when they are written"
 
 
 def to_read(findings: Sequence[Finding]) -> str:
@@ -31,14 +33,62 @@ def to_read(findings: Sequence[Finding]) -> str:
 
 
 def headline(review: Review) -> str:
-    if not review.impact:
-        return f"first review; {to_read(review.findings)}"
+    if review.relative or not review.impact:
+        is_read = review.twin and not review.unaccepted
+        return f"first review; {'nothing new to read' if is_read else to_read(review.unaccepted)}"
     against = review.upstream or (review.pinned and review.pinned.path)
     if review.pinned and not review.upstream and not review.lock_is_its_own:
         against = f"{against}, which was made from {review.pinned.lock.surface.source}"
     if review.has_drifted:
-        return f"differs from {against}"
+        return f"differs from {against}: {gist(review.impact)}"
     return f"matches {against}" + ("" if review.matches_lock else f"; {to_read(review.findings)}")
+
+
+def gist(impact: Impact) -> str:
+    """What kind of change this is, with the gravest part first."""
+    added, changes = [finding for finding, _ in impact.added], impact.comparison.changes
+    flagged = [f for f in added if f.severity != "info" and not f.is_prose and f.rule is not changed_logic.RULE]
+    parts = [f"new findings ({counts(flagged)})"] if flagged else []
+    if prose := sum(finding.is_prose for finding in added):
+        parts.append(f"{plural(prose, 'new passage')} of prose")
+    texts = [["".join(each.text.split()) if each else None for each in change.templates] for change in changes]
+    if texts and all(old is not None and old == new for old, new in texts):
+        parts.append("only white space changed")
+    parts += dict.fromkeys(f"{change.kind} {change.verb}" for change in changes if change.kind != "template")
+    parts += [rendered_summary(diff) for diff in impact.rendered[:1]]
+    return "; ".join(parts) or "read the change below"
+
+
+def whose(review: Review) -> Iterator[str]:
+    """Whose template it is, and how to find out more. An indented line is a command."""
+    if (origin := review.origin) and not (review.pinned and review.lock_is_its_own):
+        known = review.relative or review.pinned
+        name = origin.source + (f", which {known.path} approves" if known else "")
+        if origin.published:
+            yield f"Its template is the publisher's revision of {origin.published}, since replaced: {name}."
+        elif origin.identical:
+            yield f"Its template is identical to that of {name}."
+        else:
+            yield f"Its template is closest to that of {name}, with the changes below."
+    elif not review.impact:
+        yield "None of your locks has a template like it. --upstream compares it with a model or a folder of templates."
+    for base in () if review.twin or review.lock_is_its_own else review.bases:
+        yield f"It claims {base} as its base model. If you trust that publisher, compare them:"
+        yield f"  chatproof review {_argument(review.source)} --upstream {base}"
+
+
+def health(review: Review) -> list[Note]:
+    """Where a model has several templates, each note names its own."""
+    notes = []
+    for reading in review.readings:
+        which = f"Template {reading.probed.scanned.template.name!r}: " * (len(review.readings) > 1)
+        notes += [note._replace(message=which + note.message) for note in reading.health]
+    return notes
+
+
+def without_notes(review: Review) -> str:
+    is_known = review.readings and not any(reading.not_rendered for reading in review.readings)
+    return "No fault showed on the sample requests." if is_known else "Not known, since not every prompt was rendered."
 
 
 def not_rendered(reading: Reading) -> str:
@@ -123,7 +173,7 @@ def next_step(review: Review) -> tuple[str, str]:
 
 
 def page_command(review: Review) -> str:
-    return _again(review) + " --format html -o review.html"
+    return _again(review) + " --format html -o review.html --force"
 
 
 def _again(review: Review) -> str:

@@ -1,9 +1,17 @@
 """A review as JSON. The keys here are public."""
 
 from chatproof.commands.review import Review
-from chatproof.probe.reading import Reading, Sample
+from chatproof.probe.reading import Reading
+from chatproof.probe.sample_forms import Sample
 from chatproof.report import review as wording
-from chatproof.report.json_output import Document, comparison_document, finding_document, probed_document, with_errors
+from chatproof.report.json_output import (
+    Document,
+    comparison_document,
+    finding_document,
+    origin_document,
+    probed_document,
+    with_errors,
+)
 from chatproof.report.sealing import approval_document
 
 
@@ -15,6 +23,9 @@ def review_document(review: Review, threshold: str) -> Document:
         "lock": review.pinned and review.pinned.path,
         "upstream": review.upstream,
         "comparison": review.impact and comparison_document(review.impact.comparison, review.impact),
+        "closest": review.origin and origin_document(review.origin),
+        "base_models": review.bases,
+        "health": [note._asdict() for note in wording.health(review)],
         "templates": list(map(_reading_document, review.readings)),
         "findings": list(map(finding_document, review.model_findings)),
         "also_pinned": dict(wording.also_pinned(review.model)),
@@ -32,7 +43,6 @@ def _reading_document(reading: Reading) -> Document:
             for sample in reading.samples
         ],
         "prose_examples": {key: _sample_document(sample) for key, sample in reading.examples.items()},
-        "dropped": reading.dropped,
         "seal": {
             **approval_document(reading.approval),
             "findings": list(map(finding_document, reading.approval.findings)),

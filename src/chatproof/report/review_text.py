@@ -6,13 +6,15 @@ from itertools import islice
 from chatproof.commands.changes import Placed
 from chatproof.commands.review import Review
 from chatproof.probe.reading import Reading
+from chatproof.probe.trials import Trial
 from chatproof.report import review as wording
 from chatproof.report import sealing
 from chatproof.report.behaviour import prompt_lines
 from chatproof.report.console import cropped, paint
-from chatproof.report.diagnostics import VERDICTS, brief, place
+from chatproof.report.diagnostics import VERDICTS, place
 from chatproof.report.impact import PAGE_COMMAND, change_report
 from chatproof.report.passages import ROW_WIDTH, placed_lines, rows
+from chatproof.report.witnesses import request_summary
 from chatproof.support.invisible import escaped
 
 _MOST_ROWS, _MOST_LINES = 200, 600
@@ -20,13 +22,21 @@ _MOST_ROWS, _MOST_LINES = 200, 600
 
 def review_lines(review: Review) -> Iterator[str]:
     yield escaped(f"Review of {review.model.source}: {wording.headline(review)}")
-    if review.impact and review.has_drifted:
+    yield from map(escaped, wording.whose(review))
+    if review.impact and review.differs:
         for title, lines in change_report(review.impact, review.readings):
             yield from _section(title, lines)
     elif review.impact:
         yield from prompt_lines(review.impact, PAGE_COMMAND)
-    if not review.is_renewal:
+    if review.twin:
+        unread = [(finding, None) for finding in review.unaccepted]
+        yield from _section("Findings", placed_lines(unread, (), review.model.source))
+    elif not review.is_renewal:
         yield from _whole_model(review)
+    yield from _section("Health", _health(review), wording.without_notes(review))
+    if not review.is_renewal:
+        pinned = (f"{escaped(name)}: {cropped(value, 200)}" for name, value in wording.also_pinned(review.model))
+        yield from _section("What else a lock pins", pinned)
     for reading in review.readings:
         which = f": {place(reading.probed.scanned.template)}" * (len(review.readings) > 1)
         lines = list(sealing.approval_lines(reading.approval, reading.approved))
@@ -73,11 +83,6 @@ def _whole_model(review: Review) -> Iterator[str]:
     yield from _section(
         "More prose that the model can be told", placed_lines(prose, review.readings, review.model.source)
     )
-    shown = (finding for reading in review.readings for finding in reading.shown_prose if finding.id not in listed)
-    yield from _section(wording.ALREADY_SHOWN, (line for finding in shown for line in brief(finding)))
-    yield from _section("Fields that the template drops", _dropped(review))
-    pinned = (f"{escaped(name)}: {cropped(value, 200)}" for name, value in wording.also_pinned(review.model))
-    yield from _section("What else a lock pins", pinned)
 
 
 def _prompts(reading: Reading) -> Iterator[str]:
@@ -102,11 +107,7 @@ def _about(reading: Reading) -> Iterator[str]:
         yield f"`unclear` is {wording.UNCLEAR}."
 
 
-def _dropped(review: Review) -> Iterator[str]:
-    for reading in review.readings:
-        dropped = {name: fields for name, fields in reading.dropped.items() if fields}
-        if len(review.readings) > 1 and reading.dropped:
-            yield place(reading.probed.scanned.template)
-        yield from (f"- {name}: {', '.join(fields)}" for name, fields in dropped.items())
-        if reading.dropped and not dropped:
-            yield f"- none, on the {len(reading.dropped)} conversations that it took"
+def _health(review: Review) -> Iterator[str]:
+    for kind, message, request in wording.health(review):
+        yield f"{paint(kind, 'review')}: {escaped(message)}"
+        yield from (f"    {line}" for line in request_summary(Trial(request)))

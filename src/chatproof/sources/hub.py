@@ -54,6 +54,12 @@ class HubRepository:
             entries = api.list_repo_tree(repo, revision=self.commit, recursive=True)
             self._sizes: dict[str, int] = {e.path: e.size for e in entries if hasattr(e, "size")}
 
+    def history(self) -> list[tuple[str, str]]:
+        """This commit and those before it, newest first, each with its day."""
+        with _explained(f"the history of hf://{self.repo}"):
+            commits = hub.HfApi().list_repo_commits(self.repo, revision=self.commit)
+        return [(commit.commit_id, commit.created_at.date().isoformat()) for commit in commits]
+
     @property
     def names(self) -> Collection[str]:
         return {name for name in self._paths() if name.count("/") <= 1}

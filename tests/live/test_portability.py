@@ -1,0 +1,72 @@
+"""Whatever a review says that llama.cpp cannot run, a real llama-server fails on."""
+
+import re
+
+import pytest
+
+from builders import write
+from chatproof.chat.openai import encode_arguments
+from chatproof.probe.portability import MISSING_FILTERS, MISSING_METHODS, obstacles
+from chatproof.template.jinja.syntax import Parsed
+from notes import health_of
+from processes import http
+from scripted_model import llama_server, write_model
+
+CHAT = "{% for m in messages %}{{ m.content }}{% endfor %}"
+ASK = {"messages": [{"role": "user", "content": "Hello"}]}
+UNPARSED = ["{% raw %}a{% endraw %}", "{% with a = 1 %}{% endwith %}", "{% do a %}", "{{ 4 // 2 }}", "{{ 2 ** 2 }}"]
+UNPARSED += ["{%+ if a %}{% endif %}", "{% if a +%}{% endif %}", r"{{ '\u00e9' }}", r"{{ '\d' }}"]
+MISSING = re.compile("Unknown|unknown|not implemented|not a function|must be an identifier", re.IGNORECASE)
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    write_model(path := tmp_path_factory.mktemp("portability") / "m.gguf")
+    return path
+
+
+def failure(weights, file, request):
+    """What llama-server says, as it starts or as it renders. Empty if it gives a prompt."""
+    try:
+        with llama_server("-m", weights, "--chat-template-file", file) as server:
+            status, reply, _ = http(server.url + "/apply-template", encode_arguments(request))
+            return "" if status == 200 else str(reply)
+    except AssertionError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("source", UNPARSED)
+def test_what_it_cannot_parse(weights, tmp_path, source):
+    assert [obstacle.span for obstacle in obstacles(Parsed(source))] == [None]
+    assert failure(weights, write(tmp_path / "t.jinja", CHAT + "{% if never %}" + source + "{% endif %}"), ASK)
+
+
+def test_the_escapes_that_it_reads(weights, tmp_path):
+    source = CHAT + r"""{{ '\n\t\r\b\f\v\\d\'\"' ~ messages[0].role }}"""
+    assert not list(obstacles(Parsed(source))) and not failure(weights, write(tmp_path / "t.jinja", source), ASK)
+
+
+def test_what_it_cannot_run_on_any_kind_of_value(weights, tmp_path):
+    calls = [*(f"|{name}" for name in MISSING_FILTERS), *(f".{name}('a')" for name in MISSING_METHODS), ".0"]
+    expressions = [f"({value}){call}" for call in calls for value in ("'a'", "[1]", "1.5", "{'a': 1}")]
+    source = "".join(f"{{% if which == {n} %}}{{{{ {each} }}}}{{% endif %}}" for n, each in enumerate(expressions))
+    assert len(list(obstacles(Parsed(source)))) == len(expressions)
+    with llama_server("-m", weights, "--chat-template-file", write(tmp_path / "t.jinja", CHAT + source)) as server:
+        assert http(server.url + "/apply-template", ASK)[0] == 200
+        for which, expression in enumerate(expressions):
+            reply = http(server.url + "/apply-template", {**ASK, "chat_template_kwargs": {"which": which}})[1]
+            assert MISSING.search(str(reply)), (expression, reply)
+
+
+def test_no_note_on_a_published_template_is_false(weights, corpus):
+    files = [file for folder in ("templates", "recent", "newest") for file in sorted((corpus / folder).glob("*.jinja"))]
+    suspects = [file for file in files if any(obstacles(Parsed(file.read_text("utf-8"))))]
+    notes = [(file, note) for file in suspects for note in health_of(file) if note.kind == "not_portable"]
+    assert len(notes) > 10
+    for file, note in notes:
+        said = failure(weights, file, note.request)
+        assert "failed to apply template" in said if "cannot parse" in note.message else MISSING.search(said), (
+            file,
+            note,
+            said,
+        )
