@@ -56,6 +56,11 @@ def test_a_lookalike_gets_none(tmp_path, old, new):
     assert kinds(write(tmp_path / "t.jinja", SOUND.replace(old, new))) == []
 
 
+def test_a_template_that_quotes_the_whole_chat_in_one_turn_is_not_stranded(tmp_path):
+    source = "[INST] {% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}Is this safe? [/INST]"
+    assert "stranded" not in kinds(write(tmp_path / "t.jinja", source))
+
+
 def test_a_default_template_need_not_take_tools_that_another_takes(tmp_path):
     assert kinds(gguf_file(tmp_path / "m.gguf", SOUND.replace("{{ tools | tojson }}", ""), {"tool_use": SOUND})) == []
 

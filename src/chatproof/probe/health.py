@@ -105,7 +105,7 @@ class Health:
     def _is_stranded(self, sample: Sample) -> bool:
         opening, prompt = self._opening.rstrip(), sample.prompt.rstrip()
         # In a few formats nothing opens a reply, or the marker that closes one turn starts the next.
-        if opening and (end := MARKER_SHAPE.search(self._ending)) and prompt.endswith(end[0]):
+        if opening and (end := MARKER_SHAPE.match(self._ending.lstrip())) and prompt.endswith(end[0]):
             return not opening.endswith(end[0])
         # A template that ignores add_generation_prompt stops short of the words or markers that open a reply.
         _, found, written = prompt.partition(_QUESTION)

@@ -39,10 +39,10 @@ def token_faults(
     is_stopped = model.kind in ("config", "server") or any(stop in after_reply + source for stop in stops)
     if endings and stops and not is_stopped:
         is_known = "tokenizer.ggml.tokens" in model.digests and endings[0] in PROMOTED_BY_LLAMA_CPP
-        effect = "only an engine that knows that marker, as llama.cpp does, stops" if is_known else "generation runs on"
+        effect = "only an engine that knows it, such as llama.cpp, stops" if is_known else "generation does not stop"
         yield (
             "no_stop",
-            f"A reply ends with {endings[0]}, but the model's files stop only at {some_of(stops)}, so {effect}.",
+            f"A reply ends with {endings[0]}, which is no stop token ({some_of(stops)}), so {effect} there.",
         )
 
 

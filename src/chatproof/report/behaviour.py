@@ -39,10 +39,10 @@ def rendered_summary(diff: RenderedDiff) -> str:
     return f"{failed}The prompt differs on {rendered - diff.same} of {those}."
 
 
-def failures(diff: RenderedDiff) -> Iterator[str]:
-    for error, _ in Counter(diff.refused.values()).most_common(3):
+def failures(diff: RenderedDiff, most: int = 3) -> Iterator[str]:
+    for error, _ in Counter(diff.refused.values()).most_common(most):
         names = [name for name, cause in diff.refused.items() if cause == error]
-        yield f'not compared, as both sides fail with "{cropped(error, 100)}": {some_of(names, 3)}'
+        yield f'not compared, as both sides fail with "{cropped(error, 100)}": {some_of(names, most)}'
 
 
 def _rendered_lines(diff: RenderedDiff, remedy: str) -> Iterator[str]:

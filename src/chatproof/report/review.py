@@ -55,7 +55,8 @@ def gist(impact: Impact) -> str:
     if texts and all(old is not None and old == new for old, new in texts):
         parts.append("only white space changed")
     parts += dict.fromkeys(f"{change.kind} {change.verb}" for change in changes if change.kind != "template")
-    parts += [rendered_summary(diff) for diff in impact.rendered[:1]]
+    if impact.rendered and not flagged and not prose:
+        parts.append(rendered_summary(impact.rendered[0]))
     return "; ".join(parts) or "read the change below"
 
 
