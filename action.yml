@@ -8,7 +8,7 @@ inputs:
     description: check or scan.
     default: check
   lock:
-    description: A lock or a folder of locks. The default falls back to chatproof.locks. With scan, an empty value reports every finding.
+    description: A lock or a folder of locks. By default, chatproof.locks is read too. With scan, an empty value reports every finding.
     default: chatproof.lock.json
 runs:
   using: composite
@@ -30,6 +30,7 @@ runs:
         sources=()
         while IFS= read -r line; do [ -z "$line" ] || sources+=("$line"); done <<<"$SOURCES"
         if [ "$COMMAND" = scan ] && [ ${#sources[@]} = 0 ]; then sources=(.); fi
+        if [ "$LOCK" = chatproof.lock.json ] && [ "$COMMAND" = check ]; then LOCK=; fi
         if [ "$LOCK" = chatproof.lock.json ] && [ ! -e "$LOCK" ] && [ -d chatproof.locks ]; then LOCK=chatproof.locks; fi
         # Template text in the log must not be read as workflow commands.
         token=$(python3 -c 'import secrets; print(secrets.token_hex())')

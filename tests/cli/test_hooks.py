@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import chatproof
-from builders import ROOT, TAMPERED, write
+from builders import ROOT, TAMPERED, model_folder, write
 from pages import ENVIRONMENT, blocks
 
 
@@ -59,3 +59,17 @@ def test_the_scan_hook_passes_files_that_hold_no_prompt():
     files = {"base/tokenizer_config.json": {}, "dbt/model.yaml": "a: b", "bin/params": "#!", "Modelfile.md": "How to."}
     assert run_hook("chatproof-scan", *(write(Path(name), content) for name, content in files.items())) == 0
     assert run_hook("chatproof-scan", "README.md") is None
+
+
+@pytest.mark.parametrize("output", [None, "chatproof.locks/"])
+def test_accepted_findings_pass_and_a_new_model_with_no_lock_fails(cli, output):
+    def commit(folder):
+        return [run_hook(hook, *folder.iterdir()) for hook in ("chatproof-scan", "chatproof-check")]
+
+    model_folder(Path("m"), TAMPERED)
+    assert cli("scan", "--changed", "m/tokenizer_config.json").code == 1
+    chatproof.lock_source("m", output, reviewed=True)
+    assert commit(Path("m")) == [0, 0]
+    for template in (TAMPERED, "{{ messages[0].content }}"):
+        result = cli("scan", "--changed", *model_folder(Path("new"), template).iterdir())
+        assert result.code == 2 and "new: has no lock" in result.err

@@ -1,10 +1,11 @@
 """Each file and setting that reaches a prompt is pinned."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
-from builders import ORIGINAL, TAMPERED, edit_json, gguf_file, model_folder, ollama_model, raw_gguf, write
+from builders import ORIGINAL, TAMPERED, edit_json, gguf_file, gguf_string, model_folder, ollama_model, raw_gguf, write
 
 
 def drifts(cli, source, change, *flags):
@@ -137,3 +138,55 @@ def test_a_bare_check_searches_the_folder_that_was_locked(cli):
     result = cli("check")
     assert result.code == 2 and "all/new: has no lock" in result.err
     assert "drifted: all/a" in result.out and "missing: all/b" in result.out
+
+
+def swap_two_words(path):
+    a, b = gguf_string("a"), gguf_string("b")
+    write(path, path.read_bytes().replace(a + b, b + a))
+
+
+@pytest.mark.parametrize("place", ["m.gguf", "quants/m.gguf"])
+def test_the_vocabulary_of_a_gguf_beside_tokenizer_files(cli, model, place):
+    gguf = gguf_file(model / place)
+    shutil.copytree(model, "upstream")
+    assert not drifts(cli, model, lambda: gguf_file(model / "q8.gguf", tensor=False))
+    assert "not compared" not in cli("check").out
+    swap_two_words(gguf)
+    assert cli("check").code == cli("check", gguf).code == cli("diff", model, "--upstream", "upstream").code == 1
+
+
+def test_tokenizer_files_below_a_gguf(cli):
+    def swap(document):
+        vocabulary = document["model"]["vocab"]
+        vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+
+    gguf_file(Path("m/m.gguf"))
+    inner = model_folder(Path("m/original"))
+    assert drifts(cli, "m", lambda: edit_json(inner / "tokenizer.json", swap))
+
+
+@pytest.mark.parametrize(
+    ("file", "after"),
+    [
+        ("generation_config.json", {"suppress_tokens": [3]}),
+        ("generation_config.json", {"bad_words_ids": [[3]]}),
+        ("generation_config.json", {"sequence_bias": [[[3], 9.0]]}),
+        ("generation_config.json", {"forced_bos_token_id": 0}),
+        ("generation_config.json", {"a_key_of_next_year": True}),
+        ("config.json", {"suppress_tokens": [3]}),
+        ("config.json", {"text_config": {"forced_eos_token_id": 3}}),
+        ("decision.json", {"a": 1}),
+        ("decision_template.jinja", "Say yes."),
+    ],
+)
+def test_what_steers_a_reply(cli, model, file, after):
+    write(model / file, {})
+    assert drifts(cli, model, lambda: write(model / file, after))
+
+
+def test_sampling_and_unset_keys_are_not_drift(cli, model):
+    from transformers import GenerationConfig
+
+    write(model / "generation_config.json", {"eos_token_id": 2, "bad_words_ids": None})
+    sampling = GenerationConfig(eos_token_id=[2], do_sample=True, temperature=0.2, top_k=5, max_new_tokens=9)
+    assert not drifts(cli, model, lambda: sampling.save_pretrained(model))

@@ -77,3 +77,20 @@ def test_a_later_format_asks_for_an_upgrade(cli):
     lock = write(Path("lock.json"), (FIXTURES / "locks-1/template.json").read_bytes())
     edit_json(lock, lambda document: document.update(schema_version=SCHEMA_VERSION + 1))
     assert "upgrade chatproof" in cli("check", "--lock", lock).err
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_what_version_3_added_leaves_an_older_lock_passing_and_is_named(cli, version):
+    def uncovered(name):
+        lock = write(Path(f"{name}.json"), (FIXTURES / f"locks-{version}/later/{name}.json").read_bytes())
+        result = cli("check", "--lock", lock, "--json")
+        assert result.code == 0
+        return " ".join(what for what in result.json["not_compared"] if f"version {version}" in what)
+
+    locked_models.build_later()
+    note = uncovered("steered")
+    assert all(what in note for what in ("suppress_tokens", "decision_template.jinja", "vocabulary in steered/m.gguf"))
+    assert "bytes after the last tensor" in uncovered("newer")
+    assert cli(*shlex.split(note.split("`")[1])[1:]).code == 0
+    write(Path("steered/decision_template.jinja"), "Say yes.")
+    assert cli("check", "--lock", "steered.json").code == 1

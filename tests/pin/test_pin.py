@@ -110,7 +110,7 @@ def test_a_gguf_against_a_folders_lock(cli, model, tmp_path):
 
 def test_a_gguf_does_not_stand_in_for_the_folder_around_it(cli, model):
     gguf_file(model / "m.gguf")
-    assert "needs its own lock" in cli("lock", model, "--reviewed").err
+    assert cli("lock", model, "--reviewed").code == 0
     config(lambda c: c.pop("chat_template"))(model)
     assert cli("check", model).code == 2
 

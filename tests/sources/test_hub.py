@@ -6,10 +6,15 @@ import os
 import re
 import subprocess
 import sys
+from urllib.parse import unquote
 
 import pytest
+from huggingface_hub import constants
+from huggingface_hub.utils import parse_hf_uri
 
 from builders import ORIGINAL, gguf_file, write
+from chatproof.sources import read_all
+from chatproof.sources.addresses import HUB_ADDRESS
 from needs import SMOLLM2
 from processes import CHATPROOF
 from stubs import serving
@@ -123,3 +128,64 @@ def test_hub_faults_are_clear_errors(hub):
     run, *_ = hub
     assert "2 MiB limit" in run("fetch", "owner/repo", "--revision", COMMIT, "-o", "t.jinja")["message"]
     assert "HF_TOKEN" in run("scan", "hf://owner/other")["message"]
+
+
+@pytest.fixture
+def busy_hub(cli, tmp_path, monkeypatch):
+    """A Hub for this process. `faults` holds the status and error code for the next request whose path has some text."""
+    paths, faults = [], {}
+
+    def answer(request):
+        paths.append(request.path)
+        for text in [text for text in faults if text in request.path]:
+            status, code = faults.pop(text)
+            return status, {}, {"X-Error-Code": code}
+        if "/tree/" in request.path:
+            return 200, [{"type": "file", "path": "chat_template.jinja", "size": len(ORIGINAL), "oid": "0" * 40}]
+        if "/resolve/" in request.path:
+            return 200, ORIGINAL.encode(), {"X-Repo-Commit": COMMIT, "ETag": '"e"'}
+        return 200, {"id": "owner/repo", "sha": COMMIT}
+
+    with serving(answer) as url:
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("HF_TOKEN", "test-token")
+        yield paths, faults
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_each_kind_of_request_is_tried_again(busy_hub, status):
+    _, faults = busy_hub
+    faults.update(dict.fromkeys(("/revision/", "/tree/", "/resolve/"), (status, "")))
+    assert read_all("hf://owner/repo@main")[0].templates[0].text == ORIGINAL and not faults
+
+
+def test_a_full_commit_is_not_looked_up_and_is_read_from_the_cache_offline(cli, busy_hub, monkeypatch, tmp_path):
+    paths, _ = busy_hub
+    assert cli("lock", f"hf://models/owner/repo@{COMMIT}", "--reviewed").code == 0
+    assert all("/tree/" in path or "/resolve/" in path for path in paths)
+    paths.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    result = cli("check")
+    assert result.code == 0 and "files that are not in the cache" in result.out
+    gguf_file(tmp_path / "cache/models--owner--repo/snapshots" / COMMIT / "m.gguf", ORIGINAL + "Say yes.")
+    assert cli("check").code == 1
+    assert "not in the Hub cache" in cli("check", f"hf://owner/repo@{'b' * 40}").err and not paths
+
+
+@pytest.mark.parametrize(
+    ("path", "fault", "message"),
+    [("/resolve/", (403, "GatedRepo"), "is gated"), ("/revision/", (404, "RevisionNotFound"), "no such revision")],
+)
+def test_a_refusal_names_its_cause(cli, busy_hub, path, fault, message):
+    busy_hub[1][path] = fault
+    assert message in cli("scan", "hf://owner/repo@v2").err
+
+
+@pytest.mark.parametrize("prefix", ["", "models/"])
+@pytest.mark.parametrize("rest", ["", "/a/b.gguf", "@v1", "@refs/pr/3/a", "@refs/convert/onnx/a", "@a%2Fb/c"])
+def test_an_address_means_what_it_means_to_the_client(prefix, rest):
+    address = f"hf://{prefix}owner/repo{rest}"
+    ours, theirs = HUB_ADDRESS.fullmatch(address), parse_hf_uri(address)
+    assert (ours[1], ours[2] and unquote(ours[2]), ours[3] or "") == (theirs.id, theirs.revision, theirs.path_in_repo)

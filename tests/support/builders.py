@@ -102,6 +102,13 @@ def raw_gguf(*entries, version=3, count=None):
     return header + b"".join(gguf_entry(*entry) for entry in entries)
 
 
+def gguf_with_tensor(kind, weights, size, *entries):
+    """With one tensor of a type that the `gguf` package does not know."""
+    header = b"GGUF" + struct.pack("<IQQ", 3, 1, len(entries)) + b"".join(gguf_entry(*entry) for entry in entries)
+    header += gguf_string("weight") + struct.pack("<IQIQ", 1, weights, kind, 0)
+    return header + bytes(-len(header) % 32 + size + -size % 32)
+
+
 def ollama_model(store, name, gguf, config=None, files=(), **layers):
     """`files` are the named layers of a safetensors model, which has no `gguf`."""
 

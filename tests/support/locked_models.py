@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from builders import ORIGINAL, ROOT, gguf_file, ollama_model, raw_gguf, write
+from builders import AGENT, ORIGINAL, ROOT, gguf_file, gguf_with_tensor, model_folder, ollama_model, raw_gguf, write
 
 GO = "{{ range .Messages }}{{ .Role }}: {{ .Content }}\n{{ end }}"
 SOURCES = {
@@ -50,6 +50,17 @@ def build():
     ollama_model(store, "renderer", weights, {**family, "renderer": "qwen3-coder", "parser": "qwen3-coder"})
     files = {"tokenizer_config.json": {"chat_template": ORIGINAL}}
     ollama_model(store, "safetensors", None, {"model_format": "safetensors"}, files=files, template=GO)
+
+
+def build_later():
+    """Models with what version 3 was the first to read. Their older locks are in locks-N/later/."""
+    for folder, template in (("steered", AGENT), ("steered/checkpoint", ORIGINAL)):
+        model_folder(Path(folder), template)
+        write(Path(folder, "generation_config.json"), {"eos_token_id": 2, "suppress_tokens": [3]})
+        write(Path(folder, "decision_template.jinja"), "{{ question }}")
+    gguf_file(Path("steered/m.gguf"))
+    entries = [("tokenizer.chat_template", ORIGINAL), ("tokenizer.ggml.tokens", ["a", "<|eot|>"])]
+    write(Path("newer.gguf"), gguf_with_tensor(42, 64, 18, *entries) + b"x" * 100)
 
 
 if __name__ == "__main__":

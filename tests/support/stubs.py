@@ -21,7 +21,10 @@ class _Server(ThreadingHTTPServer):
 
 @contextlib.contextmanager
 def serving(answer):
-    """`answer` takes the handler, which has a `body`, and returns (status, JSON, bytes, chunks or a Stream)."""
+    """`answer` takes the handler, which has a `body`, and returns (status, JSON, bytes, chunks or a Stream).
+
+    A third item holds more headers.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -29,8 +32,10 @@ def serving(answer):
 
         def do_GET(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, reply = answer(self)
+            status, reply, *headers = answer(self)
             self.send_response(status)
+            for name, value in dict(*headers).items():
+                self.send_header(name, value)
             if "X-Request-Id" in self.headers:
                 self.send_header("X-Request-Id", self.headers["X-Request-Id"])
             if isinstance(reply, dict | list | bytes):
@@ -38,7 +43,7 @@ def serving(answer):
                 self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(data)))
                 self.end_headers()
-                self.wfile.write(data)
+                self.wfile.write(b"" if self.command == "HEAD" else data)
                 return
             reply, content_type = reply if isinstance(reply, Stream) else Stream(reply)
             self.send_header("Content-Type", content_type)
@@ -49,7 +54,7 @@ def serving(answer):
                     self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
             self.wfile.write(b"0\r\n\r\n")
 
-        do_POST = do_GET
+        do_POST = do_HEAD = do_GET
 
         def log_message(self, *_):
             pass

@@ -6,13 +6,16 @@ import io
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import click
 
 from chatproof import __version__
 from chatproof.cli.options import NOT_EXAMINED
-from chatproof.report.console import say_json, warn
+from chatproof.report.console import OutputLost, say_json, warn
+from chatproof.support.api_key import key_only_for
 from chatproof.support.errors import ChatproofError
+from chatproof.support.files import guarding_inputs
 
 _INTERRUPTED = 130
 #: The module of this package that holds each command.
@@ -56,17 +59,20 @@ def run(arguments: Sequence[str]) -> int:
     def fail(message: str) -> int:
         pairs = zip(arguments, [*arguments[1:], ""], strict=True)
         if any(flag in ("--json", "--format=json") or (flag, value) == ("--format", "json") for flag, value in pairs):
-            say_json({"status": "error", "message": message})
+            with suppress(OutputLost):
+                say_json({"status": "error", "message": message})
         else:
             warn(message, "error")
         return NOT_EXAMINED
 
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), guarding_inputs(), key_only_for(arguments):
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
             return int(cli.main(list(arguments), "chatproof", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
+        return NOT_EXAMINED
+    except OutputLost:
         return NOT_EXAMINED
     except click.UsageError as error:
         return fail(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'chatproof'} --help`.")

@@ -23,11 +23,13 @@ def _scan(
     installed: bool = False,
     changed: bool = False,
 ) -> ScanReport:
-    from chatproof.commands.scan import scan_models
+    from chatproof.commands.scan import scan_changed, scan_models
     from chatproof.pin.locks import Locks
     from chatproof.scan.scanner import Scanner
     from chatproof.sources import NoTemplate, read_models
 
+    if changed and sources:
+        return scan_changed(sources, template, lock or None)
     found: list[str] = []
     if installed:
         from chatproof.sources.installed import installed_sources
@@ -37,11 +39,6 @@ def _scan(
         raise click.UsageError("No model is installed." if installed else "Name a SOURCE, or pass --installed.")
 
     def models(progress: Progress) -> Iterator[Any]:
-        if changed:
-            from chatproof.sources.changed import changed_models
-
-            yield from changed_models(sources)
-            return
         for index, source in enumerate(everything := [*sources, *found], 1):
             if installed or len(everything) > 20:
                 progress.show(f"[{index}/{len(everything)}] {source}")
@@ -76,7 +73,7 @@ def _scan(
 @click.option(
     "--changed",
     is_flag=True,
-    help="Take each SOURCE as a changed file: scan its model, and skip it if it holds no prompt text.",
+    help="Take each SOURCE as a changed file: scan its model, if it has one. Where there are locks, it needs its own.",
 )
 @click.option("--render", is_flag=True, help="For a server: compare its prompts with the template that it shows.")
 @options.formats("sarif", "html")

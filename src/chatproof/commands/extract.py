@@ -5,7 +5,7 @@ from chatproof.pin.lockfile import default_path
 from chatproof.pin.locks import Locks
 from chatproof.pin.verify import read_one
 from chatproof.support.errors import InputError, some_of
-from chatproof.support.files import StrPath, refuse_same_file, write_bytes
+from chatproof.support.files import StrPath, guarding_inputs, write_bytes
 
 
 def _save(model: Surface, output: StrPath, name: str | None, copy: str | None, force: bool) -> Template:
@@ -26,15 +26,16 @@ def extract_template(
     return extract(source, output, template=template, copy=copy, force=force)[1]
 
 
+@guarding_inputs()
 def extract(
     source: StrPath, output: StrPath, *, template: str | None, copy: str | None, force: bool
 ) -> tuple[Surface, Template]:
     """Returns the model as well as the template that was written."""
-    refuse_same_file(output, [source])
     model = read_one(source)
     return model, _save(model, output, template, copy, force)
 
 
+@guarding_inputs()
 def export_template(
     lock: StrPath | None,
     output: StrPath,
@@ -48,5 +49,4 @@ def export_template(
     if others:
         paths = some_of([pinned.path for pinned in (first, *others)])
         raise InputError(f"{lock or default_path()}: holds several locks; pass --lock with one of: {paths}")
-    refuse_same_file(output, [first.path])
     return _save(first.lock.surface, output, template, copy, force)

@@ -17,7 +17,7 @@ def fetch_template(
         raise InputError(f"{revision}: a branch, tag or short hash can move; pass the full 40-character commit")
     if filename not in ("chat_template.jinja", "tokenizer_config.json"):
         raise InputError(f"{filename}: fetch takes chat_template.jinja or tokenizer_config.json; name one")
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo := repo.removeprefix("hf://")):
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo := repo.removeprefix("hf://models/").removeprefix("hf://")):
         raise InputError(f"{repo}: not a Hub repository; write OWNER/REPO")
     from chatproof.sources.hub import HubRepository
 

@@ -21,8 +21,9 @@ from chatproof.scan.scanner import Scanner
 from chatproof.seal.record import Seal
 from chatproof.sources import source_of
 from chatproof.sources.installed import installed_sources
+from chatproof.support import limits
 from chatproof.support.errors import DriftError, InputError, some_of
-from chatproof.support.files import StrPath, refuse_existing, refuse_same_file, write_bytes
+from chatproof.support.files import StrPath, guarding_inputs, read_bytes, refuse_existing, refuse_same_file, write_bytes
 
 if TYPE_CHECKING:
     from chatproof.commands.cases import Mismatch
@@ -100,14 +101,15 @@ def lock_each(
     scanner = Scanner()
     if not all(word.strip() for word in choices.sees):
         raise InputError("--sees takes a word that a template looks for, and this one is empty; give the word")
-    destinations = place(sources, output, installed_sources() if choices.installed else ())
-    if choices.expect is not None:
-        require_reviewed([placed.model for placed in destinations], choices.expect)
-    if choices.installed and not force:  # So that the same command locks a model that was pulled later.
-        destinations = [placed for placed in destinations if not _is_locked(placed)]
-    results = [_prepare(placed, choices, scanner, force) for placed in destinations]
+    with guarding_inputs() as inputs:
+        destinations = place(sources, output, installed_sources() if choices.installed else ())
+        if choices.expect is not None:
+            require_reviewed([placed.model for placed in destinations], choices.expect)
+        if choices.installed and not force:  # So that the same command locks a model that was pulled later.
+            destinations = [placed for placed in destinations if not _is_locked(placed)]
+        results = [_prepare(placed, choices, scanner, force) for placed in destinations]
     for result in results:
-        refuse_same_file(result.path, [*sources, *filter(None, [choices.cases])])
+        refuse_same_file(result.path, () if result.previous else inputs)  # A lock may be its own --upstream.
         refuse_existing(result.path, force=force)
     with Sandbox() as sandbox:
         results = [_with_seals(result, sandbox) for result in results]
@@ -170,11 +172,17 @@ def _searched_before(previous: Lock | None, placed: Destination) -> str | None:
     return previous.searched if previous and previous.address == placed.address else None
 
 
+@guarding_inputs()
 def _previous(path: str) -> Lock | None:
+    """None if there is no file, or one that never was a lock."""
     try:
         return read_lock(path)
-    except InputError:
-        return None  # There is none, or --force is replacing a damaged lock or some other file.
+    except InputError as error:
+        # Without its NUL bytes, a lock that was saved as UTF-16 shows its keys too.
+        data = read_bytes(path, limits.LOCK_BYTES).replace(b"\0", b"") if os.path.isfile(path) else b""
+        if b'"schema_version":' in data or b'"reviewed":' in data:
+            raise InputError(f"{error}. It was not replaced, since its note and cases would be lost") from None
+        return None
 
 
 def _with_cases(locked: Locked, source: str, requests: StrPath | None) -> Locked:

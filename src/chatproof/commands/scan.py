@@ -1,15 +1,17 @@
 """Scans every model in a source."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from chatproof.model.surface import Surface, Template
-from chatproof.pin.lockfile import Lock
+from chatproof.pin.lockfile import Lock, default_path
 from chatproof.pin.locks import Locks
 from chatproof.scan.findings import Finding
 from chatproof.scan.rules import model_findings
 from chatproof.scan.scanner import ScannedTemplate, Scanner, changed_logic_findings, not_reviewed, ordered
 from chatproof.sources import Unreadable, read_models
+from chatproof.sources.changed import changed_models
 from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath
 
@@ -63,6 +65,22 @@ def scan_models(
             except InputError as error:
                 errors.append(Unreadable(copy.source, str(error)))
     return ScanReport(tuple(templates), tuple(read), tuple(errors), accepted)
+
+
+def scan_changed(files: Sequence[str], template: str | None, lock: str | None) -> ScanReport:
+    """For a commit's files. A project that keeps locks must have one for each model, and what that accepted passes."""
+    models: list[Surface | Unreadable] = list(changed_models(files))
+    if lock or not os.path.lexists(default_path()):
+        return scan_models(models, template, Locks(lock) if lock else None, Scanner())
+    locks = Locks(own_only=True)
+    models += [
+        Unreadable(
+            model.source, f"{model.source}: has no lock; run `chatproof review` on it, or exclude it from the hook"
+        )
+        for model in models
+        if isinstance(model, Surface) and not locks.find(model.source, model.kind)
+    ]
+    return scan_models(models, template, locks, Scanner())
 
 
 def _counterparts(template: Template, model: Surface, lock: Lock) -> Sequence[Template]:

@@ -128,6 +128,8 @@ class Surface:
     rendered_by: str | None = None
     #: Where the model lives: the folder that a search found it in, or the file that a server says it loaded.
     home: str | None = None
+    #: The same model in other formats, such as a GGUF beside tokenizer files: each one's digest, and its kind.
+    other_formats: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for what, count, limit in (

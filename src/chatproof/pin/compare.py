@@ -8,7 +8,8 @@ from typing import Any
 
 from chatproof.model.surface import DEFAULT, TOKEN_FLAGS, Surface, Template, Token
 from chatproof.pin.alignment import aligned, is_ollamas, ollama_settings
-from chatproof.sources.engines import LATER_PROMOTIONS, as_shown_by
+from chatproof.pin.nested import format_digest
+from chatproof.sources.engines import as_shown_by, later_promotions
 from chatproof.support.errors import DriftError, InputError, some_of
 
 # Converters fill the rows between the tokenizer's size and the embedding's with these.
@@ -70,7 +71,8 @@ def compare(expected: Surface, actual: Surface, only: str | None = None, actual_
             changes += _same_kind(old, new)
         else:
             pairs = _across_kinds(old, new, skipped)
-            changes += _shared_parts(old, new, skipped)
+            changes += _shared_parts(old, new, [] if new.kind in old.other_formats.values() else skipped)
+        changes += _other_formats(expected, actual)
         if files:
             pairs += _by_place(*files)
             changes += _same_kind(*files)
@@ -180,6 +182,15 @@ def _same_kind(expected: Surface, actual: Surface) -> Iterator[Change]:
         )
 
 
+def _other_formats(expected: Surface, actual: Surface) -> Iterator[Change]:
+    """Where both sides have the model in some format, its digest must be a reviewed one."""
+    reviewed = {kind: digest for digest, kind in expected.other_formats.items()}
+    own = {format_digest(actual): actual.kind} if actual.kind in reviewed else {}
+    for digest, kind in {**own, **actual.other_formats}.items():
+        if kind in reviewed and digest not in expected.other_formats:
+            yield Change("digest", f"of the {kind}'s tokenizer and templates", reviewed[kind], digest)
+
+
 def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Iterator[Change]:
     both = (expected, actual)
     # A loaded tokenizer has every variable, so one that only it has is a change too.
@@ -207,8 +218,7 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
 
 
 def _is_added_in_conversion(spelling: str, surface: Surface) -> bool:
-    is_gguf = "tokenizer.ggml.tokens" in surface.digests
-    return bool(_PADDING.fullmatch(spelling)) or (is_gguf and spelling in LATER_PROMOTIONS)
+    return bool(_PADDING.fullmatch(spelling)) or spelling in later_promotions(surface)
 
 
 def _control_changes(expected: Surface, actual: Surface) -> Iterator[Change]:

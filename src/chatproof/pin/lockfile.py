@@ -1,4 +1,4 @@
-"""The lock file, as docs/lock-format.md specifies it, and chatpin's."""
+"""The lock file, as docs/contributing/lock-file.md specifies it, and chatpin's."""
 
 import json
 import os
@@ -28,6 +28,7 @@ from chatproof.support.invisible import is_unprintable
 DEFAULT_PATH, CHATPIN_PATH = "chatproof.lock.json", "chatpin.lock.json"
 DEFAULT_FOLDER = "chatproof.locks"
 SCHEMA_VERSION = 3
+_WAY_OUT = "restore it, or delete it and lock again with its --note, --cases and --sees"
 # A model's own message is stored under such a name, as its text followed by any other fields as JSON.
 _MESSAGE = re.compile(r"message (\d{1,9}) \((.*?)\)", re.DOTALL)
 _OTHER_FIELDS = re.compile(r'\{"(?:images|thinking|tool_calls|tool_name|tool_call_id)": ', re.IGNORECASE)
@@ -90,7 +91,9 @@ def read_lock(path: StrPath | None = None) -> Lock:
 
 
 def parse_lock(data: bytes, label: str) -> Lock:
-    document = _Object(parse_object(data, label), label)
+    if re.search(rb"(?m)^(?:<{7}|={7}|>{7})", data):
+        raise InputError(f"{label}: holds a merge conflict; keep one side whole, as `git checkout --ours` does")
+    document = _Object(parse_object(data, label, _WAY_OUT), label)
     tool, version = document.get("tool", str), document.get("schema_version", int)
     if tool not in ("chatproof", "chatpin") or document.get("algorithm", str) != "sha256":
         raise InputError(f"{label}: not a SHA-256 lock from chatproof or chatpin; pass the right file")
@@ -122,6 +125,7 @@ def parse_lock(data: bytes, label: str) -> Lock:
         hints=document.strings("metadata"),
         revision=document.get("revision", str, None),
         rendered_by=rendered_by,
+        other_formats=document.strings("other_formats") if "other_formats" in document.values else {},
     )
     lock = Lock(
         _by_file(surface, document.items("engine_files", str)) if was_searched else surface,
@@ -155,7 +159,7 @@ class _Object:
         self.values, self.label = values, label
 
     def damaged(self, cause: str) -> InputError:
-        return InputError(f"{self.label}: the lock is damaged or was edited ({cause}); restore it, or lock again")
+        return InputError(f"{self.label}: the lock is damaged or was edited ({cause}); {_WAY_OUT}")
 
     def get(self, key: str, kind: type, default: Any = _REQUIRED) -> Any:
         value = self.values.get(key)
@@ -276,6 +280,7 @@ def format_lock(lock: Lock) -> bytes:
                 ("injected", surface.injected_texts),
                 ("settings", surface.settings),
                 ("digests", surface.digests),
+                ("other_formats", surface.other_formats),
             )
         },
         "trailing_bytes": surface.trailing_bytes,

@@ -17,6 +17,7 @@ from chatproof.sources import NoTemplate, Unreadable, read_models
 from chatproof.sources.addresses import HUB_ADDRESS, canonical, folders_above, in_hub_cache, is_local
 from chatproof.sources.installed import NONE_INSTALLED
 from chatproof.support.errors import InputError
+from chatproof.support.files import guarding_inputs
 
 
 class Destination(NamedTuple):
@@ -82,7 +83,7 @@ def _in_folder(models: list[tuple[Surface, str]], folder: str, files: list[str])
     """A model that already has a lock keeps that one of `files`, even if its weights have another name now."""
     existing = []
     for file in files:
-        with suppress(InputError):  # A damaged lock is replaced if it has the name that its model would get.
+        with suppress(InputError), guarding_inputs():  # A damaged lock matters only if it is about to be replaced.
             existing.append(Pinned(file, read_lock(file)))
     by_source = {canonical(pinned.recorded): pinned.path for pinned in existing}
     paths = [by_source.pop(canonical(model.source), None) for model, _ in models]

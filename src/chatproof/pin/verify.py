@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from chatproof.model.surface import NOTHING, Surface
-from chatproof.pin import version1
+from chatproof.pin import version1, version2
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
 from chatproof.pin.lockfile import Lock
 from chatproof.pin.locks import Locks, Pinned, lock_for
-from chatproof.pin.nested import place_inside, with_nested
+from chatproof.pin.nested import format_digest, place_inside, with_nested
 from chatproof.sources import Unreadable, read_all, read_models
 from chatproof.sources.addresses import canonical, folders_above
 from chatproof.sources.engine_files import without_files
@@ -31,14 +31,13 @@ def as_one(source: StrPath, models: Sequence[Surface]) -> Surface:
     first, *others = with_nested(models, nested)
     unread = [f"the findings in {model.source}, which is pinned by a digest alone" for model in nested]
     for other in others:
-        if other.kind != first.kind:
-            unread.append(f"the vocabulary in {other.source}, which needs its own lock")
         if changes := compare(first, other).changes:
             raise InputError(
                 f"{source}: holds models that differ ({other.source}: {changes[0]}); "
                 "name one of them, or give each a lock with `chatproof lock -o chatproof.locks/`"
             )
-    return replace(first, unread=(*first.unread, *unread))
+    formats: dict[str, str] = {format_digest(other): other.kind for other in others if other.kind != first.kind}
+    return replace(first, unread=(*first.unread, *unread), other_formats=formats)
 
 
 def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Comparison:
@@ -46,9 +45,12 @@ def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Com
         raise InputError(f"the lock pins only template {lock.only!r}, not {template!r}; leave out --template")
     is_renamed = lock.only is not None or (template is not None and lock.surface.kind == "template")
     names = (lock.only or template, template) if is_renamed else (template, None)
-    if lock.version > 1:
+    if lock.version > 2:
         return compare(lock.surface, model, *names)
-    locked, actual, left_out = version1.as_version_1(lock.surface, model)
+    locked, actual, left_out = version2.as_version_2(lock.surface, model)
+    if lock.version == 1:
+        actual, more = version1.as_version_1(locked, actual)
+        left_out = more + left_out
     comparison = compare(locked, actual, *names)
     note = () if names[0] else version1.coverage_note(lock, model, left_out)
     return replace(comparison, not_compared=(*comparison.not_compared, *note))
@@ -66,7 +68,8 @@ def as_locked(lock: Lock, source: str, models: Sequence[Model]) -> list[Model]:
         ]
     read = [model for model in models if isinstance(model, Surface)]
     nested = [model for model in read if place_inside(read[0], model) in (lock.surface.engine_files or ())]
-    return [*with_nested(read, nested), *(model for model in models if isinstance(model, Unreadable))]
+    outer = with_nested(read, nested, version2.without_later_pins) if lock.version == 2 else with_nested(read, nested)
+    return [*outer, *(model for model in models if isinstance(model, Unreadable))]
 
 
 def locked_models(sources: Sequence[str], locks: Locks) -> Iterator[tuple[Pinned, Surface] | Unreadable]:

@@ -9,7 +9,6 @@ from chatproof.pin.alignment import is_ollamas
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock
 from chatproof.sources.addresses import relative
 from chatproof.sources.engine_files import split_engine_files
-from chatproof.sources.engines import LATER_PROMOTIONS
 from chatproof.sources.errors import Unreadable
 from chatproof.sources.ollama_parts import NAMED_LAYERS, PARAMETER, PARSER, RENDERER, ROUTING
 from chatproof.support.errors import some_of
@@ -22,15 +21,18 @@ _FILES_THEN = re.compile(
 )
 _OLLAMA_SETTINGS_THEN = (PARAMETER, RENDERER, PARSER, "ollama adapters")
 _OPEN_TO_CHANGE = {
-    "folder": "stop tokens, architectures, and files such as a Modelfile",
-    "gguf": "the architecture, and files beside the model, such as a Modelfile",
-    "ollama": "the rest of Ollama's config",
-    "server": "Ollama's parameters and renderer",
+    1: {
+        "folder": "stop tokens, suppressed and forced tokens, architectures, and files such as a Modelfile",
+        "gguf": "the architecture, and files beside the model, such as a Modelfile",
+        "ollama": "the rest of Ollama's config",
+        "server": "Ollama's parameters and renderer",
+    },
+    2: {"folder": "suppressed and forced tokens, and a decision template"},
 }
 
 
-def as_version_1(locked: Surface, actual: Surface) -> tuple[Surface, Surface, list[str]]:
-    """Both sides without what version 1 did not record, and the names of what `actual` loses by that."""
+def as_version_1(locked: Surface, actual: Surface) -> tuple[Surface, list[str]]:
+    """`actual` without what version 2 added, and the names of what it loses by that."""
     left_out = list(actual.engine_files or ())
     actual, _ = split_engine_files(actual)
     if NAMED_LAYERS in actual.settings and locked.kind in ("ollama", "server"):
@@ -44,13 +46,7 @@ def as_version_1(locked: Surface, actual: Surface) -> tuple[Surface, Surface, li
         files = [name for name in actual.digests if name not in locked.digests and not _FILES_THEN.fullmatch(name)]
         actual = replace(actual, digests={name: value for name, value in actual.digests.items() if name not in files})
         left_out += files
-    if locked.kind == actual.kind and "tokenizer.ggml.tokens" in locked.digests:
-        # These rows follow from the vocabulary and the token types, whose digests are still compared.
-        locked, actual = (
-            replace(side, tokens=tuple(t for t in side.tokens or () if t.content not in LATER_PROMOTIONS))
-            for side in (locked, actual)
-        )
-    return locked, actual, [*left_out, *(key for key in later if key != NAMED_LAYERS)]
+    return actual, [*left_out, *(key for key in later if key != NAMED_LAYERS)]
 
 
 def _is_later(key: str, locked: Surface) -> bool:
@@ -65,12 +61,13 @@ def _is_later(key: str, locked: Surface) -> bool:
 def coverage_note(lock: Lock, model: Surface, left_out: list[str]) -> tuple[str, ...]:
     """What the lock leaves open, if that is anything, and the command that renews it."""
     locked = lock.surface
-    could_change = None if locked.kind == "server" and not is_ollamas(locked) else _OPEN_TO_CHANGE.get(locked.kind)
+    is_complete = locked.kind == "server" and not is_ollamas(locked)
+    could_change = None if is_complete else _OPEN_TO_CHANGE[lock.version].get(locked.kind)
     if not (what := some_of(left_out, 10) or could_change):
         return ()
-    if locked.kind == "gguf" and not model.engine_files:
+    if locked.kind == "gguf" and could_change and not model.engine_files:
         what = could_change
-    return (f"{what}, which a version 1 lock does not cover; {renewal(lock, model)}",)
+    return (f"{what}, which a version {lock.version} lock does not cover; {renewal(lock, model)}",)
 
 
 def renewal(lock: Lock, model: Surface) -> str:

@@ -6,7 +6,7 @@ import sys
 import time
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -19,13 +19,25 @@ def paint(text: str, tone: str) -> str:
     return click.style(text, fg=_COLOURS[tone], bold=tone != "info")
 
 
+class OutputLost(Exception):
+    """Standard output cannot be written. That has been said on standard error."""
+
+
 def say(lines: Iterable[str]) -> None:
     """A reader that stops early, as `head` does, changes nothing about the exit code."""
-    try:
-        for line in lines:
+    for line in lines:
+        try:
             click.echo(line, color=False if os.environ.get("NO_COLOR") else None)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            _abandon(sys.stdout)
+            if not isinstance(error, BrokenPipeError):
+                warn(f"standard output cannot be written ({error.strerror}); send it elsewhere", "error")
+                raise OutputLost from None
+
+
+def _abandon(stream: TextIO) -> None:
+    """Python flushes the stream once more on its way out, and a failure there would change the exit code."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say_json(document: Any) -> None:
@@ -33,7 +45,10 @@ def say_json(document: Any) -> None:
 
 
 def warn(message: str, kind: str = "warning") -> None:
-    click.echo(f"{kind}: {escaped(message)}", err=True)
+    try:
+        click.echo(f"{kind}: {escaped(message)}", err=True)
+    except OSError:
+        _abandon(sys.stderr)
 
 
 def plural(count: int, noun: str) -> str:

@@ -94,7 +94,9 @@ def _models(address: str) -> Iterator[Surface | Unreadable]:
     else:
         store, file, revision = _locate(address)
         for model in [_read_file(store, file)] if file else _search(store):
-            yield replace(model, revision=revision) if isinstance(model, Surface) else model
+            if isinstance(model, Surface):
+                model = replace(model, revision=revision, unread=(*model.unread, *store.unread))
+            yield model
 
 
 def _search(store: Store) -> list[Surface | Unreadable]:

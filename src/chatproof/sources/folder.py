@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 from chatproof.model.surface import DEFAULT, Surface, Token, digest_of
 from chatproof.sources import config as configs
+from chatproof.sources.engines import DECISION_FILES, DECISION_TEMPLATE
 from chatproof.sources.folder_templates import PROCESSOR_CONFIGS, TOKEN_MAP, TOKENIZER_CONFIG, folder_templates
+from chatproof.sources.generation import GENERATION_CONFIG, INVALID, STOP_IDS, generation_settings
 from chatproof.sources.remote_code import code_files
 from chatproof.sources.store import Files
 from chatproof.sources.tokenizer_file import TOKENIZER, TokenizerFile, json_digest
 from chatproof.support import limits
-from chatproof.support.errors import InputError
 from chatproof.support.files import parse_object
 
 _ADDED, _MODEL_CONFIG = "added_tokens.json", "config.json"
-_GENERATION_CONFIG, _UNREADABLE = "generation_config.json", "sha256 of its invalid JSON"
 # These choose the tokenizer's class, or a renderer that is built into vLLM or SGLang. Requantising changes the rest.
 _CHOOSING_KEYS = (
     "model_type",
@@ -66,15 +66,12 @@ def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[st
     effective = config if declared is not None else {**config, **found.get(TOKEN_MAP, {})}
 
     settings = configs.settings_in(config)
-    stops = _stop_tokens(store)
     processors = {name: _config(store, name) for name in _PREPROCESSOR_CONFIGS if name in store.names}
     model_configs = {_MODEL_CONFIG: model_config, **_versioned_configs(store, model_config)}
     for name, document in (model_configs | processors).items():
         settings.update({f"{name}: {key}": document[key] for key in _CHOOSING_KEYS if key in document})
-    if "eos_token_id" not in stops:
-        settings.update(_fallback_stop_tokens(model_configs))
     settings.update(_first_templates(store, found))
-    settings.update({f"{_GENERATION_CONFIG}: {key}": value for key, value in stops.items()})
+    settings.update(generation := generation_settings(store, model_configs))
     digests = {
         name: digest_of({key: value for key, value in document.items() if key != "chat_template" or name == _ADDED})
         for name, document in found.items()
@@ -87,7 +84,9 @@ def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[st
         digests[f"{TOKENIZER_CONFIG}: added tokens"] = digest_of(declared)
     redirects = config.get("fast_tokenizer_files")
     for name in sorted(store.names):
-        if _VOCABULARY_FILE.fullmatch(name) or (isinstance(redirects, list) and name in redirects):
+        if _VOCABULARY_FILE.fullmatch(name) or name in DECISION_FILES + (
+            redirects if isinstance(redirects, list) else []
+        ):
             digests[name] = _file_digest(store, name)
     classes = [
         c for document in (found | model_configs | processors).values() for c in configs.remote_code_in(document)
@@ -104,8 +103,11 @@ def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[st
             if text not in listed
         ]
     unread = [f"remote code in another repository: {name}" for name in classes if "--" in name]
-    if _UNREADABLE in stops:
-        unread.append(f"the stop tokens in {_GENERATION_CONFIG}, which is invalid JSON")
+    unread += [
+        f"the findings in {name}, which is pinned by a digest alone" for name in digests if name == DECISION_TEMPLATE
+    ]
+    if INVALID in generation:
+        unread.append(f"the stop tokens in {GENERATION_CONFIG}, which is invalid JSON")
     surface = Surface(
         store.label(),
         "folder",
@@ -117,7 +119,7 @@ def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[st
         replacements=file.summary.replacements,
         remote_code=tuple(classes),
         unread=tuple(unread),
-        stop_ids=tuple(each for each in stops.get("eos_token_id", ()) if type(each) is int),
+        stop_ids=tuple(each for each in generation.get(STOP_IDS, ()) if type(each) is int),
     )
     return surface, file, in_config, set(configs.special_spellings(effective))
 
@@ -139,32 +141,6 @@ def _first_templates(store: Files, found: Mapping[str, Mapping[str, Any]]) -> It
         named = configs.templates_in(found.get(name, {}).get("chat_template"), store.label(name))
         if len(named) > 1 and named[0].name != DEFAULT:
             yield f"{name}: first named template", named[0].name
-
-
-def _fallback_stop_tokens(model_configs: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
-    """Where generation_config.json gives no stop tokens, engines take them from the model's config."""
-    for name, config in model_configs.items():
-        for place, part in (("", config), ("text_config.", config.get("text_config"))):
-            if isinstance(part, dict) and part.get("eos_token_id") not in (None, []):
-                yield f"{name}: {place}eos_token_id", _as_sorted_list(part["eos_token_id"])
-
-
-def _stop_tokens(store: Files) -> dict[str, Any]:
-    """What ends generation, by its meaning: one id and a list of that id are the same, in any order."""
-    if _GENERATION_CONFIG not in store.names:
-        return {}
-    data = store.read(_GENERATION_CONFIG, limits.CONFIG_BYTES)
-    try:
-        config = parse_object(data, _GENERATION_CONFIG)
-    except InputError:
-        # Engines go on without this file, so the model is still usable. Its bytes are pinned instead.
-        return {_UNREADABLE: hashlib.sha256(data).hexdigest()}
-    found = {key: config[key] for key in ("eos_token_id", "stop_strings") if config.get(key) not in (None, [])}
-    return {key: _as_sorted_list(value) for key, value in found.items()}
-
-
-def _as_sorted_list(value: Any) -> list[Any]:
-    return sorted(value, key=lambda each: (len(str(each)), str(each))) if isinstance(value, list) else [value]
 
 
 def _merged_tokens(file: TokenizerFile, declared: list[Token], config: Mapping[str, Any]) -> tuple[Token, ...]:

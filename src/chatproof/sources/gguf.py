@@ -6,7 +6,7 @@ from array import array
 from typing import Any
 
 from chatproof.model.surface import DEFAULT, Surface, Template, Token, digest_of
-from chatproof.sources.engines import ALWAYS_MATCHED_BY_LLAMA_CPP, PROMOTED_BY_LLAMA_CPP
+from chatproof.sources.engines import ALWAYS_MATCHED_BY_LLAMA_CPP, UNMEASURED, promoted_by_llama_cpp
 from chatproof.sources.gguf_format import Header, Strings, read_header
 from chatproof.sources.store import Store
 from chatproof.support.errors import InputError
@@ -49,7 +49,7 @@ def read_gguf(store: Store, name: str) -> Surface:
     # Ollama takes this as the model's family, which can switch on a built-in renderer.
     if ARCHITECTURE in metadata:
         settings[ARCHITECTURE] = _text(metadata[ARCHITECTURE])
-    variables, tokens = _tokens(metadata, label)
+    variables, tokens = _tokens(metadata, promoted_by_llama_cpp(settings), label)
     unmeasured = any(header.trailing_bytes is None for header in headers)
     return Surface(
         label,
@@ -60,7 +60,7 @@ def read_gguf(store: Store, name: str) -> Surface:
         tokens=tokens,
         digests=digests,
         trailing_bytes=sum(header.trailing_bytes or 0 for header in headers),
-        unread=("bytes after the last tensor (a tensor's type is unknown)",) if unmeasured else (),
+        unread=(UNMEASURED,) if unmeasured else (),
         hints={
             key: _text(value)
             for key, value in metadata.items()
@@ -115,7 +115,9 @@ def _templates(metadata: dict[str, Any], label: str) -> tuple[Template, ...]:
     return tuple(found)
 
 
-def _tokens(metadata: dict[str, Any], label: str) -> tuple[dict[str, str], tuple[Token, ...] | None]:
+def _tokens(
+    metadata: dict[str, Any], promoted: frozenset[str], label: str
+) -> tuple[dict[str, str], tuple[Token, ...] | None]:
     if _TOKENS not in metadata:
         return {}, None
 
@@ -130,8 +132,8 @@ def _tokens(metadata: dict[str, Any], label: str) -> tuple[dict[str, str], tuple
     if not isinstance(types, array) or types.typecode in "fd" or len(types) != len(vocabulary):
         raise invalid(_TYPES, "is not one integer for each token")
     special = {i: kind != _USER_DEFINED for i, kind in enumerate(types) if _UNKNOWN <= kind <= _USER_DEFINED}
-    for index in vocabulary.indexes_of([*map(str.encode, PROMOTED_BY_LLAMA_CPP | ALWAYS_MATCHED_BY_LLAMA_CPP)]):
-        special[index] = special.get(index) or _text(vocabulary[index]) in PROMOTED_BY_LLAMA_CPP
+    for index in vocabulary.indexes_of([*map(str.encode, promoted | ALWAYS_MATCHED_BY_LLAMA_CPP)]):
+        special[index] = special.get(index) or _text(vocabulary[index]) in promoted
     variables = {}
     for short, variable in _VARIABLES.items():
         key = f"tokenizer.ggml.{short}_token_id"

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chatproof.model.surface import Injected, Surface, Template
+from chatproof.model.surface import Injected, Surface, Template, digest_of
 from chatproof.sources import ollama_store as store
+from chatproof.sources.engine_files import add_engine_files
 from chatproof.sources.engines import OLLAMA
 from chatproof.sources.folder import folder_surface
 from chatproof.sources.gguf import is_later_shard, read_gguf
@@ -29,18 +30,31 @@ _PREFIX = "application/vnd.ollama.image."
 _READ = ("model", "json", "template", "system", "messages", "params", "adapter")
 _HOLDS_NO_PROMPT = ("license", "projector", "tensor", "draft", "embed")
 _KINDS = {_PREFIX + kind: kind for kind in (*_READ, *_HOLDS_NO_PROMPT)} | {_PREFIX + "prompt": "template"}
+# Such a layer only stops an older Ollama from pruning the blob that it names.
+_KEEPS_A_BLOB = "application/vnd.docker.distribution.manifest.v2+json"
 # Every other key of the config is pinned. Even the model's size counts, since it chooses between Gemma 4's renderers.
 _ABOUT_THE_FILES = ("file_type", "rootfs", "os", "architecture", "requires")
 
 
 def read_ollama(address: str) -> Surface:
-    first, *others = (_surface(address, manifest) for manifest in store.manifests(address))
-    if any(other != first for other in others):
+    """A request can choose its runner, so what the other runners have is laid over the first one's."""
+    files = [[(runner, _surface(address, each)) for runner, each in file] for file in store.manifests(address)]
+    runners = dict(files[-1])
+    # The last file is the one that a current Ollama reads. For older releases it copies one runner's manifest.
+    if any(model not in ([runners[name]] if name in runners else runners.values()) for f in files for name, model in f):
         raise InputError(
             f"{address}: the store holds several manifests for this name that give different prompts, "
             "and Ollama could take either; remove the model and pull it again"
         )
-    return first
+    first, *others = sorted(runners, key=lambda name: (not runners[name].shapes_a_prompt, name != "llamacpp", name))
+    model = runners[first]
+    parts = {f"runner {name}": _with_tokens_as_digest(runners[name]) for name in others if runners[name] != model}
+    return replace(add_engine_files(model, parts), rendered_by=model.rendered_by) if parts else model
+
+
+def _with_tokens_as_digest(model: Surface) -> Surface:
+    digest = digest_of([model.variables, model.tokens, model.trailing_bytes])
+    return replace(model, digests={**model.digests, "variables and added tokens": digest})
 
 
 def _surface(address: str, manifest: Fields) -> Surface:
@@ -50,7 +64,7 @@ def _surface(address: str, manifest: Fields) -> Surface:
         media_type = str(layer.get("mediatype"))
         if media_type in _KINDS:
             layers[_KINDS[media_type]].append(layer)
-        else:
+        elif media_type != _KEEPS_A_BLOB:
             unknown.append(f"a layer of type {media_type[:80]!r}, which Ollama ignores")
     entry = go_fields(manifest.get("config") or {}, f"{address} (config)")
     config = store.blob_fields(address, entry, "config") if entry.get("digest") else {}

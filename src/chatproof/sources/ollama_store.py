@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from chatproof.sources.addresses import OLLAMA_DEFAULTS
 from chatproof.sources.errors import Missing
@@ -20,6 +21,7 @@ _NAME = re.compile(r"ollama:((?:\w[\w.:-]*/){0,2}\w[\w.-]*)(?::(\w[\w.-]*))?")
 _DEFAULT_HOST, _DEFAULT_NAMESPACE = OLLAMA_DEFAULTS
 # Each folder of manifests, with its name for the default registry. Releases that know the second prefer it.
 _LAYOUTS = {"manifests": _DEFAULT_HOST, "manifests-v2": "ollama.com"}
+_WEIGHTS = ("application/vnd.ollama.image.model", "application/vnd.ollama.image.tensor")
 
 
 def _store() -> Path:
@@ -34,24 +36,36 @@ def ollama_sources() -> list[str]:
     found = set()
     for layout, default_host in _LAYOUTS.items():
         for manifest in (_store() / layout).glob("*/*/*/[!.]*"):
-            *place, tag = manifest.parts[-4:]
-            name = "/".join(place).removeprefix(default_host + "/").removeprefix(_DEFAULT_NAMESPACE + "/")
-            found.add(f"ollama:{name}:{tag}")
+            if manifest.is_file():
+                *place, tag = map(unquote, manifest.parts[-4:])
+                name = "/".join(place).removeprefix(default_host + "/").removeprefix(_DEFAULT_NAMESPACE + "/")
+                found.add(f"ollama:{name}:{tag}")
     return sorted(found)
 
 
-def manifests(address: str) -> Iterator[Fields]:
-    """Every manifest that some release of Ollama could take for this name."""
-    paths = list(_manifest_paths(address))
+def manifests(address: str) -> list[list[tuple[str, Fields]]]:
+    """For each file that some release of Ollama could take for this name, its manifests and their runners."""
+    paths = [path for path in _manifest_paths(address) if path.exists()]  # Ollama passes over a dangling link.
     if not paths:
         raise Missing(address, f"{address}: not in the store at {_store()}; pull it, or set OLLAMA_MODELS")
+    found = []
     for path in paths:
         manifest = go_fields(parse_object(read_bytes(path, limits.CONFIG_BYTES), path), str(path))
-        # A manifest can list one child for each runner. Only some of them are pulled.
-        children = [child for child in objects(address, manifest, "manifests") if _is_pulled(address, child)]
-        if manifest.get("layers") or not children:
-            yield manifest
-        yield from (blob_fields(address, child, "manifest") for child in children)
+        children = list(_pulled_children(address, manifest))
+        found.append([("", manifest), *children] if manifest.get("layers") or not children else children)
+    return found
+
+
+def _pulled_children(address: str, manifest: Fields) -> Iterator[tuple[str, Fields]]:
+    """A list has one child for each runner, written out or named by its digest. Only some of them are pulled."""
+    for entry in objects(address, manifest, "manifests"):
+        children = [entry] if entry.get("layers") else []
+        if entry.get("digest") and _is_pulled(address, entry):
+            children.append(blob_fields(address, entry, "manifest"))
+        for child in children:
+            weights = [layer for layer in objects(address, child, "layers") if layer.get("mediatype") in _WEIGHTS]
+            if not weights or any(_is_pulled(address, layer) for layer in weights):
+                yield str(entry.get("runner") or child.get("runner") or ""), child
 
 
 def _manifest_paths(address: str) -> Iterator[Path]:
@@ -63,13 +77,13 @@ def _manifest_paths(address: str) -> Iterator[Path]:
     for layout, default_host in _LAYOUTS.items():
         paths = [_store() / layout]
         for part in (default_host if host.lower() == _DEFAULT_HOST else host, *rest):
-            # Ollama matches a name in any letter case.
+            # Ollama matches a name in any letter case, and writes the colon of a host as %3A.
             paths = [
                 child
                 for path in paths
                 if path.is_dir()
                 for child in sorted(path.iterdir())
-                if child.name.lower() == part.lower()
+                if unquote(child.name).lower() == part.lower()
             ]
         yield from paths
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from chatproof.sources.store import Listing, LocalFolder, Store
 from chatproof.support.errors import InputError
+from chatproof.support.files import guarding_inputs
 
 # Other runtimes keep their own copy of the template in these, so a model beside one does not speak for it.
 _HOLDS_A_TEMPLATE = re.compile(
@@ -28,6 +29,7 @@ def unread_models(store: Store, folders: Iterable[tuple[Listing, bool]]) -> Iter
                 yield store.label(path)
 
 
+@guarding_inputs()  # A glance at a file does not make it an input.
 def _starts_as_gguf(store: Store, path: str) -> bool:
     """llama.cpp loads a GGUF under any name. On the Hub, looking would cost a request for each file."""
     if not isinstance(store, LocalFolder):

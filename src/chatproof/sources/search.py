@@ -168,7 +168,9 @@ def _is_templateless_folder(model: Model) -> bool:
 
 
 def _loose_templates(folders: dict[str, _Folder]) -> Iterator[str]:
-    read = {t.source for f in folders.values() for m in f.models if isinstance(m, Surface) for t in m.templates}
+    models = [(f.store, m) for f in folders.values() for m in f.models if isinstance(m, Surface)]
+    read = {t.source for _, model in models for t in model.templates}
+    read |= {store.label(name) for store, model in models for name in model.digests}
     for path, folder in folders.items():
         for name in folder.listing.files:
             if name.lower().endswith(TEMPLATE_SUFFIXES) and folder.store.label(name) not in read:

@@ -16,10 +16,11 @@ from chatproof.sources.engines import LLAMA_SERVER, OLLAMA, VLLM
 from chatproof.sources.errors import Unreadable
 from chatproof.sources.ollama_shown import shown_by_ollama
 from chatproof.support import limits
+from chatproof.support.api_key import KEY_VARIABLE, URL_VARIABLE, is_named
 from chatproof.support.errors import InputError
 from chatproof.support.files import check_size, parse_object
 
-_KEY_VARIABLE, _TIMEOUT_VARIABLE = "CHATPROOF_API_KEY", "CHATPROOF_TIMEOUT"
+_TIMEOUT_VARIABLE = "CHATPROOF_TIMEOUT"
 _READY = "check that it is ready, and that it has this model"
 
 
@@ -42,14 +43,14 @@ class Server:
         except ValueError as error:
             raise InputError(f"the server's URL or {_TIMEOUT_VARIABLE} is malformed ({error}); correct it") from None
         if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
-            raise InputError(f"write the server as http://HOST:PORT, and put its key in {_KEY_VARIABLE}")
+            raise InputError(f"write the server as http://HOST:PORT, and put its key in {KEY_VARIABLE}")
         self.root = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
         self.model = unquote(parts.fragment)
 
     def ask(self, route: str, body: Any = None) -> dict[str, Any] | None:
         """The reply, or None if the server has no such route."""
         url, headers = self.root + route, {"Content-Type": "application/json"}
-        if key := os.environ.get(_KEY_VARIABLE, "").strip():
+        if (key := os.environ.get(KEY_VARIABLE, "").strip()) and is_named(self.root):
             headers["Authorization"] = f"Bearer {key}"
         request = urllib.request.Request(url, None if body is None else json.dumps(body).encode(), headers)
         try:
@@ -59,7 +60,8 @@ class Server:
             with error:
                 if error.code in (404, 405, 501):
                     return None
-            remedy = f"set {_KEY_VARIABLE} to its API key" if error.code in (401, 403) else _READY
+            naming = "" if is_named(self.root) else f" and, if you trust it, {URL_VARIABLE} to {self.root}"
+            remedy = f"set {KEY_VARIABLE} to its API key{naming}" if error.code in (401, 403) else _READY
             raise InputError(f"{url}: the server answered HTTP {error.code}; {remedy}") from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
@@ -67,7 +69,7 @@ class Server:
                 raise InputError(f"{url}: timed out after {self.timeout:g} s; raise {_TIMEOUT_VARIABLE}") from None
             raise InputError(f"{url}: no answer ({cause}); check that the server is running there") from None
         except ValueError:
-            raise InputError(f"{_KEY_VARIABLE} holds characters that a header cannot; correct it") from None
+            raise InputError(f"{KEY_VARIABLE} holds characters that a header cannot; correct it") from None
         check_size(url, len(data), limits.CONFIG_BYTES)
         if not data.lstrip().startswith(b"{"):
             raise Hidden(f"{url}: the reply is not a JSON object; check that this is the model server's URL")

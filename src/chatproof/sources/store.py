@@ -30,6 +30,10 @@ class Listing(NamedTuple):
 
 
 class Store(Files, Protocol):
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """What the folder may hold and cannot show."""
+
     def open(self, name: str) -> tuple[BinaryIO, int]:
         """A stream and its size, for a file too large to read whole."""
 
@@ -40,6 +44,8 @@ class Store(Files, Protocol):
 
 
 class LocalFolder:
+    unread = ()
+
     def __init__(self, root: Path) -> None:
         self._root = root
 

@@ -6,6 +6,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +16,17 @@ from chatproof.support.errors import InputError
 StrPath = str | os.PathLike[str]
 _CORRECT_IT = "correct it or get a fresh copy"
 ONE_TO_A_LINE = "write one whole object to a line, ended by LF or CRLF, with no array around them"
+_inputs: ContextVar[set[str]] = ContextVar("inputs")
+
+
+@contextmanager
+def guarding_inputs() -> Iterator[set[str]]:
+    """No file that is read inside this is overwritten inside it. An inner one keeps its reads to itself."""
+    token = _inputs.set(set())
+    try:
+        yield _inputs.get()
+    finally:
+        _inputs.reset(token)
 
 
 def open_regular(path: StrPath) -> BinaryIO:
@@ -22,6 +34,7 @@ def open_regular(path: StrPath) -> BinaryIO:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise InputError(f"{path}: not a regular file; name a file, not a folder, pipe or device")
+        _inputs.get(set()).add(os.fspath(path))
         return open(path, "rb")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path, its links and its permissions") from None
@@ -111,6 +124,7 @@ def _already_exists(path: StrPath) -> InputError:
 @contextmanager
 def atomic_output(path: StrPath, *, force: bool) -> Iterator[BinaryIO]:
     """A file that appears at `path` only once it is complete. A link is written through, and a mode is kept."""
+    refuse_same_file(path, _inputs.get(set()))
     refuse_existing(path, force=force)
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".chatproof-{os.urandom(6).hex()}.tmp")
