@@ -66,7 +66,7 @@ def coverage_note(lock: Lock, model: Surface, left_out: list[str]) -> tuple[str,
     if not (what := some_of(left_out, 10) or could_change):
         return ()
     if locked.kind == "gguf" and could_change and not model.engine_files:
-        what = could_change
+        what = ", ".join([*(name for name in left_out if name != "general.architecture"), could_change])
     return (f"{what}, which a version {lock.version} lock does not cover; {renewal(lock, model)}",)
 
 
