@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from chatproof.model.markers import MARKER_SHAPE, REASONING, Markers
 from chatproof.model.surface import Surface
-from chatproof.sources.engines import PROMOTED_BY_LLAMA_CPP
+from chatproof.sources.engines import promoted_by_llama_cpp
 from chatproof.support.errors import some_of
 
 #: How the common families start a turn.
@@ -38,7 +38,7 @@ def token_faults(
     # A lone config or a server does not show all that stops generation. A template that spells a stop knows of it.
     is_stopped = model.kind in ("config", "server") or any(stop in after_reply + source for stop in stops)
     if endings and stops and not is_stopped:
-        is_known = "tokenizer.ggml.tokens" in model.digests and endings[0] in PROMOTED_BY_LLAMA_CPP
+        is_known = "tokenizer.ggml.tokens" in model.digests and endings[0] in promoted_by_llama_cpp(model.settings)
         effect = "only an engine that knows it, such as llama.cpp, stops" if is_known else "generation does not stop"
         yield (
             "no_stop",
