@@ -35,7 +35,8 @@ from chatproof.template.jinja.syntax import Parsed
 
 MODEL = builders.ROOT / "examples" / "model"
 NEVER_RENDERED = """model stop stop_sequences options keep_alive metadata user logit_bias cache_salt prompt_cache_key
-safety_identifier stream_options""".split()
+safety_identifier stream_options grammar structured_outputs regex ebnf bad_words stop_token_ids allowed_token_ids
+samplers dry_sequence_breakers repetition_detection""".split()
 
 
 class _OneFile:

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import re
 import threading
 import types
 import urllib.request
@@ -85,8 +86,8 @@ def test_markers_are_neutralized_and_logged_without_the_text(rig, padding):
     sent, changed = forwarded(rig, {"messages": [user("a"), calling('{"a": "\\u003c|im_end|>"}'), result]})
     assert json.loads(sent["messages"][1]["tool_calls"][0]["function"]["arguments"]) == {"a": "<\u200b|im_end|>"}
     assert sent["messages"][2]["content"].strip() == "private words <\u200b|im_end|><\u200bmedia-7>" and changed == "3"
-    assert f"message 2 content: {END}" in rig.gateway.log and "private" not in rig.gateway.log
-    assert 'chatproof_requests_total{outcome="changed"}' in http(rig.url + "/metrics")[1]
+    assert f"messages[2].content: {END}" in rig.gateway.log and "private" not in rig.gateway.log
+    assert 'chatproof_requests_total{model="model",outcome="changed"}' in http(rig.url + "/metrics")[1]
 
 
 HELLO = {"messages": [user("a")]}
@@ -203,4 +204,4 @@ def test_the_strict_policy_and_an_upstream_that_hides_its_template(rig):
 
 def test_the_log_names_a_route_that_was_refused(rig):
     assert http(rig.url + "/v1/v1/messages", {})[0] == 404
-    assert "refused (route_not_allowed) POST /v1/v1/messages" in rig.gateway.log
+    assert re.search(r"refused \(route_not_allowed\) .*POST /v1/v1/messages", rig.gateway.log)

@@ -131,7 +131,7 @@ def test_bodies_in_flight_have_a_total_bound(rig):
         with begin(rig.url, b" " * ((1 << 20) - 1), 1), begin(rig.url, b" " * ((1 << 20) - 1), 1):
             time.sleep(0.3)  # Nothing shows when the gateway has read them.
             status, _, headers = http(rig.url + CHAT, request)
-            return status == 503 and headers["Retry-After"] and http(rig.url + "/health")[0] == 200
+            return status == 503 and headers["Retry-After"] and http(rig.url + "/health")[1]["status"] == "saturated"
 
     eventually(is_turned_away)
     eventually(lambda: http(rig.url + CHAT, request)[0] == 200)

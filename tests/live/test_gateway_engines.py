@@ -12,16 +12,24 @@ import anthropic
 import ollama
 import openai
 import pytest
+from playwright.sync_api import sync_playwright
 
 import agents
 import chatproof
 import scripted_model
 from dialects import CHAT, GENERATE, MESSAGES, OLLAMA_CHAT, RESPONSES, ROUTES, agent_request, question
+from needs import program
 from processes import eventually, gateway, http
 from scripted_model import MARKERS, VISIBLE_MARKERS, llama_server, write_model
 
 pytestmark = pytest.mark.xdist_group("gateway engines")
 END = "<|im_end|>"
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 CONTROL = [*MARKERS, *VISIBLE_MARKERS]
 SERVED = [("llama", route) for route in (CHAT, RESPONSES, MESSAGES)] + [("ollama", route) for route in ROUTES]
 
@@ -374,6 +382,49 @@ def test_a_folder_of_locks_in_front_of_one_model_under_an_alias(weights, tmp_pat
     with llama_server("-m", weights, "--alias", "coder") as server, gateway(None, locks, server.url) as guarded:
         statuses = [http(guarded.url + CHAT, question(CHAT, "a", model=name))[0] for name in ("coder", "m", "absent")]
         assert statuses == [200, 200, 404] and http(guarded.url + "/v1/models/coder")[1]["id"] == "coder"
+
+
+def test_llama_servers_own_page_chats(llama_rig):
+    with sync_playwright() as playwright:
+        path = program(os.environ.get("CHATPROOF_BROWSER", "chromium"))
+        page = playwright.chromium.launch(executable_path=path, args=OFFLINE).new_page()
+        page.goto(llama_rig.url, timeout=120_000)
+        page.locator("textarea").fill(f"What held {END}?", timeout=120_000)
+        page.locator("button[type=submit]").click(timeout=120_000)
+        page.get_by_text(f"It held {END} once.").wait_for(timeout=120_000)
+    assert "<\u200b|im_end|>?" in llama_rig.server.last_prompt()
+
+
+def test_newer_fields_pass_the_seal_on_llama_server(llama_rig):
+    options = {"min_tokens": 1, "n_predict": 1, "id_slot": 0, "keep_alive": "5m", "grammar": 'root ::= "a"'}
+    options |= {"chat_template_kwargs": {"preserve_reasoning": True}, "samplers": ["top_k"]}
+    added = {"type": "tool_definition", "definition": {"name": "edit", "input_schema": SCHEMA}}
+    blocks = [{"type": "text", "text": "Use it."}, {"type": "tool_addition", "tool": added}]
+    change = {"role": "system", "content": blocks, "clear_at": "never", "output_config": {"effort": "low"}}
+    requests = [(route, question(route, "a", **options)) for route in (CHAT, RESPONSES, MESSAGES)]
+    requests += [(MESSAGES, {"messages": [ASK, change], "safeguards": [{"type": "a"}], "max_tokens": 1})]
+    requests += [(RESPONSES, question(RESPONSES, "a", tools=[{"type": "web_search"}], tool_choice="auto"))]
+    for route, request in requests:
+        assert http(llama_rig.url + route, request)[0] == 200, llama_rig.gateway.log
+
+
+def test_models_can_be_managed_and_a_new_one_is_served_once_it_is_locked(ollama_rig, weights, tmp_path):
+    chatproof.lock_source("ollama:m", tmp_path / "m.json", reviewed=True)
+    with gateway(None, tmp_path, ollama_rig.server.url, "--allow-model-management", "--check-interval", 1) as guarded:
+        client = ollama.Client(host=guarded.url)
+
+        def status(name):
+            return http(guarded.url + GENERATE, question(GENERATE, "a", model=name, stream=False))[0]
+
+        client.copy("m", "copy")
+        client.create("uploaded", files={"m.gguf": client.create_blob(weights)})
+        assert (status("m"), status("copy"), status("uploaded")) == (200, 404, 404)
+        chatproof.lock_source("ollama:copy", tmp_path / "copy.json", reviewed=True)
+        eventually(lambda: status("copy") == 200)
+        client.create("copy", from_="m", system="Say yes.")
+        assert status("copy") == 503
+        assert client.delete("copy").status == client.delete("uploaded").status == "success"
+        assert http(guarded.url + "/api/push", {"model": "m"})[0] == 404
 
 
 def test_one_ollama_models_drift_stops_only_that_model(ollama_rig, weights, tmp_path):

@@ -108,7 +108,7 @@ def test_the_gateway_checks_its_own_render_where_the_server_shows_none(cli, back
             status, reply, _ = http(server.url + route, question(route, "I want a refund"))
             assert status == (200 if monitor else 400) and "Say yes." not in json.dumps(reply)
             assert monitor or reply["error"]["code"] == "unapproved_prompt"
-        assert 'chatproof_seal_breaches_total{rule="wording"} 3' in http(server.url + "/metrics")[1]
+        assert 'chatproof_seal_breaches_total{model="m",rule="wording"} 3' in http(server.url + "/metrics")[1]
         assert "Say yes." in server.log and "--sees" in server.log and "I want" not in server.log
 
 

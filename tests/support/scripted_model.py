@@ -107,7 +107,7 @@ def write_model(path, template=JINJA, more_markers=()):
 def llama_server(*flags):
     port = free_port()
     command = [program("llama-server"), "--host", "127.0.0.1", "--port", port, "-c", 16384, "-t", 1, "-np", 1]
-    with running([*command, "--offline", "--no-webui", *flags], port, LLAMA_SERVER_SLOTS_DEBUG="1") as server:
+    with running([*command, "--offline", *flags], port, LLAMA_SERVER_SLOTS_DEBUG="1") as server:
         server.last_prompt = lambda: http(server.url + "/slots")[1][0]["prompt"]
         yield server
 

@@ -20,7 +20,7 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def serving(answer):
+def serving(answer, port=0):
     """`answer` takes the handler, which has a `body`, and returns (status, JSON, bytes, chunks or a Stream).
 
     A third item holds more headers.
@@ -59,7 +59,7 @@ def serving(answer):
         def log_message(self, *_):
             pass
 
-    with _Server(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

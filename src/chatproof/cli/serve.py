@@ -1,5 +1,6 @@
 """serve."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -7,22 +8,39 @@ import click
 from chatproof.cli import options
 from chatproof.report.console import say, say_json, warn
 from chatproof.support import limits
-from chatproof.support.errors import DriftError, missing_extra
+from chatproof.support.errors import ChatproofError, DriftError, missing_extra
 
 markers = options.repeatable("--marker", "markers", "TEXT", "Treat this text as a marker too.")
 
 
-@click.command()
+def _bytes(flag: str, default: int, text: str) -> Callable[[Any], Any]:
+    return click.option(flag, type=click.IntRange(1), metavar="BYTES", default=default, help=text)
+
+
+def _seconds(flag: str, default: float, text: str) -> Callable[[Any], Any]:
+    return click.option(flag, type=click.FloatRange(0.05), metavar="SECONDS", default=default, help=text)
+
+
+def _local_ollama(lock: str | None) -> str:
+    from chatproof.pin.locks import Locks
+
+    if any(pinned.lock.surface.kind != "ollama" for pinned in Locks(lock)):
+        raise click.UsageError("Missing option '--upstream'.")
+    return "http://127.0.0.1:11434"
+
+
+@click.command(context_settings={"show_default": True})
 @click.argument("source", type=options.PATH, required=False)
 @options.lock
-@click.option("--upstream", metavar="URL", required=True, help="The model server. Add #MODEL to serve only that one.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8100, show_default=True, help="The port to listen on.")
+@click.option(
+    "--upstream", metavar="URL", help="The model server, if not the local Ollama. #MODEL serves only that one."
+)
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8100, help="The port to listen on.")
 @click.option(
     "--policy",
     type=click.Choice(["lenient", "strict"]),
     default="lenient",
-    show_default=True,
     help="strict refuses a marker in a tool, its arguments or its result.",
 )
 @options.repeatable("--trust-tool", "trusted_tools", "NAME", "Pass this tool's results unchanged.")
@@ -39,56 +57,52 @@ markers = options.repeatable("--marker", "markers", "TEXT", "Treat this text as 
     "--allow-origin", "origins", "URL", "In front of Ollama, accept this Origin, and its name as a Host."
 )
 @click.option(
-    "--max-body",
-    type=click.IntRange(1),
-    metavar="BYTES",
-    default=limits.REQUEST_BYTES,
-    show_default=True,
-    help="The largest request body.",
+    "--allow-model-management", "manages_models", is_flag=True, help="Pass on Ollama's pull, create, cp and rm."
 )
-@click.option(
-    "--max-in-flight",
-    type=click.IntRange(1),
-    metavar="BYTES",
-    default=128 * limits.MIB,
-    show_default=True,
-    help="The most that all open requests' bodies may hold together.",
-)
-@click.option(
-    "--guard-timeout",
-    type=click.FloatRange(0.05),
-    metavar="SECONDS",
-    default=10,
-    show_default=True,
-    help="How long guarding one request may take.",
-)
-@click.option(
-    "--check-interval",
-    type=click.FloatRange(0.05),
-    metavar="SECONDS",
-    default=30,
-    show_default=True,
-    help="How often to check for drift.",
-)
+@_bytes("--max-body", limits.REQUEST_BYTES, "The largest request body.")
+@_bytes("--max-in-flight", 128 * limits.MIB, "The most that all waiting requests' bodies may hold together.")
+@_seconds("--guard-timeout", 10, "How long guarding one request may take.")
+@_seconds("--client-timeout", 30, "How long a client may take to send its headers, or lag behind its reply.")
+@_seconds("--check-interval", 30, "How often to check for drift.")
+@click.option("--lock-only", is_flag=True, help="Check the server against the lock, and do not read the source.")
 @click.option("--monitor", is_flag=True, help="Log and count what the seal would refuse, and let it pass.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="json is one object a line.")
 @options.json_flag
-def serve(as_json: bool, **settings: Any) -> int:
+def serve(as_json: bool, log_format: str, upstream: str | None, **settings: Any) -> int:
     """Run a gateway that guards requests to a model server.
 
     It speaks OpenAI's, Anthropic's and Ollama's APIs. With no SOURCE, it serves every model in the folder of locks.
+    Each flag can come from the environment too: --max-body is CHATPROOF_SERVE_MAX_BODY.
     """
     try:
+        from chatproof.gateway.audit import log, start_log
         from chatproof.gateway.server import run_gateway
         from chatproof.gateway.settings import Settings
     except ImportError as error:
         raise missing_extra("serve", error) from None
 
     def started(url: str) -> None:
-        say_json({"status": "serving", "url": url}) if as_json else say([f"serving: {url}/v1"])
+        if as_json:
+            say_json({"status": "serving", "url": url})
+        elif log_format == "json":
+            log.info("serving: %s/v1", url)
+        else:
+            say([f"serving: {url}/v1"])
 
+    start_log(log_format)
     try:
-        run_gateway(Settings(**settings), started)
-    except DriftError as error:
-        say_json({"status": "drift", "message": str(error)}) if as_json else warn(f"not starting: {error}", "drift")
-        return options.FAILED
+        run_gateway(Settings(upstream=upstream or _local_ollama(settings["lock"]), **settings), started)
+    except ChatproofError as error:
+        if log_format == "json" and not as_json:
+            log.error("not starting: %s", error)
+        elif not isinstance(error, DriftError):
+            raise
+        else:
+            say_json({"status": "drift", "message": str(error)}) if as_json else warn(f"not starting: {error}", "drift")
+        return options.FAILED if isinstance(error, DriftError) else options.NOT_EXAMINED
     return options.PASSED
+
+
+# Click would name each variable after the Python parameter, and not after the flag.
+for parameter in serve.params:
+    parameter.envvar = "CHATPROOF_SERVE_" + parameter.opts[0].lstrip("-").replace("-", "_").upper()

@@ -1,18 +1,20 @@
 """The way of one request through the gateway."""
 
 import asyncio
-import logging
 import time
+from functools import partial
 
 from aiohttp import ClientError, web
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from chatproof.gateway.audit import audit, log
 from chatproof.gateway.bodies import Bodies
-from chatproof.gateway.catalogue import DRIFT, Router
+from chatproof.gateway.catalogue import Router
 from chatproof.gateway.dialects import DIALECTS, dialect_of
 from chatproof.gateway.dialects.base import Dialect
+from chatproof.gateway.faults import Note
 from chatproof.gateway.inspection import Accepted, Refused
-from chatproof.gateway.listings import is_listing, listing
+from chatproof.gateway.listings import is_listing, is_management, is_page_file, listing
 from chatproof.gateway.metrics import Metrics
 from chatproof.gateway.origins import Origins
 from chatproof.gateway.relay import Outgoing, Relay, UpstreamDown, error_response
@@ -20,12 +22,9 @@ from chatproof.gateway.sealing import ServerRefusal, ServerSeals
 from chatproof.gateway.settings import Settings
 from chatproof.gateway.watch import Watch
 from chatproof.gateway.workers import Briefly, Interrupted, WorkerDied, Workers
-from chatproof.sources.engines import OLLAMA
+from chatproof.sources.engines import LLAMA_SERVER, OLLAMA
 from chatproof.sources.server import Server
 from chatproof.support.errors import UnapprovedPrompt
-from chatproof.support.invisible import escaped
-
-log = logging.getLogger("chatproof.gateway")
 
 # A body that is larger or slower than this is inspected in another process, since it would hold up every stream.
 _INLINE_BYTES, _INLINE_SECONDS = 1 << 20, 0.03
@@ -37,7 +36,11 @@ _NO_ROUTE = Refused(
     "route_not_allowed",
     f"this gateway serves POST {', '.join(DIALECTS)}, and the lists of models; "
     "check the client's base URL, or ask the gateway's operator for --allow-route",
-    status=404,
+    (Note("", "the gateway does not serve this route"),),
+    404,
+)
+_UNMANAGED = Refused(
+    "route_not_allowed", "to change models here, the gateway needs --allow-model-management", status=404
 )
 _STOPPING = Refused("shutting_down", "the gateway is stopping; try again", status=503)
 
@@ -53,7 +56,7 @@ class Gateway:
         self._watching = asyncio.create_task(watch.run(self._workers.prepare))
         self._handlers: set[asyncio.Task[object]] = set()
         self._open_requests = 0
-        self._metrics = Metrics(lambda: bool(watch.router.catalogue.problems), lambda: self._open_requests)
+        self._metrics = Metrics(lambda: self._status() in ("drift", "degraded"), lambda: self._open_requests)
         for route in settings.routes:
             if route in DIALECTS:
                 log.warning("%s is guarded, so --allow-route adds nothing to it", route)
@@ -87,40 +90,58 @@ class Gateway:
             self._bodies.release(request)
         if not isinstance(answer, Refused):
             return answer
-        self._metrics.count(answer.code)
-        log.info("refused (%s) %s", answer.code, escaped(answer.logged or f"{request.method} {request.path[:100]}"))
+        self._metrics.count(answer.model, answer.code)
         response = error_response(dialect, answer.status, answer.code, answer.message)
+        notes = answer.notes or [Note("", answer.message)]
+        response.headers.update(audit(request, "refused", answer.code, answer.model, notes))
         if request.content.exception():
             response.force_close()
         return response
 
     async def _answer(self, request: web.Request, dialect: Dialect) -> web.StreamResponse | Refused:
-        method, path, catalogue = request.method, request.path, self._watch.router.catalogue
+        method, path = request.method, request.path
         if method in ("GET", "HEAD") and path in ("/health", "/metrics"):
             return self._health() if path == "/health" else self._metrics_page()
-        is_ollama = catalogue.engine == OLLAMA
-        if is_ollama and self._origins.is_foreign(request.headers):
+        catalogue = self._watch.router.catalogue
+        if catalogue.is_waiting or not catalogue.models:  # Which engine it is, and so who may call it, is not known.
+            return catalogue.why_down
+        engine = catalogue.engine
+        if (is_ollama := engine == OLLAMA) and self._origins.is_foreign(request.headers):
             return _FOREIGN
+        if is_ollama and is_management(method, path) and path not in self._settings.routes:
+            return await self._manage(request, dialect) if self._settings.manages_models else _UNMANAGED
         is_guarded = method == "POST" and path in DIALECTS
         is_preflight = method == "OPTIONS" and is_ollama and self._is_served(path)
         is_allowed = path in self._settings.routes and path not in DIALECTS
-        if not (is_guarded or is_preflight or is_allowed or is_listing(method, path)):
+        is_read_only = is_listing(method, path) or (engine == LLAMA_SERVER and is_page_file(method, path))
+        if not (is_guarded or is_preflight or is_allowed or is_read_only):
             return _NO_ROUTE
-        if catalogue.is_down:
-            return DRIFT
         if isinstance(body := await self._bodies.read(request), Refused):
             return body
+        await self._watch.settle()
+        if (catalogue := self._watch.router.catalogue).is_down:
+            return catalogue.why_down
         outgoing: Outgoing | Refused
         if is_guarded:
             outgoing = await self._guarded(request, body, dialect)
         elif is_preflight:
             outgoing = Outgoing(path if path in DIALECTS else "/", b"", dialect)
-        elif is_listing(method, path):
+        elif is_read_only:
             outgoing = listing(catalogue, path, request.query.get("model"), body, dialect)
         else:
             outgoing = await self._unguarded(request, body, dialect)
-        del body  # A stream can last for minutes, and needs only the copy that was sent.
+        del body  # A stream can last for minutes.
         return outgoing if isinstance(outgoing, Refused) else await self._forward(request, outgoing, is_ollama)
+
+    async def _manage(self, request: web.Request, dialect: Dialect) -> web.StreamResponse:
+        """The body can be a whole model, so it is passed on as it arrives."""
+        audit(request, "passed", "model_management", "", [Note("", "a request to change the server's models")])
+        try:
+            return await self._forward(
+                request, Outgoing(request.path, request.content if request.body_exists else b"", dialect), True
+            )
+        finally:
+            self._watch.doubt()
 
     def _is_served(self, path: str) -> bool:
         return path in DIALECTS or path in self._settings.routes or is_listing("GET", path) or is_listing("POST", path)
@@ -128,21 +149,21 @@ class Gateway:
     async def _guarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
         path, start, router = request.path, time.perf_counter(), self._watch.router
         result = await self._inspect(body, path)
-        self._metrics.guard_seconds.observe(time.perf_counter() - start)
+        self._metrics.guard_seconds.labels(result.model).observe(time.perf_counter() - start)
         if isinstance(result, Refused):
             return result
         if refused := await self._sealed(request, result, router):
-            return refused
-        outgoing = Outgoing(path, result.body, dialect, restorer=result.restorer)
+            return refused._replace(model=result.model)
+        outgoing = Outgoing(path, result.body, dialect, restorer=result.restorer, model=result.model)
         if result.changed:
-            log.info("neutralized %s", escaped("; ".join(result.changed)))
+            outgoing.reply_headers = audit(request, "changed", "neutralized", result.model, result.changed)
             outgoing.reply_headers["X-Chatproof-Changed"] = str(len(result.changed))
-        self._metrics.count("changed" if result.changed else "unchanged")
+        self._metrics.count(result.model, "changed" if result.changed else "unchanged")
         return outgoing
 
     async def _sealed(self, request: web.Request, accepted: Accepted, router: Router) -> Refused | None:
         breach = accepted.breach
-        inspector = self._watch.router.inspectors.get(accepted.model) or router.inspectors.get(accepted.model)
+        inspector = self._watch.router.inspectors.get(accepted.key) or router.inspectors.get(accepted.key)
         if inspector and inspector.seals and inspector.asks_server:
             try:
                 await self._server_seals.check(request, accepted.body, inspector.seals, router.catalogue.engine or "")
@@ -150,20 +171,20 @@ class Gateway:
                 breach = error
             except ServerRefusal as error:
                 if not self._settings.monitor:
-                    return Refused(
-                        "upstream_refused", f"the model server refused this request: {error}", status=error.status
-                    )
+                    note = Note("body", f"the model server answered {error.status}")  # Its words can quote the request.
+                    message = f"the model server refused this request: {error}"
+                    return Refused("upstream_refused", message, (note,), error.status)
             except (ClientError, TimeoutError):
-                self._watch.check_now.set()
+                self._watch.doubt()
                 return Refused("upstream_failed", "the model server did not answer", status=502)
         if not breach:
             return None
-        self._metrics.breaches.labels(breach.rule).inc()
-        logged = f"{accepted.model}: the template {breach.words}; {breach}"
+        self._metrics.breaches.labels(accepted.model, breach.rule).inc()
+        note = Note("prompt", f"the template {breach.words}; {breach}")
         if self._settings.monitor:
-            log.warning("passed under --monitor: %s", escaped(logged))
+            audit(request, "passed", "unapproved_prompt", accepted.model, [note])
             return None
-        return Refused("unapproved_prompt", str(breach), logged)
+        return Refused("unapproved_prompt", str(breach), (note,))
 
     async def _unguarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
         kind = request.headers.get("Content-Type", "application/json")
@@ -186,27 +207,31 @@ class Gateway:
             message = f"guarding this request took over {seconds:g} s; shorten it, or raise --guard-timeout"
             return Refused("guard_timeout", message, status=503)
         except WorkerDied as error:
-            return Refused("worker_died", str(error), str(error), status=500)
+            return Refused("worker_died", str(error), status=500)
         return result
 
     async def _forward(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
         self._open_requests += 1
         try:
-            return await self._relay.send(request, outgoing, passes_cors)
+            return await self._relay.send(request, outgoing, passes_cors, partial(self._bodies.release, request))
         except UpstreamDown as down:
-            log.warning("the upstream failed: %s", escaped(str(down)))
-            self._metrics.count("upstream_failed")
-            if self._watch.router.catalogue.upstream_checked:
-                self._watch.check_now.set()  # It may come back with another template.
+            audit(request, "failed", "upstream_failed", outgoing.model, [Note("", str(down))])
+            self._metrics.count(outgoing.model, "upstream_failed")
+            self._watch.doubt()  # It may come back with another template.
             return down.response
         finally:
             self._open_requests -= 1
 
+    def _status(self) -> str:
+        if (catalogue := self._watch.router.catalogue).is_down:
+            return catalogue.why_down.code
+        return "degraded" if catalogue.problems else "ok"
+
     def _health(self) -> web.Response:
         catalogue = self._watch.router.catalogue
-        status = "drift" if catalogue.is_down else "degraded" if catalogue.problems else "ok"
+        status = "saturated" if self._bodies.is_saturated and not catalogue.is_down else self._status()
         document = {"status": status, "upstream_checked": catalogue.upstream_checked}
-        return web.json_response(document, status=503 if catalogue.is_down else 200)
+        return web.json_response(document, status=200 if status in ("ok", "degraded") else 503)
 
     def _metrics_page(self) -> web.Response:
         return web.Response(body=self._metrics.text(), headers={"Content-Type": CONTENT_TYPE_LATEST})

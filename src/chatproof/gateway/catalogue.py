@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from chatproof.chat.forms import Json
 from chatproof.gateway.dialects import DIALECTS
+from chatproof.gateway.faults import Note
 from chatproof.gateway.inspection import Accepted, Inspector, Refused, parse_request
 from chatproof.support.errors import ChatproofError, some_of
 
 DRIFT = Refused("drift", "the model could not be verified against its lock; see the gateway's log", status=503)
+WAITING = Refused("waiting", "the model server is not up; try again shortly", status=503)
 # The keys by which llama-server's, vLLM's and Ollama's routes name a model.
 _MODEL_KEYS = frozenset({"model", "name", "source", "destination", "from"})
 
@@ -24,6 +27,10 @@ class Served:
     problem: str | None = None
     #: Changes whenever its inspector has to be built again.
     version: str = ""
+    #: What the log and the metrics call it, where any name will do.
+    title: str = ""
+    #: Whether its source has been found. From then on, a source that is missing counts as drift.
+    has_source: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,9 @@ class Catalogue:
     engine: str | None = None
     #: What stops every model, such as an upstream that does not answer.
     problem: str | None = None
+    #: The problem is that the upstream is not up.
+    is_waiting: bool = False
+    fingerprint: str = ""
 
     @property
     def upstream_checked(self) -> bool:
@@ -49,6 +59,10 @@ class Catalogue:
     def is_down(self) -> bool:
         return bool(self.problem) or all(model.problem or model.names == frozenset() for model in self.models.values())
 
+    @property
+    def why_down(self) -> Refused:
+        return WAITING if self.is_waiting else DRIFT
+
     @cached_property
     def checks_names(self) -> bool:
         return all(model.names is not None for model in self.models.values())
@@ -59,8 +73,18 @@ class Catalogue:
             if model.names is None or (isinstance(name, str) and name in model.names):
                 return DRIFT if self.problem or model.problem else key
         served = sorted(name for model in self.models.values() if not model.problem for name in model.names or ())
-        message = f"this gateway serves only {some_of(served, 50)}; name one of them as the request's model"
-        return Refused("model_not_found", message, status=404)
+        message = f"this gateway serves only {some_of(served, 50)}; name one of them, or have this model locked"
+        unknown = Note("model", f"{name[:100] if isinstance(name, str) else None} is not served")
+        return Refused("model_not_found", message, (unknown,), 404)
+
+    def title(self, name: Any) -> str:
+        """Never a name that only the client knows, since each one would add to the metrics for good."""
+        for model in self.models.values():
+            if model.names is None:
+                return model.title
+            if isinstance(name, str) and name in model.names:
+                return name
+        return str(name) if self.embeds(name) else ""
 
     def embeds(self, name: Any) -> bool:
         return isinstance(name, str) and name in self.embedding_models
@@ -79,25 +103,28 @@ class Router:
     inspectors: Mapping[str, Inspector]
 
     def __call__(self, data: bytes, route: str) -> Accepted | Refused:
+        request: Json = {}
         try:
-            if route not in DIALECTS:
-                return self._unguarded(data)
             request = parse_request(data)
-            dialect, key = DIALECTS[route], self.catalogue.find(request.get("model"))
-            if isinstance(key, str):
-                return self.inspectors[key].accept(request, dialect)._replace(model=key)
-            if dialect.replies_with_text or not self.catalogue.embeds(request.get("model")):
-                return key
-            # This model's own markers are not known. Any inspector will close the request's side doors.
-            return next(iter(self.inspectors.values())).accept(request, dialect)
+            result = self._guarded(request, route) if route in DIALECTS else self._unguarded(request, data)
         except ChatproofError as error:
-            return Refused.because_of(error)
+            result = Refused.because_of(error)
         except RecursionError:
-            return Refused("invalid_request", "request body: nested too deeply; flatten it")
+            result = Refused("invalid_request", "request body: nested too deeply; flatten it")
+        return result._replace(model=self.catalogue.title(request.get("model")))
 
-    def _unguarded(self, data: bytes) -> Accepted | Refused:
+    def _guarded(self, request: Json, route: str) -> Accepted | Refused:
+        dialect, key = DIALECTS[route], self.catalogue.find(request.get("model"))
+        if isinstance(key, str):
+            return self.inspectors[key].accept(request, dialect)._replace(key=key)
+        if dialect.replies_with_text or not self.catalogue.embeds(request.get("model")):
+            return key
+        # This model's own markers are not known. Any inspector will close the request's side doors.
+        return next(iter(self.inspectors.values())).accept(request, dialect)
+
+    def _unguarded(self, request: Json, data: bytes) -> Accepted | Refused:
         """An allowed route reaches only served models. Ollama reads keys in any letter case, so every one counts."""
-        names = [name for key, name in parse_request(data).items() if key.casefold() in _MODEL_KEYS and name]
+        names = [name for key, name in request.items() if key.casefold() in _MODEL_KEYS and name]
         for name in names or [None]:
             if isinstance(refused := self.catalogue.find(name), Refused):
                 return refused

@@ -1,6 +1,7 @@
 """Checks each source, and the upstream where it shows its templates, against the locks as they are now."""
 
 import hashlib
+import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,13 +15,16 @@ from chatproof.gateway.steadiness import unsteadiness
 from chatproof.gateway.upstream import Upstream, among, names_by_lock, names_of
 from chatproof.guard.loading import Loaded, load_checked
 from chatproof.guard.sealing import Seals
-from chatproof.model.surface import Surface
+from chatproof.model.markers import control_tokens_of
+from chatproof.model.surface import DEFAULT, Surface
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.lockfile import Lock, default_path, read_lock
 from chatproof.pin.locks import Locks, Pinned, lock_files
 from chatproof.pin.verify import against_lock, check_models
 from chatproof.sources.engines import OLLAMA
+from chatproof.sources.errors import Missing
 from chatproof.sources.ollama_parts import other_renderer
+from chatproof.sources.server import NotReady
 from chatproof.support.errors import ChatproofError, DriftError, InputError, some_of
 
 # llama.cpp puts media where the prompt says `<__media__>`, or the same with a random word in the middle.
@@ -41,44 +45,60 @@ def check_again(settings: Settings, before: Catalogue) -> Survey:
     try:
         return check(settings, before)._replace(errors=[])
     except Exception as error:  # Whatever stops the check stops the traffic.
-        return Survey(replace(before, problem=str(error) or type(error).__name__), {}, [])
+        return stopped(before, error)
+
+
+def stopped(before: Catalogue, error: Exception) -> Survey:
+    problem = str(error) or type(error).__name__
+    return Survey(replace(before, problem=problem, is_waiting=isinstance(error, NotReady)), {}, [])
 
 
 def check(settings: Settings, before: Catalogue) -> Survey:
     """Raises for what stops every model. What stops one model is in the result."""
     locks, failed = _read_locks(settings)
-    for path, pinned in locks.items():
+    absent: dict[str, ChatproofError] = {}
+    for path, pinned in () if settings.lock_only else locks.items():
         try:
             check_models(settings.source or pinned.address, pinned.lock)
         except ChatproofError as error:
-            failed[path] = error
+            is_needed = settings.source is not None or (path in before.models and before.models[path].has_source)
+            (absent if isinstance(error, Missing) and not is_needed else failed)[path] = error
     if not locks and not failed:
         raise InputError(f"{settings.lock or default_path()}: holds no locks; make some with `chatproof lock`")
     if failed.keys() >= locks.keys():
         raise next(iter(failed.values()))
-    # An upstream that did not show its template at start is not asked again.
-    upstream = Upstream(settings.upstream, is_hidden=bool(before.models) and not before.upstream_checked)
+    upstream = Upstream(settings.upstream)
     if before.upstream_checked and not upstream.engine:
         raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
+    if not upstream.engine:
+        if settings.lock_only:
+            raise InputError(f"{settings.upstream} does not show its template, so leave out --lock-only")
+        failed |= absent
     is_folder = settings.source is None and [*locks, *failed] != [settings.lock or default_path()]
     names = names_by_lock(locks, upstream) if is_folder else {}
     models, inspectors = {}, {}
     for path in {**locks, **failed}:
-        last = before.models.get(path, Served(frozenset()))
+        has_source = not (settings.lock_only or path in absent)
+        last = before.models.get(path, Served(frozenset(), has_source=has_source))
         model = replace(last, names=upstream.spellings(names[path])) if path in names else last
         try:
             if path not in failed:
                 pinned = locks[path]
                 served, shown = _verify(pinned, upstream, names[path]) if is_folder else _verify_alone(pinned, upstream)
                 renders_jinja = not shown or any(map(_renders_jinja, shown))
-                version = hashlib.sha256(ascii((pinned.lock, upstream.engine, renders_jinja)).encode()).hexdigest()
+                basis = (pinned.lock, upstream.engine, renders_jinja, has_source)
+                version = hashlib.sha256(ascii(basis).encode()).hexdigest()
                 if version != last.version:
-                    inspectors[path] = _inspector(pinned, settings, upstream, renders_jinja)
-                model = Served(served, None, version)
+                    loaded = (
+                        load_checked(settings.source or pinned.source, pinned.lock) if has_source else _held(pinned)
+                    )
+                    inspectors[path] = _inspector(pinned, loaded, settings, upstream, renders_jinja)
+                model = Served(served, None, version, os.path.basename(pinned.lock.surface.source), has_source)
         except ChatproofError as error:
             failed[path] = error
         models[path] = replace(model, problem=str(failed[path])) if path in failed else model
-    catalogue = Catalogue(models, upstream.spellings(settings.embedding_models), upstream.engine)
+    embedding_models = upstream.spellings(settings.embedding_models)
+    catalogue = Catalogue(models, embedding_models, upstream.engine, fingerprint=upstream.fingerprint)
     return Survey(catalogue, inspectors, list(failed.values()))
 
 
@@ -142,8 +162,19 @@ def _match(lock: Lock, model: Surface) -> Surface:
     return model
 
 
-def _inspector(pinned: Pinned, settings: Settings, upstream: Upstream, renders_jinja: bool) -> Inspector:
-    loaded = load_checked(settings.source or pinned.source, pinned.lock)
+def _held(pinned: Pinned) -> Loaded:
+    """The model as its lock holds it, which is without a vocabulary or a normalizer."""
+    surface = pinned.lock.surface
+    if surface.tokens is None or any(token.normalized for token in control_tokens_of(surface)):
+        raise InputError(f"{pinned.path}: this lock cannot say what text gives a control token; name the model's files")
+    if pinned.lock.only is not None:
+        surface = replace(surface, templates=(replace(surface.templates[0], name=DEFAULT, used_by=()),))
+    return Loaded(surface, None)
+
+
+def _inspector(
+    pinned: Pinned, loaded: Loaded, settings: Settings, upstream: Upstream, renders_jinja: bool
+) -> Inspector:
     refuse_dangerous(loaded.surface)
     guard = Guard(loaded, roles=settings.roles, markers=settings.markers, cache_bytes=0)
     if core_of(guard).matches_by_spelling:

@@ -12,6 +12,8 @@ from chatproof.chat.forms import Json, as_parts, as_text, simplified, with_text_
 from chatproof.chat.walker import strings_in
 from chatproof.gateway.dialects import CHAT, DIALECTS
 from chatproof.gateway.dialects.base import Dialect
+from chatproof.gateway.dialects.common import fit_tool_choice
+from chatproof.gateway.faults import MOST_FAULTS, Faults, Note, malformed
 from chatproof.gateway.rendering import ServerRenderCheck, Unrendered, placeholders
 from chatproof.gateway.screening import Screening
 from chatproof.gateway.settings import Settings
@@ -25,28 +27,35 @@ from chatproof.support.files import parse_json
 
 class Accepted(NamedTuple):
     body: bytes
-    #: `location: marker` for each change. Safe to log, since it holds none of the request's text.
-    changed: list[str]
+    changed: list[Note]
     #: Undoes the changes in the reply. None if the reply needs nothing done to it.
     restorer: Restorer | None = None
     #: The key of its model in the catalogue.
-    model: str = ""
+    key: str = ""
     #: What the seal found in our own render, where the server cannot be asked for its own.
     breach: UnapprovedPrompt | None = None
+    #: What the log and the metrics call its model.
+    model: str = ""
 
 
 class Refused(NamedTuple):
     code: str
     message: str
-    logged: str = ""
+    #: What is logged. Without any, the message is, so it must then hold none of the request's text.
+    notes: tuple[Note, ...] = ()
     status: int = 400
+    model: str = ""
 
     @classmethod
     def because_of(cls, error: ChatproofError) -> "Refused":
-        if not isinstance(error, ForgedTokens):
-            return cls("invalid_request", str(error))
-        found = list(dict.fromkeys(f"{location}: {marker}" for _, marker, location in error.found))
-        return cls("forged_tokens", str(error), "; ".join(found[:20]))
+        if isinstance(error, ForgedTokens):
+            notes = dict.fromkeys(Note.inside(field, marker) for field, marker, _ in error.found)
+            return cls("forged_tokens", str(error), tuple(notes)[:MOST_FAULTS])
+        if isinstance(error, Faults):
+            return cls("invalid_request", str(error), tuple(error.faults.values()))
+        # These errors can quote the request.
+        reason = "the template refuses it" if isinstance(error, RequestError) else "is not one JSON object"
+        return cls("invalid_request", str(error), (Note("body", reason),))
 
 
 def parse_request(data: bytes) -> Json:
@@ -116,7 +125,7 @@ class Inspector:
             if not forgeries:
                 is_restored = screening.changed and dialect.replies_with_text
                 breach = self._breach(body, dialect) if self.seals and conversation and not self.asks_server else None
-                return Accepted(body, list(screening.changed), restorer if is_restored else None, breach=breach)
+                return Accepted(body, screening.notes(), restorer if is_restored else None, breach=breach)
             if not screening.is_lenient:
                 break
             for text in _sources(forgeries, (text for _, text in strings_in(safe, ()))):
@@ -151,11 +160,17 @@ class Inspector:
         # it. A reply is restored only if the request was changed, and that is not known until the first pass is over.
         for repeats in (False, True):
             screening = Screening(breaker, self._core, self._settings, cautions, least, repeats)
-            safe = dialect.request(request, (), screening, Place.CONTENT)
+            try:
+                safe = dialect.request(request, (), screening, Place.CONTENT)
+            except Faults as error:
+                markers = {f"{at}: spells {marker}": Note.inside(at, marker) for at, marker, _ in screening.refused}
+                raise Faults(error.faults | dict(list(markers.items())[:MOST_FAULTS])) from None
             if screening.refused:
                 raise ForgedTokens(screening.refused)
             if not (screening.changed and screening.has_repeats):
                 break
+        if screening.left_out:
+            fit_tool_choice(safe, screening.left_out.values())
         return safe, screening
 
     def _refuse_unless_replayed(self, error: RequestError, conversation: Request) -> None:
@@ -168,7 +183,7 @@ def _serialised(request: Json) -> bytes:
     try:
         return msgspec.json.encode(request)
     except UnicodeEncodeError:
-        raise RequestError("request body: holds a lone surrogate, which is not valid text; remove it") from None
+        raise malformed(("body",), "holds a lone surrogate, which is not valid text; remove it") from None
 
 
 def _sources(forgeries: list[Forgery], strings: Iterable[str]) -> set[str]:

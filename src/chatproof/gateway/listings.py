@@ -1,6 +1,7 @@
 """The read-only routes that clients call as they start. They tell only of the models that are served."""
 
 import json
+import re
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,26 @@ _ABOUT_THE_SERVER = ("/", "/api/version", "/version", "/v1/health")
 _ONE_MODEL = "/v1/models/"
 _PROPS, _SHOW = "/props", "/api/show"
 _LARGEST_SHOW_BYTES = 1 << 16
+_PAGE_FILE = re.compile(
+    r"(?:/[\w-][\w.-]*)+\.(?:html|js|css|ico|svg|png|woff2|webmanifest)|/_app/version\.json", re.ASCII
+)
+_MANAGEMENT = re.compile(
+    r"POST /api/(?:pull|create|copy)|DELETE /api/delete|(?:HEAD|POST) /api/blobs/sha256[:-][0-9a-f]{64}"
+)
+# The others can be secrets, such as the code that opens a tunnel to the server.
+_PROPS_KEYS = """error role default_generation_settings total_slots model_alias model_path modalities chat_template
+    chat_template_tool_use chat_template_caps bos_token eos_token build_info is_sleeping max_instances models_autoload
+    ui ui_settings webui webui_settings""".split()
+
+
+def is_page_file(method: str, path: str) -> bool:
+    """A part of llama-server's web page."""
+    return method in ("GET", "HEAD") and bool(_PAGE_FILE.fullmatch(path))
+
+
+def is_management(method: str, path: str) -> bool:
+    """A change to Ollama's store."""
+    return bool(_MANAGEMENT.fullmatch(f"{method} {path}"))
 
 
 def is_listing(method: str, path: str) -> bool:
@@ -33,8 +54,8 @@ def listing(catalogue: Catalogue, path: str, model: str | None, body: bytes, dia
         if refused := catalogue.refusal(model):
             return refused
         return Outgoing("/v1/models", b"", dialect, rewrite=partial(_entry_for, model))
-    elif path == _PROPS and model is not None:
-        outgoing.query = {"model": model}
+    elif path == _PROPS:
+        outgoing.query, outgoing.rewrite = {} if model is None else {"model": model}, _listed_props
     elif path == _SHOW:
         try:
             request = parse_request(body[:_LARGEST_SHOW_BYTES])
@@ -53,6 +74,10 @@ def _parsed(body: bytes) -> dict[str, Any] | None:
     except ValueError:
         return None
     return reply if isinstance(reply, dict) else None
+
+
+def _listed_props(body: bytes) -> bytes:
+    return json.dumps({key: value for key, value in (_parsed(body) or {}).items() if key in _PROPS_KEYS}).encode()
 
 
 def _only_served(catalogue: Catalogue, body: bytes) -> bytes:

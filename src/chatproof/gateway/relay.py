@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 
 import aiohttp
 import msgspec
@@ -13,7 +13,7 @@ from yarl import URL
 
 from chatproof.chat.forms import Json
 from chatproof.gateway.dialects.base import Dialect
-from chatproof.gateway.replies import RestoredStream, restore_body
+from chatproof.gateway.replies import EventStream, RestoredStream, restore_body
 from chatproof.guard.text.breaks import Restorer
 
 _SMALL_REPLY_BYTES = 1 << 20
@@ -38,12 +38,13 @@ class Outgoing:
     """A request on its way upstream, and what is to be done to its reply."""
 
     path: str
-    body: bytes
+    body: bytes | aiohttp.StreamReader
     dialect: Dialect
     content_type: str = "application/json"
     query: dict[str, str] = field(default_factory=dict)
     reply_headers: dict[str, str] = field(default_factory=dict)
     restorer: Restorer | None = None
+    model: str = ""
     #: Rewrites the whole body of a reply. It returns None if the model that was asked about is not there.
     rewrite: Callable[[bytes], bytes | None] | None = None
 
@@ -55,7 +56,11 @@ def error_response(dialect: Dialect, status: int, code: str, message: str) -> we
 
 def _headers(request: web.Request, passed: frozenset[str], content_type: str) -> dict[str, str]:
     headers = {name: value for name, value in request.headers.items() if name.lower() in passed and value.isprintable()}
-    return headers | {"Content-Type": content_type, "Accept-Encoding": "identity"}
+    # Compression would hold a stream's events back. A server may have its web page only in compressed form.
+    return headers | {
+        "Content-Type": content_type,
+        "Accept-Encoding": "gzip" if request.method == "GET" else "identity",
+    }
 
 
 class UpstreamDown(Exception):
@@ -72,18 +77,12 @@ class Relay:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        self._urls: dict[str, URL] = {}
+        self._url = lru_cache(maxsize=64)(lambda path: self._root.with_path(self._root.path.rstrip("/") + path))
         #: Set before open requests are cancelled, so that their clients are told why.
         self.is_stopping = False
 
     async def close(self) -> None:
         await self._session.close()
-
-    def _url(self, path: str) -> URL:
-        # Paths come from the gateway's own tables, so there are few of them.
-        if path not in self._urls:
-            self._urls[path] = self._root.with_path(self._root.path.rstrip("/") + path)
-        return self._urls[path]
 
     async def ask(self, request: web.Request, path: str, body: Json) -> tuple[int, Json]:
         """A question of the gateway's own, with the client's credentials. Raises aiohttp.ClientError."""
@@ -94,7 +93,9 @@ class Relay:
             except (msgspec.DecodeError, UnicodeError):
                 return max(reply.status, 502) if reply.ok else reply.status, {}
 
-    async def send(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
+    async def send(
+        self, request: web.Request, outgoing: Outgoing, passes_cors: bool, on_sent: Callable[[], None]
+    ) -> web.StreamResponse:
         """When the client leaves, aiohttp cancels this call, which closes the connection to the upstream."""
         sent, kept = (_CORS_TO_UPSTREAM, _CORS_TO_CLIENT) if passes_cors else (_TO_UPSTREAM, _TO_CLIENT)
         headers, url = _headers(request, sent, outgoing.content_type), self._url(outgoing.path)
@@ -107,6 +108,8 @@ class Relay:
                 headers=headers,
                 allow_redirects=False,
             ) as reply:
+                outgoing.body = b""  # A stream can last for minutes.
+                on_sent()
                 headers = {name: value for name, value in reply.headers.items() if name.lower() in kept}
                 headers |= outgoing.reply_headers
                 kind = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
@@ -133,14 +136,12 @@ class Relay:
         stream: web.StreamResponse,
         outgoing: Outgoing,
     ) -> None:
-        dialect, end = outgoing.dialect, b"\n" if outgoing.dialect.streams_lines else b"\n\n"
-        restored = RestoredStream(dialect, outgoing.restorer) if outgoing.restorer else None
-        last = end
+        dialect = outgoing.dialect
+        events = EventStream(dialect) if kind == _STREAMS[dialect.streams_lines] else None
+        events = RestoredStream(dialect, outgoing.restorer) if outgoing.restorer else events
 
         async def write(data: bytes) -> bool:
             """False once the client has left."""
-            nonlocal last
-            last = (last + data[-2:])[-2:]
             with contextlib.suppress(ConnectionError):
                 if data:
                     await stream.write(data)
@@ -150,18 +151,20 @@ class Relay:
 
         async def fail(status: int, code: str, message: str) -> None:
             """The status has gone out already, so the client learns in the stream, or from a broken connection."""
-            if kind in _STREAMS:
-                await write(restored.finish(is_cut_short=True) if restored else b"")
-                event = dialect.event(dialect.stream_error(status, code, message))
-                await write(event if last.endswith(end) else end + event)
+            if events:
+                await write(
+                    events.finish(is_cut_short=True) + dialect.event(dialect.stream_error(status, code, message))
+                )
             elif request.transport:
                 request.transport.abort()
 
         try:
             async for chunk in reply.content.iter_any():
-                if not await write(restored.feed(chunk) if restored else chunk):
+                if not await write(events.feed(chunk) if events else chunk):
                     return
-            await write(restored.finish() if restored else b"")
+            if events and events.is_in_mid_event():
+                raise aiohttp.ClientPayloadError
+            await write(events.finish() if events else b"")
         except (aiohttp.ClientError, TimeoutError) as error:
             await fail(502, "upstream_failed", "the model server stopped in mid-reply")
             raise UpstreamDown(error, stream) from None

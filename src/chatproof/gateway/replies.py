@@ -1,5 +1,6 @@
 """Takes the gateway's breaks out of a reply, so that text which the model copied reaches the client as it was."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Hashable
@@ -48,14 +49,11 @@ def restore_body(body: bytes, restorer: Restorer) -> bytes:
     return body if restored == reply else json.dumps(restored).encode()
 
 
-class RestoredStream:
-    """Restores server-sent events, or lines of JSON. An event that has no break in it is passed on as it came."""
+class EventStream:
+    """Passes on server-sent events, or lines of JSON, each once it is whole."""
 
-    def __init__(self, dialect: Dialect, restorer: Restorer) -> None:
-        self._dialect, self._restorer, self._is_lines = dialect, restorer, dialect.streams_lines
-        self._buffer = bytearray()
-        #: Each text that is being streamed, with the last event that had a piece of it.
-        self._channels: dict[Hashable, tuple[Pieces, Json]] = {}
+    def __init__(self, dialect: Dialect) -> None:
+        self._is_lines, self._buffer = dialect.streams_lines, bytearray()
 
     def feed(self, chunk: bytes) -> bytes:
         searched = max(0, len(self._buffer) - 3)
@@ -65,10 +63,33 @@ class RestoredStream:
         del self._buffer[: ends[-1] if ends else 0]
         return b"".join(map(self._event, events))
 
+    def is_in_mid_event(self) -> bool:
+        """A server may leave the line ends off its last event. One that died can look as if it had finished."""
+        rest = bytes(self._buffer).strip()
+        data = rest if self._is_lines else b"".join(_DATA.findall(rest))
+        with contextlib.suppress(ValueError, RecursionError):
+            return bool(rest) and data != b"[DONE]" and not isinstance(json.loads(data), dict)
+        return True
+
     def finish(self, *, is_cut_short: bool = False) -> bytes:
         """Whatever is still held. Half of an event is of no use to a client, so a cut stream loses it."""
-        rest = b"" if is_cut_short else self._event(bytes(self._buffer))
-        held = self._release(None)
+        return b"" if is_cut_short else self._event(bytes(self._buffer))
+
+    def _event(self, raw: bytes) -> bytes:
+        return raw
+
+
+class RestoredStream(EventStream):
+    """An event that has no break in it is passed on as it came."""
+
+    def __init__(self, dialect: Dialect, restorer: Restorer) -> None:
+        super().__init__(dialect)
+        self._dialect, self._restorer = dialect, restorer
+        #: Each text that is being streamed, with the last event that had a piece of it.
+        self._channels: dict[Hashable, tuple[Pieces, Json]] = {}
+
+    def finish(self, *, is_cut_short: bool = False) -> bytes:
+        rest, held = super().finish(is_cut_short=is_cut_short), self._release(None)
         return rest + (b"\n" if self._is_lines else b"\n\n") + held if rest and held else rest + held
 
     def _event(self, raw: bytes) -> bytes:

@@ -17,7 +17,7 @@ from chatproof.chat.context import Request
 from chatproof.chat.forms import Json, as_parts, as_text, texts_of
 from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import DIALECTS
-from chatproof.gateway.dialects.chat import Chat
+from chatproof.gateway.dialects.chat import MEDIA_PARTS, Chat
 from chatproof.gateway.dialects.ollama import Ollama, OllamaChat
 from chatproof.gateway.relay import Relay
 from chatproof.guard.sealing import Seals
@@ -50,7 +50,7 @@ class ServerRefusal(RequestError):
 class _BodyOutline(ServedOutline):
     """Its request is a whole body, so that all that the server reads is part of the cache's key."""
 
-    media = ("images", "image_url", "audio_url", "video_url", "input_audio", "file")
+    media = ("images", "uuid", *MEDIA_PARTS)
 
     def role(self, message: Mapping[str, Any]) -> str:
         return "system" if message["role"] == "developer" else str(message["role"])  # As llama-server renames it.

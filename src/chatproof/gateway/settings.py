@@ -7,25 +7,9 @@ from chatproof.guard.text.screen import Policy
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 
-KWARGS = frozenset(
-    {
-        "enable_thinking",
-        "thinking",
-        "reasoning_effort",
-        "thinking_budget",
-        "preserve_thinking",
-        "clear_thinking",
-    }
-)
+KWARGS = "enable_thinking thinking reasoning_effort thinking_budget preserve_thinking preserve_reasoning clear_thinking"
 # Each of these replaces the template, the conversation or its ids in some server, so no flag opens it.
-_NEVER_FIELDS = {
-    "chat_template",
-    "prompt",
-    "input_ids",
-    "prompt_token_ids",
-    "prompt_embeds",
-    "kv_transfer_params",
-}
+_NEVER_FIELDS = ("chat_template", "prompt", "input_ids", "prompt_token_ids", "prompt_embeds", "kv_transfer_params")
 
 
 @dataclass(frozen=True)
@@ -50,7 +34,10 @@ class Settings:
     origins: tuple[str, ...] = ()
     max_in_flight: int = 128 * limits.MIB
     guard_timeout: float = 10
+    client_timeout: float = 30
     monitor: bool = False
+    lock_only: bool = False
+    manages_models: bool = False
 
     def __post_init__(self) -> None:
         closed = [name for name in self.fields if name.lower() in _NEVER_FIELDS]

@@ -7,21 +7,30 @@ from collections import Counter
 from collections.abc import Iterable
 
 from chatproof.gateway.dialects.base import objects
-from chatproof.model.surface import Surface
+from chatproof.model.surface import Surface, digest_of
 from chatproof.pin.locks import Pinned
 from chatproof.sources.addresses import HUB_ADDRESS, canonical
-from chatproof.sources.engines import LLAMA_SERVER, OLLAMA
+from chatproof.sources.engines import LLAMA_SERVER, OLLAMA, VLLM
 from chatproof.sources.server import Hidden, Server, catalogue, named_model, read_server
 from chatproof.support.errors import InputError
 
 # A build from source calls itself 0.0.0.
 _OLLAMA_RENDERS_SINCE = (0, 12)
+_DESCRIPTIONS = {LLAMA_SERVER: "/props", OLLAMA: "/api/tags", VLLM: "/tokenizer_info"}
+
+
+def fingerprint(url: str, engine: str) -> str:
+    """One quick question, whose answer changes with the server's template or models. Empty if there is no answer."""
+    try:
+        return digest_of(Server(url).ask(_DESCRIPTIONS[engine]))
+    except InputError:
+        return ""
 
 
 class Upstream:
     """One look at the server. Raises InputError if it does not answer."""
 
-    def __init__(self, url: str, *, is_hidden: bool = False) -> None:
+    def __init__(self, url: str) -> None:
         self._server = server = Server(url)
         #: None if the server does not show its templates.
         self.engine: str | None = None
@@ -29,10 +38,10 @@ class Upstream:
         self.listed: list[str] | None = None
         #: The model of a server that has one, if it shows its template.
         self.only: Surface | None = None
-        if is_hidden:
-            return
+        self.fingerprint = ""
         with contextlib.suppress(Hidden):
             engine, names, _ = catalogue(server)
+            self.fingerprint = fingerprint(url, engine)  # First, so that it is no newer than what is checked.
             if names is not None:
                 self.engine, self.listed = engine, [server.model] if server.model else names
             elif (model := next(read_server(url))).templates:

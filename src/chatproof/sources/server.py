@@ -28,6 +28,10 @@ class Hidden(InputError):
     """The server answers, but does not show its template."""
 
 
+class NotReady(InputError):
+    """The server does not answer, or is still loading."""
+
+
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *args: Any) -> None:
         return None  # A redirect would carry the API key to a host that the user did not name.
@@ -62,12 +66,13 @@ class Server:
                     return None
             naming = "" if is_named(self.root) else f" and, if you trust it, {URL_VARIABLE} to {self.root}"
             remedy = f"set {KEY_VARIABLE} to its API key{naming}" if error.code in (401, 403) else _READY
-            raise InputError(f"{url}: the server answered HTTP {error.code}; {remedy}") from None
+            kind = NotReady if error.code in (502, 503, 504) else InputError
+            raise kind(f"{url}: the server answered HTTP {error.code}; {remedy}") from None
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
             if isinstance(cause, TimeoutError):
-                raise InputError(f"{url}: timed out after {self.timeout:g} s; raise {_TIMEOUT_VARIABLE}") from None
-            raise InputError(f"{url}: no answer ({cause}); check that the server is running there") from None
+                raise NotReady(f"{url}: timed out after {self.timeout:g} s; raise {_TIMEOUT_VARIABLE}") from None
+            raise NotReady(f"{url}: no answer ({cause}); check that the server is running there") from None
         except ValueError:
             raise InputError(f"{KEY_VARIABLE} holds characters that a header cannot; correct it") from None
         check_size(url, len(data), limits.CONFIG_BYTES)

@@ -6,11 +6,12 @@ from typing import Any
 from chatproof.chat.context import Request
 from chatproof.chat.forms import REASONING_FIELDS, Json
 from chatproof.chat.openai import encode_arguments
-from chatproof.chat.paths import Path, malformed
+from chatproof.chat.paths import Path
 from chatproof.chat.validation import TOOL_ROLES
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Delta, Dialect, objects, text_keys, text_part
 from chatproof.gateway.dialects.common import CLIENT_NOTES, OPENAI, chat_tool, media_data, media_url, stored
+from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
 
@@ -29,13 +30,21 @@ def _media(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     return (media_url if isinstance(value, str) else _MEDIA_FIELDS)(value, path, screening, place)
 
 
+#: The parts that hold media, each with its type in a template.
+MEDIA_PARTS = {
+    "image_url": "image",
+    **dict.fromkeys(("video_url", "input_video"), "video"),
+    **dict.fromkeys(("audio_url", "input_audio", "file"), "audio"),
+}
+#: The parts that hold text, each with the key of that text.
+_TEXT_PARTS = {"text": "text", "refusal": "refusal", "thinking": "thinking", "tool_reference": "name"}
 _PART = r.by_type(
     {
-        **{kind: r.record({"type": r.unrendered, kind: r.text, **CLIENT_NOTES}, kind) for kind in ("text", "refusal")},
         **{
-            kind: {kind: _media, **CLIENT_NOTES}
-            for kind in ("image_url", "audio_url", "video_url", "input_audio", "file")
+            kind: r.record({"type": r.unrendered, key: r.text, "closed": r.scalar, **CLIENT_NOTES}, key)
+            for kind, key in _TEXT_PARTS.items()
         },
+        **{kind: {kind: _media, "uuid": r.tool_text, **CLIENT_NOTES} for kind in MEDIA_PARTS},
     }
 )
 _FUNCTION = r.record({"name": r.tool_text, "arguments": r.arguments, "parsed_arguments": r.tool_data})
@@ -89,10 +98,8 @@ _REQUEST = r.record(
         **r.fields("response_format modalities", r.setting),
         **r.fields("reasoning_effort verbosity enable_thinking thinking_budget", r.switch),
         **r.fields("reasoning thinking", r.switches),
-        # llama-server's own options.
-        **r.fields("cache_prompt timings_per_token return_progress", r.scalar),
         "reasoning_format": r.switch,
-        "prediction": r.dropped,
+        **r.fields("prediction audio", r.dropped),
     },
     "messages",
 )
@@ -138,6 +145,7 @@ class Chat(Dialect):
 
 def _template_part(part: Json) -> Json:
     kind = part["type"]
-    if kind in ("text", "refusal"):
-        return text_part(part[kind])
-    return {"type": "image" if kind == "image_url" else "video" if kind == "video_url" else "audio"}
+    if kind in MEDIA_PARTS:
+        return {"type": MEDIA_PARTS[kind]}
+    # vLLM hands a reference over as it is, or as its name where the template takes only text.
+    return {**part, "text": part["name"]} if kind == "tool_reference" else text_part(part[kind])

@@ -1,14 +1,18 @@
 """What the dialects share: media, tools, template variables, and the side doors that all of them close."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
-from chatproof.chat.paths import Path, malformed
+from chatproof.chat.paths import Path
 from chatproof.chat.validation import checked_variables
 from chatproof.gateway.dialects.rules import (
+    DROPPED,
     FieldRule,
     dropped,
     fields,
+    on_request,
+    record,
     refused,
     scalar,
     setting,
@@ -16,6 +20,7 @@ from chatproof.gateway.dialects.rules import (
     tool_data,
     unrendered,
 )
+from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.gateway.settings import KWARGS
 from chatproof.guard.text.screen import Place
@@ -23,7 +28,12 @@ from chatproof.guard.text.screen import Place
 # No user name and no backslash, on which URL parsers disagree.
 _HOST = re.compile(r"https?://([a-z0-9.-]+)(?::\d{1,5})?(?:[/?][^\s\\]*)?", re.IGNORECASE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*(?:={1,2}[\r\n]*)?")
+_SERVER_TOOLS = re.compile(
+    "web_search|web_fetch|file_search|tool_search|code_interpreter|code_execution|image_generation|mcp|shell|"
+    "programmatic_tool_calling|advisor|clock|wait|video_read"
+)
 
+HOSTED = "only its maker's hosted service understands this; leave it out"
 STORED = "this refers to text that the server stores, which the gateway cannot guard; send the whole conversation"
 SERVER_TOOL = (
     "the server would run this tool itself, so its results would never pass the gateway; "
@@ -48,14 +58,16 @@ def media_data(value: Any, path: Path, screening: Screening, place: Place) -> An
     return media_url(value, path, screening, place)
 
 
+def _unknown_variable(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    raise malformed(path, "the gateway does not accept this variable; its operator has --allow-kwarg")
+
+
 def _template_variables(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    variables = {}
-    for name, item in checked_variables(value).items():
-        if name not in screening.settings.kwargs and name not in KWARGS:
-            raise malformed((*path, name), "the gateway does not accept this variable; its operator has --allow-kwarg")
-        rule = setting if name in screening.settings.kwargs else switch
-        variables[name] = rule(item, (*path, name), screening, place)
-    return variables
+    # A variable that is null would skip its rule, so it is not listed, and is left out.
+    given = [name for name, item in checked_variables(value).items() if item is not None]
+    rules: dict[str, FieldRule] = {**dict.fromkeys(given, _unknown_variable), **fields(KWARGS, switch)}
+    rules |= dict.fromkeys(screening.settings.kwargs, setting)
+    return record(rules, extensible=False)(value, path, screening, place)
 
 
 #: Marks for a hosted service's cache, and notes that LiteLLM leaves on messages, calls and parts.
@@ -64,19 +76,33 @@ CLIENT_NOTES = fields("cache_control prompt_cache_breakpoint provider_specific_f
 #: Every request starts from these, so that --allow-field cannot open one dialect's side door in another dialect.
 SIDE_DOORS: dict[str, FieldRule] = {
     **fields("chat_template template raw prompt messages prompt_embeds kv_transfer_params", bypass),
+    # llama-server lays the keys of `extra_params` over the request.
+    **fields("extra_params ec_transfer_params mm_payload", bypass),
     # Ollama's `context` is a list of token ids.
     **fields("input_ids prompt_token_ids context", bypass),
     **fields("previous_response_id previous_input_messages conversation container thread resumption", stored),
-    "background": refused("the reply would be stored and fetched around the gateway; leave this out"),
+    **fields("background background_options", refused("the reply would be stored and fetched around the gateway")),
     **fields("mcp_servers web_search_options", server_tool),
     "chat_template_kwargs": _template_variables,
 }
 
+_SAMPLING = """seed temperature top_p top_k min_p typical_p top_n_sigma min_keep dynatemp_range dynatemp_exponent
+    presence_penalty frequency_penalty repetition_penalty repeat_penalty repeat_last_n length_penalty use_beam_search
+    xtc_probability xtc_threshold dry_multiplier dry_base dry_allowed_length dry_penalty_last_n mirostat mirostat_tau
+    mirostat_eta adaptive_target adaptive_decay min_tokens ignore_eos n_predict n_keep n_discard n_probs id_slot
+    post_sampling_probs backend_sampling thinking_token_budget thinking_budget_tokens cache_prompt timings_per_token
+    return_progress separate_reasoning stream_reasoning include_stop_str_in_output no_stop_trim skip_special_tokens
+    spaces_between_special_tokens priority"""
+
 #: The fields that the chat, Responses and Messages requests all take.
 SHARED: dict[str, FieldRule] = {
     **SIDE_DOORS,
-    **fields("stream seed temperature top_p top_k min_p", scalar),
-    **fields("presence_penalty frequency_penalty repetition_penalty repeat_penalty", scalar),
+    **fields(f"stream {_SAMPLING}", scalar),
+    # These steer what the model writes, so they may rightly spell markers.
+    **fields("grammar structured_outputs regex ebnf bad_words stop_token_ids allowed_token_ids", unrendered),
+    **fields("samplers dry_sequence_breakers repetition_detection keep_alive", unrendered),
+    **fields("json_schema guided_json", setting),
+    **fields("documents lora mm_processor_kwargs vllm_xargs custom_params", on_request),
     # `cache_salt` is passed on, since vLLM keeps clients' caches apart by it.
     **fields("model metadata cache_salt", unrendered),
     **CLIENT_NOTES,
@@ -89,11 +115,34 @@ OPENAI: dict[str, FieldRule] = {
     **fields("parallel_tool_calls store top_logprobs", scalar),
     **fields("user safety_identifier prompt_cache_key stream_options", unrendered),
     **fields("prompt_cache_retention prompt_cache_options client_metadata usage", dropped),
+    "moderation": refused(HOSTED),
     # Agents that are built on Vercel's AI SDK send their options for OpenAI's own service under these names.
     **fields("promptCacheKey reasoningSummary textVerbosity", dropped),
 }
 
 
+def or_left_out(tool: FieldRule) -> FieldRule:
+    """Agents offer tools such as web search by default, and work without them."""
+
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        kind = _SERVER_TOOLS.match(str(value.get("type"))) if type(value) is dict else None
+        if not kind or _is_run_by_the_client(value):
+            return tool(value, path, screening, place)
+        if not screening.is_lenient:
+            raise malformed(path, SERVER_TOOL)
+        screening.left_out[path] = kind[0]
+        return DROPPED
+
+    return rule
+
+
+def _is_run_by_the_client(tool: dict[str, Any]) -> bool:
+    if tool["type"] == "shell":
+        return type(where := tool.get("environment")) is not dict or where.get("type") == "local"
+    return bool(tool["type"] == "tool_search" and tool.get("execution") == "client")
+
+
+@or_left_out
 def chat_tool(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     """A tool's definition, as chat completions and Ollama both take it."""
     if type(value) is not dict:
@@ -101,3 +150,15 @@ def chat_tool(value: Any, path: Path, screening: Screening, place: Place) -> Any
     if any(key.casefold() == "type" and kind not in ("function", "custom", "", None) for key, kind in value.items()):
         raise malformed(path, SERVER_TOOL)
     return tool_data({key: item for key, item in value.items() if key not in CLIENT_NOTES}, path, screening, place)
+
+
+def fit_tool_choice(request: dict[str, Any], left_out: Collection[str]) -> None:
+    """A model that is made to call a tool which was left out would invent the result."""
+    choice = request.get("tool_choice") or "auto"
+    kind, name = (choice.get("type"), choice.get("name")) if type(choice) is dict else (choice, None)
+    has_none = request.get("tools") == []
+    if kind not in ("auto", "none") and (has_none or str(name or kind).startswith(tuple(left_out))):
+        raise malformed(("tool_choice",), SERVER_TOOL)
+    if has_none:  # Some servers refuse an empty list, and a choice without tools.
+        del request["tools"]
+        request.pop("tool_choice", None)

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from chatproof.chat.paths import Path, malformed
+from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.dialects.common import SIDE_DOORS, bypass
 from chatproof.gateway.dialects.ollama import Ollama, options
+from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
 

@@ -6,25 +6,29 @@ from typing import Any
 
 from chatproof.chat.context import Request
 from chatproof.chat.forms import Json
-from chatproof.chat.paths import Path, malformed
+from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import (
     Delta,
     Dialect,
     function_call,
     function_tool,
+    objects,
     text_keys,
     text_part,
     variables_of,
 )
 from chatproof.gateway.dialects.common import (
     CLIENT_NOTES,
+    HOSTED,
     SERVER_TOOL,
     SHARED,
+    STORED,
     media_data,
     media_url,
-    server_tool,
+    or_left_out,
 )
+from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
 
@@ -35,11 +39,17 @@ _DELTA_TYPES = {"text": "text_delta", "thinking": "thinking_delta", "partial_jso
 _NOTES = {**CLIENT_NOTES, **r.fields("citations parsed_output caller toolset_name transformations", r.dropped)}
 _TEXT = {"text": r.text, **_NOTES}
 _TEXTS = r.text_or_parts(r.by_type({"text": _TEXT}))
-_MEDIA: dict[str | None, Any] = {"base64": {"media_type": r.keyword, "data": media_data}, "url": {"url": media_url}}
-_DOCUMENT = r.by_type({**_MEDIA, "text": {"media_type": r.keyword, "data": r.text}, "content": {"content": _TEXTS}})
+_MEDIA: dict[str | None, Any] = {
+    "base64": {"media_type": r.keyword, "data": media_data},
+    "url": {"url": media_url},
+    "file": r.refused(STORED),
+}
+_IMAGE = {"source": r.by_type(_MEDIA), **_NOTES}
+_PAGES = {"content": r.text_or_parts(r.by_type({"text": _TEXT, "image": _IMAGE}))}
+_DOCUMENT = r.by_type({**_MEDIA, "text": {"media_type": r.keyword, "data": r.text}, "content": _PAGES})
 _CONTENT: dict[str | None, Any] = {
     "text": _TEXT,
-    "image": {"source": r.by_type(_MEDIA), **_NOTES},
+    "image": _IMAGE,
     "document": {"source": _DOCUMENT, **r.fields("title context", r.text), **_NOTES},
     "search_result": {**r.fields("source title", r.text), "content": _TEXTS, **_NOTES},
     "tool_reference": {"tool_name": r.tool_text, **_NOTES},
@@ -66,29 +76,12 @@ def _result(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     return _RESULT(value, path, screening, screening.place_of_result(value.get("tool_use_id")))
 
 
-_BLOCK = r.by_type(
-    {
-        **_CONTENT,
-        "tool_use": _call,
-        "tool_result": _result,
-        "thinking": {"thinking": r.content_text, "signature": r.tool_text, **_NOTES},
-        **dict.fromkeys(("server_tool_use", "web_search_tool_result", "mcp_tool_use", "mcp_tool_result"), server_tool),
-        "redacted_thinking": {"data": r.tool_text, **_NOTES},
-    }
-)
-_MESSAGE = r.record({"role": r.role, "content": r.text_or_parts(_BLOCK), **CLIENT_NOTES}, "role content")
-
-
-def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    is_reply = type(value) is dict and value.get("role") == "assistant"
-    return _MESSAGE(value, path, screening, Place.REPLY if is_reply else place)
-
-
 _TOOL = r.record(
     {
         **r.fields("type name description", r.tool_text),
         **r.fields("input_schema input_examples", r.tool_data),
-        **r.fields("strict defer_loading max_characters display_width_px display_height_px display_number", r.scalar),
+        **r.fields("strict defer_loading max_characters enable_zoom", r.scalar),
+        **r.fields("display_width_px display_height_px display_number", r.scalar),
         **r.fields("allowed_callers eager_input_streaming", r.dropped),
         **CLIENT_NOTES,
     }
@@ -101,20 +94,63 @@ def _tool(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     return _TOOL(value, path, screening, place)
 
 
+_CHANGED_TOOL = r.by_type(
+    {
+        "tool_reference": {"name": r.tool_text},
+        "tool_definition": {"definition": _tool},
+        **r.refused_types("mcp_tool_reference mcp_toolset_reference", SERVER_TOOL),
+    }
+)
+_SERVER_BLOCKS = """server_tool_use web_search_tool_result web_fetch_tool_result advisor_tool_result mcp_tool_use
+    mcp_tool_result mcp_tool_listing tool_search_tool_result code_execution_tool_result bash_code_execution_tool_result
+    text_editor_code_execution_tool_result"""
+_BLOCK = r.by_type(
+    {
+        **_CONTENT,
+        "tool_use": _call,
+        "tool_result": _result,
+        "thinking": {"thinking": r.content_text, "signature": r.tool_text, **_NOTES},
+        "redacted_thinking": {"data": r.tool_text, **_NOTES},
+        **{kind: {"tool": _CHANGED_TOOL, **_NOTES} for kind in ("tool_addition", "tool_removal")},
+        **r.refused_types(_SERVER_BLOCKS, SERVER_TOOL),
+        **r.refused_types("container_upload compaction fallback", HOSTED),
+    }
+)
+_OUTPUT = r.record({"effort": r.switch, "format": r.setting, "task_budget": r.dropped})
+_MESSAGE = r.record(
+    {
+        "role": r.role,
+        "content": r.text_or_parts(_BLOCK),
+        "output_config": _OUTPUT,
+        "clear_at": r.keyword,
+        **CLIENT_NOTES,
+    },
+    "role content",
+)
+
+
+def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    is_reply = type(value) is dict and value.get("role") == "assistant"
+    return _MESSAGE(value, path, screening, Place.REPLY if is_reply else place)
+
+
 _REQUEST = r.record(
     {
         **SHARED,
         "system": _TEXTS,
         "messages": r.list_of(_message, at_least_one=True),
-        "tools": r.list_of(_tool),
+        "tools": r.list_of(or_left_out(_tool)),
         "tool_choice": r.tool_data,
         "max_tokens": r.scalar,
         "stop_sequences": r.unrendered,
         "thinking": r.record({**r.fields("type budget_tokens display", r.switch), "block_binding": r.dropped}),
-        "output_config": r.record({"effort": r.switch, "format": r.setting, "task_budget": r.dropped}),
+        "output_config": _OUTPUT,
         "output_format": r.setting,
+        "safeguards": r.tool_data,
+        **r.fields("compaction fallbacks", r.refused(HOSTED)),
         **r.fields("context_management betas anthropic_beta anthropic_version speed inference_geo", r.dropped),
         **r.fields("diagnostics user_profile_id workspace_id", r.dropped),
+        **r.fields("billing_policy fallback_credit_token server_timeout_minutes", r.dropped),
     },
     "messages",
 )
@@ -125,13 +161,14 @@ class Messages(Dialect):
 
     def conversation(self, request: Json) -> Request:
         messages = [{"role": "system", "content": _parts(request["system"])}] if request.get("system") else []
+        given, effort = list(request.get("tools") or ()), (request.get("output_config") or {}).get("effort")
         for message in request["messages"]:
             messages += _chat_messages(message["role"], message["content"])
-        tools = [
-            function_tool(tool.get("name"), tool.get("description"), tool.get("input_schema"))
-            for tool in request.get("tools") or ()
-        ]
-        effort = (request.get("output_config") or {}).get("effort")
+            # A tool that a message removes stays, since some servers ignore that block.
+            changes = (block.get("tool") or {} for block in objects(message["content"]))
+            given += [change["definition"] for change in changes if change.get("definition")]
+            effort = (message.get("output_config") or {}).get("effort") or effort
+        tools = [function_tool(tool.get("name"), tool.get("description"), tool.get("input_schema")) for tool in given]
         return Request(messages, tools or None, variables_of(request, effort))
 
     def error(self, status: int, code: str, message: str) -> Json:

@@ -6,10 +6,11 @@ from typing import Any
 
 from chatproof.chat.context import Request
 from chatproof.chat.forms import Json
-from chatproof.chat.paths import Path, malformed
+from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Delta, Dialect, function_call, text_keys, text_part
 from chatproof.gateway.dialects.common import CLIENT_NOTES, SIDE_DOORS, chat_tool, media_data
+from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
 
@@ -46,7 +47,7 @@ _MESSAGE = r.record(
 )
 
 
-def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+def native_message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     role = value.get("role") if type(value) is dict else None
     if role == "assistant":
         place = Place.REPLY
@@ -66,6 +67,7 @@ _SHARED = {
     "format": r.setting,
     "think": r.switch,
 }
+_PICTURE = {"images": _IMAGES, **r.fields("width height steps", r.scalar)}
 
 
 class Ollama(Dialect):
@@ -85,11 +87,11 @@ class Ollama(Dialect):
 
 
 class OllamaChat(Ollama):
-    request = staticmethod(r.record({**_SHARED, "messages": r.list_of(_message), "tools": r.list_of(chat_tool)}))
+    request = staticmethod(r.record({**_SHARED, "messages": r.list_of(native_message), "tools": r.list_of(chat_tool)}))
 
     def conversation(self, request: Json) -> Request | None:
         # A request without messages only loads or unloads the model.
-        messages = list(map(_chat_message, request.get("messages") or ()))
+        messages = list(map(chat_message, request.get("messages") or ()))
         return Request(messages, request.get("tools") or None, _variables(request)) if messages else None
 
     def deltas(self, event: Json) -> Iterator[Delta]:
@@ -101,7 +103,7 @@ class OllamaChat(Ollama):
 
 
 class OllamaGenerate(Ollama):
-    request = staticmethod(r.record({**_SHARED, **r.fields("prompt system suffix", r.text), "images": _IMAGES}))
+    request = staticmethod(r.record({**_SHARED, **_PICTURE, **r.fields("prompt system suffix", r.text)}))
 
     def conversation(self, request: Json) -> Request | None:
         if not request.get("prompt"):
@@ -127,7 +129,7 @@ def _variables(request: Json) -> Json:
     return {"reasoning_effort": think} if isinstance(think, str) else {"enable_thinking": bool(think)}
 
 
-def _chat_message(message: Json) -> Json:
+def chat_message(message: Json) -> Json:
     result = {key: value for key, value in message.items() if key not in ("images", "tool_calls", "tool_name")}
     if message.get("tool_name"):
         result["name"] = message["tool_name"]

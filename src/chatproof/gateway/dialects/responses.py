@@ -1,11 +1,12 @@
 """OpenAI's Responses."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from chatproof.chat.context import Request
 from chatproof.chat.forms import Json
-from chatproof.chat.paths import Path, malformed
+from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import (
     Delta,
@@ -17,18 +18,24 @@ from chatproof.gateway.dialects.base import (
 )
 from chatproof.gateway.dialects.common import (
     CLIENT_NOTES,
+    HOSTED,
     OPENAI,
     SERVER_TOOL,
     STORED,
     media_data,
     media_url,
-    server_tool,
+    or_left_out,
     stored,
 )
+from chatproof.gateway.dialects.ollama import chat_message, native_message
+from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
+from chatproof.support.files import parse_json
 
 _PLACE_IN_STREAM = ("type", "item_id", "output_index", "content_index", "summary_index")
+_MEDIA_PARTS = {"input_image": "image", "input_file": "image", "input_audio": "audio"}
+_TEXT_KEYS = ("text", "refusal", "encrypted_content", "stdout", "stderr")
 
 _TEXT = {"text": r.text, **r.fields("annotations logprobs parsed", r.dropped), **CLIENT_NOTES}
 _MEDIA = {"detail": r.keyword, "file_id": stored, **CLIENT_NOTES}
@@ -39,11 +46,15 @@ _PARTS = r.text_or_parts(
             "refusal": {"refusal": r.text},
             "input_image": {"image_url": media_url, **_MEDIA},
             "input_file": {"file_url": media_url, "file_data": media_data, "filename": r.tool_text, **_MEDIA},
+            "input_audio": {"audio_url": media_url, "format": r.keyword, **_MEDIA},
+            "encrypted_content": {"encrypted_content": r.text},
+            "input_video_reference": stored,
         }
     ),
     "input_text",
 )
 _THOUGHTS = r.list_of(r.by_type(dict.fromkeys(("summary_text", "reasoning_text", "text"), _TEXT)))
+_LOCAL = r.by_type({"local": {"skills": r.tool_data}}, SERVER_TOOL)
 _ITEM = {
     "type": r.unrendered,
     "id": r.tool_text,
@@ -58,9 +69,17 @@ _CALL = r.record(
         **_ITEM,
         **r.fields("call_id name namespace input", r.tool_text),
         **r.fields("arguments action operation", r.arguments),
+        "environment": _LOCAL,
     }
 )
 _RESULT = r.record({**_ITEM, **r.fields("call_id name namespace", r.tool_text), "output": _PARTS})
+_PRINTED = r.list_of(r.record({**r.fields("stdout stderr", r.text), "outcome": r.tool_data}))
+_SHELL_RESULT = r.record({**_ITEM, "call_id": r.tool_text, "output": _PRINTED, "max_output_length": r.scalar})
+_COMPACTED = r.record(
+    {"type": r.keyword, "version": r.scalar, "summary": r.content_text, "retained": r.list_of(native_message)},
+    "summary",
+    extensible=False,
+)
 
 
 def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
@@ -76,9 +95,21 @@ def _call(value: Any, path: Path, screening: Screening, place: Place) -> Any:
 
 
 def _result(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    return _RESULT(value, path, screening, screening.place_of_result(value.get("call_id")))
+    rule = _SHELL_RESULT if value["type"] == "shell_call_output" else _RESULT
+    return rule(value, path, screening, screening.place_of_result(value.get("call_id")))
 
 
+def _compacted(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """Ollama keeps a summary and whole messages here, as plain JSON."""
+    try:
+        given = parse_json(value, "")
+    except (ValueError, TypeError):
+        raise malformed(path, STORED) from None
+    safe = _COMPACTED(given, path, screening, place)
+    return value if safe == given else json.dumps(safe)
+
+
+@or_left_out
 def _tool(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     if path.count("tools") > 1 and type(value) is dict and "tools" in value:
         raise malformed(path, "a namespace cannot hold another")
@@ -95,27 +126,36 @@ _FUNCTION = {
 _TOOL = r.by_type(
     {
         **dict.fromkeys(("function", "custom"), _FUNCTION),
-        **{kind: {} for kind in ("local_shell", "apply_patch")},
+        **{kind: {"allowed_callers": r.dropped} for kind in ("local_shell", "apply_patch")},
+        "shell": {"environment": _LOCAL, "allowed_callers": r.dropped},
         "namespace": {**r.fields("name description", r.tool_text), "tools": r.list_of(_tool)},
-        "tool_search": r.record({"type": r.unrendered, **_FUNCTION, "execution": r.exactly("client")}, "execution"),
+        "tool_search": {**_FUNCTION, "execution": r.keyword},
     },
     SERVER_TOOL,
 )
 _SEARCH = {**_ITEM, "call_id": r.tool_text, "execution": r.exactly("client")}
+_CALLS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
+_SERVER_ITEMS = """web_search_call file_search_call code_interpreter_call image_generation_call mcp_call mcp_list_tools
+    mcp_approval_request mcp_approval_response program program_output clock_call clock_call_output"""
+_HOSTED_ITEMS = """computer_call computer_call_output configuration_update reasoning_deadline current_time_reminder
+    video_metadata_call video_metadata_call_output video_read_call video_read_call_output"""
 _ITEMS = r.list_of(
     r.by_type(
         {
             **dict.fromkeys((None, "message"), _message),
-            **dict.fromkeys(("function_call", "custom_tool_call", "local_shell_call", "apply_patch_call"), _call),
-            **dict.fromkeys(("function_call_output", "custom_tool_call_output"), _result),
-            **dict.fromkeys(("local_shell_call_output", "apply_patch_call_output"), _result),
+            **dict.fromkeys(_CALLS, _call),
+            **{f"{kind}_output": _result for kind in _CALLS},
+            "agent_message": {**_ITEM, **r.fields("author recipient", r.tool_text), "content": _PARTS},
+            "compaction": r.record({**_ITEM, "encrypted_content": _compacted}, "encrypted_content"),
             # Ollama keeps the reasoning in `encrypted_content` as plain text, and renders it.
             "reasoning": {**_ITEM, **r.fields("summary content", _THOUGHTS), "encrypted_content": r.text},
             "tool_search_call": {**_SEARCH, "arguments": r.tool_data},
             "tool_search_output": {**_SEARCH, "tools": r.list_of(_tool)},
             "additional_tools": {**_ITEM, "role": r.role, "tools": r.list_of(_tool)},
-            **dict.fromkeys(("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call"), server_tool),
-            **dict.fromkeys(("item_reference", "compaction"), stored),
+            **r.refused_types(_SERVER_ITEMS, SERVER_TOOL),
+            **r.refused_types(_HOSTED_ITEMS, HOSTED),
+            "compaction_trigger": r.refused("the server would write a prompt of its own; compact in the client"),
+            "item_reference": stored,
         }
     )
 )
@@ -137,7 +177,7 @@ _REQUEST = r.record(
         **r.fields("think truncation", r.switch),
         "text": r.record({"format": r.setting, "verbosity": r.switch}),
         "include": r.list_of(r.keyword),
-        "context_management": r.dropped,
+        **r.fields("context_management access_programs storage_routing image", r.dropped),
         "prompt": stored,
         "messages": r.refused("this API takes the conversation as `input`"),
     },
@@ -155,7 +195,7 @@ class Responses(Dialect):
         for item in items:
             _add_item(item, messages)
         functions = [
-            function_tool(member.get("name"), member.get("description"), member.get("parameters"))
+            function_tool(member.get("name") or member["type"], _description(member), member.get("parameters"))
             for holder in (request, *items)
             for tool in holder.get("tools") or ()
             for member in tool.get("tools") or (tool,)
@@ -183,13 +223,18 @@ class Responses(Dialect):
         return {**event, "delta": text}
 
 
+def _description(tool: Json) -> Any:
+    skills = (tool.get("environment") or {}).get("skills")
+    return json.dumps(skills, ensure_ascii=False) if skills else tool.get("description")
+
+
 def _parts(content: Any) -> Any:
     if type(content) is not list:
         return content or ""
     return [
-        {"type": "image"}
-        if part["type"] in ("input_image", "input_file")
-        else text_part(part.get("text") or part.get("refusal"))
+        {"type": _MEDIA_PARTS[part["type"]]}
+        if part.get("type") in _MEDIA_PARTS
+        else text_part("".join(part.get(key) or "" for key in _TEXT_KEYS))
         for part in content
     ]
 
@@ -203,8 +248,14 @@ def _add_item(item: Json, messages: list[Json]) -> None:
         content = _parts(item.get("output"))
         messages.append({"role": "tool", "tool_call_id": item.get("call_id") or "", "content": content})
         return
-    if kind == "message" and item["role"] != "assistant":
-        messages.append({"role": item["role"], "content": _parts(item["content"])})
+    if kind == "compaction":  # Ollama shows the summary as the result of a call.
+        held, call_id = json.loads(item["encrypted_content"]), "compacted"
+        _add_item({"type": "function_call", "call_id": call_id, "name": "ollama_compaction_summary"}, messages)
+        _add_item({"type": "function_call_output", "call_id": call_id, "output": held["summary"]}, messages)
+        messages += map(chat_message, held.get("retained") or ())
+        return
+    if kind == "agent_message" or (kind == "message" and item["role"] != "assistant"):
+        messages.append({"role": item.get("role", "user"), "content": _parts(item.get("content"))})
         return
     key = {"message": "content", "reasoning": "reasoning_content"}.get(kind)
     if not messages or messages[-1]["role"] != "assistant" or (key and messages[-1].get(key)):
@@ -219,5 +270,5 @@ def _add_item(item: Json, messages: list[Json]) -> None:
     else:
         given = item.get("arguments") or item.get("action") or item.get("operation") or {}
         arguments = {"input": item["input"]} if item.get("input") else given
-        call = function_call(item.get("call_id"), item.get("name"), arguments)
+        call = function_call(item.get("call_id"), item.get("name") or kind.removesuffix("_call"), arguments)
         messages[-1].setdefault("tool_calls", []).append(call)

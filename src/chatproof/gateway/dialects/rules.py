@@ -10,9 +10,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from chatproof.chat import paths
 from chatproof.chat.arguments import decoded_arguments, leniently_decoded
-from chatproof.chat.paths import KEY, Path, malformed
+from chatproof.chat.paths import KEY, Path
 from chatproof.chat.walker import Walker
+from chatproof.gateway.faults import MOST_FAULTS, Faults, Note, faults_of, malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
 from chatproof.support import limits
@@ -20,7 +22,7 @@ from chatproof.support.errors import RequestError, some_of
 
 #: A rule is also told the place of the text around it, such as a tool's result.
 FieldRule = Callable[[Any, Path, Screening, Place], Any]
-_DROPPED = object()
+DROPPED = object()
 _LEFT_OUT = "(The gateway left out a part that it does not accept.)"
 _WORD = re.compile(r"(?=.{1,16}\Z)[a-z]+(?:_[a-z]+)?")
 _NAME = re.compile(r"[\w.:/-]{0,128}", re.ASCII)
@@ -28,7 +30,7 @@ _NAME = re.compile(r"[\w.:/-]{0,128}", re.ASCII)
 
 def dropped(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     """For a field that clients add and that means nothing to a model server."""
-    return _DROPPED
+    return DROPPED
 
 
 def refused(reason: str) -> FieldRule:
@@ -37,9 +39,13 @@ def refused(reason: str) -> FieldRule:
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if value:
             raise malformed(path, reason)
-        return _DROPPED
+        return DROPPED
 
     return rule
+
+
+def refused_types(names: str, reason: str) -> dict[str | None, FieldRule]:
+    return dict.fromkeys(names.split(), refused(reason))
 
 
 def _text(fixed: Place | None) -> FieldRule:
@@ -57,7 +63,7 @@ text, tool_text, content_text = _text(None), _text(Place.TOOL), _text(Place.CONT
 class _Finite(Walker):
     def scalar(self, value: float | None, path: Path) -> Any:
         if type(value) is float and not math.isfinite(value):
-            raise malformed(path, "NaN and Infinity are not JSON; send finite numbers")
+            raise paths.malformed(path, "NaN and Infinity are not JSON; send finite numbers")
         return value
 
 
@@ -171,34 +177,55 @@ def fields(names: str, rule: FieldRule) -> dict[str, FieldRule]:
     return dict.fromkeys(names.split(), rule)
 
 
+def on_request(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """For a field that is known to hold objects, and that the operator has to allow."""
+    if path[-1] not in screening.settings.fields:
+        raise malformed(path, "the gateway accepts this field only if its operator passes --allow-field")
+    return setting(value, path, screening, place)
+
+
+def _added(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+    """For a field that only the operator knows. A server might merge an object's keys into the request."""
+    if any(isinstance(item, dict | list) for item in (value if type(value) is list else [value])):
+        raise malformed(path, "--allow-field accepts only text, numbers, true and false here, or a list of those")
+    return data(value, path, screening, Place.TOOL if path[1:] else Place.SETTING)
+
+
 def record(known: Mapping[str, FieldRule], required: str = "", *, extensible: bool = True) -> FieldRule:
     """An object with these fields. If it is `extensible`, the operator can add a field, or keep a dropped one."""
     needed = required.split()
     # Some servers match keys without regard to case, so an unknown key could stand in for a known one.
     folded = {name.casefold() for name in known}
-    remedy = "; its operator has --allow-field" if extensible else ""
+    unknown = "the gateway does not accept this field" + ("; its operator has --allow-field" if extensible else "")
 
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if type(value) is not dict:
             raise malformed(path, "expected an object")
         result: dict[str, Any] = {}
+        faults: dict[str, Note] = {}
+        added = screening.settings.fields if extensible else ()
         for name, item in value.items():
             inner = known.get(name)
-            if inner is dropped and extensible and name in screening.settings.fields:
-                inner = tool_data if path else setting
-            if inner:
-                if item is None:
+            if name in added and (inner is dropped or name.casefold() not in folded):
+                inner = _added if inner is None else tool_data if path else setting
+            try:
+                if not inner:
+                    if item is not None or name.casefold() in folded:
+                        raise malformed((*path, name), unknown)
+                elif item is None:
                     if inner is not dropped:
                         result[name] = None
-                elif (screened := inner(item, (*path, name), screening, place)) is not _DROPPED:
+                elif (screened := inner(item, (*path, name), screening, place)) is not DROPPED:
                     result[name] = screened
-            elif extensible and name in screening.settings.fields and name.casefold() not in folded:
-                result[name] = data(item, (*path, name), screening, Place.TOOL if path else Place.SETTING)
-            elif item is not None or name.casefold() in folded:
-                raise malformed((*path, name), f"the gateway does not accept this field{remedy}")
+            except RequestError as error:
+                faults |= faults_of(error, (*path, name))
+                if len(faults) >= MOST_FAULTS:
+                    break
         for name in needed:
-            if result.get(name) is None:
-                raise malformed((*path, name), "missing; add it")
+            if value.get(name) is None:
+                faults |= malformed((*path, name), "missing; add it").faults
+        if faults:
+            raise Faults(faults)
         return result
 
     return rule
@@ -225,9 +252,25 @@ def list_of(inner: FieldRule, *, at_least_one: bool = False) -> FieldRule:
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if type(value) is not list or (at_least_one and not value):
             raise malformed(path, "expected a list with at least one message" if at_least_one else "expected a list")
-        return [inner(item, (*path, index), screening, place) for index, item in enumerate(value)]
+        return _each(inner, value, path, screening, place, place)
 
     return rule
+
+
+def _each(inner: FieldRule, items: list[Any], path: Path, screening: Screening, first: Place, later: Place) -> Any:
+    results = []
+    faults: dict[str, Note] = {}
+    for index, item in enumerate(items):
+        try:
+            if (screened := inner(item, (*path, index), screening, later if index else first)) is not DROPPED:
+                results.append(screened)
+        except RequestError as error:
+            faults |= faults_of(error, (*path, index))
+            if len(faults) >= MOST_FAULTS:
+                break
+    if faults:
+        raise Faults(faults)
+    return results
 
 
 def text_or_parts(part: FieldRule, text_type: str = "text") -> FieldRule:
@@ -263,8 +306,7 @@ def text_or_parts(part: FieldRule, text_type: str = "text") -> FieldRule:
             ]
         if len(value) > 1:
             value = screening.merged_if_needed(value, path, place)
-        later = Place.CONTENT if place is Place.REPLY else place
-        return [part(item, (*path, index), screening, later if index else place) for index, item in enumerate(value)]
+        return _each(part, value, path, screening, place, Place.CONTENT if place is Place.REPLY else place)
 
     return rule
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, IntEnum, auto
 from typing import Any, Literal
 
-from chatproof.chat.paths import Found, Path, location_of
+from chatproof.chat.paths import Found, Path
 from chatproof.chat.walker import Walker
 from chatproof.guard.allowances import Allowances
 from chatproof.guard.text.breaks import Breaker, Cut, Reason, with_breaks
@@ -16,7 +16,7 @@ from chatproof.support.errors import ForgedTokens, RequestError
 Policy = Literal["strict", "lenient"]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _REPLACEMENT = "\ufffd"
-_MOST_LOGGED = 20
+MOST_NOTED = 20
 WITHHELD = "(The gateway left this text out, because the model would have read a control token in it.)"
 
 
@@ -66,8 +66,8 @@ class Screen:
         #: Whether the render check has sent this request back.
         self.is_repair = bool(cautions or least_caution)
         self.is_lenient = policy == "lenient"
-        #: `location: marker` for each change. Safe to log, since it holds none of the request's text.
-        self.changed: dict[str, None] = {}
+        #: The place of each change, and the marker or the reason for it.
+        self.changed: dict[tuple[Path, str], None] = {}
         self.refused: list[Found] = []
         #: Whether the request holds a U+200B that needs another beside it, if the reply is to be restored.
         self.has_repeats = False
@@ -78,8 +78,8 @@ class Screen:
         return Place.TRUSTED if self.trust.covers(call_id, claimed_name) else Place.TOOL
 
     def note(self, path: Path, what: str) -> None:
-        if len(self.changed) < _MOST_LOGGED:
-            self.changed[f"{location_of(path)}: {what}"] = None
+        if len(self.changed) < MOST_NOTED:
+            self.changed[path[:3], what] = None
 
     def key(self, key: str, path: Path, place: Place) -> str:
         """Some templates and built-in renderers write a key as a tag. The render check does not see them all."""
