@@ -96,3 +96,11 @@ def test_a_full_disk_is_neither_a_pass_nor_drift(cli, pair, command):
         result = subprocess.run([*CHATPROOF, *command.split()], stdout=full, stderr=subprocess.PIPE, text=True)
         assert result.returncode == 2 and result.stderr.count("\n") == 1 and "standard output" in result.stderr
         assert subprocess.run([*CHATPROOF, *command.split()], stdout=full, stderr=full).returncode == 2
+
+
+def test_a_damaged_lock_does_not_get_a_twin_without_its_note(cli, pair):
+    cli("lock", "original.jinja", "--reviewed", "--note", "Read on Monday.")
+    Path("chatproof.locks").mkdir()
+    write(LOCK, "<<<<<<< HEAD\n" + LOCK.read_text())
+    assert "merge conflict" in cli("lock", "original.jinja", "--reviewed", "--force").err
+    assert not list(Path("chatproof.locks").iterdir())

@@ -27,14 +27,11 @@ def _scan(
     from chatproof.pin.locks import Locks
     from chatproof.scan.scanner import Scanner
     from chatproof.sources import NoTemplate, read_models
+    from chatproof.sources.installed import installed_sources
 
     if changed and sources:
         return scan_changed(sources, template, lock or None)
-    found: list[str] = []
-    if installed:
-        from chatproof.sources.installed import installed_sources
-
-        found = list(installed_sources())
+    found = installed_sources() if installed else []
     if not sources and not found:
         raise click.UsageError("No model is installed." if installed else "Name a SOURCE, or pass --installed.")
 
@@ -69,7 +66,7 @@ def _scan(
     help="Report only what this lock, or folder of locks, did not accept.",
 )
 @click.option("--inventory", is_flag=True, help="List all the prose that each template can write, and when.")
-@click.option("--installed", is_flag=True, help="Scan every model in the local Ollama store and Hub cache.")
+@options.installed
 @click.option(
     "--changed",
     is_flag=True,

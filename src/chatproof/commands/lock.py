@@ -10,7 +10,7 @@ from chatproof.commands.scan import ScanReport, complete, scan_models
 from chatproof.model.surface import NOTHING, Surface, Template
 from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.expectation import require_reviewed
-from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock, read_lock
+from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock
 from chatproof.pin.placement import Destination, place
 from chatproof.pin.verify import against_lock
 from chatproof.probe.approval import Approval, approval_of
@@ -21,9 +21,8 @@ from chatproof.scan.scanner import Scanner
 from chatproof.seal.record import Seal
 from chatproof.sources import source_of
 from chatproof.sources.installed import installed_sources
-from chatproof.support import limits
 from chatproof.support.errors import DriftError, InputError, some_of
-from chatproof.support.files import StrPath, guarding_inputs, read_bytes, refuse_existing, refuse_same_file, write_bytes
+from chatproof.support.files import StrPath, guarding_inputs, refuse_existing, refuse_same_file, write_bytes
 
 if TYPE_CHECKING:
     from chatproof.commands.cases import Mismatch
@@ -121,8 +120,7 @@ def lock_each(
 
 
 def _is_locked(placed: Destination) -> bool:
-    lock = _previous(placed.path)
-    if lock and (changes := against_lock(lock, placed.model).changes):
+    if (lock := placed.previous) and (changes := against_lock(lock, placed.model).changes):
         raise DriftError(
             f"{placed.model.source} differs from {placed.path} ({changes[0]}); "
             "see the change with `chatproof review`, which prints the command that renews the lock"
@@ -148,7 +146,7 @@ def _prepare(placed: Destination, choices: LockChoices, scanner: Scanner, force:
         comparison = raise_on_drift(against_upstream(placed.model, choices.upstream, only, choices.upstream_template))
         origin = next((comparison.expected.describe(old) for old, _ in comparison.pairs if old), None)
 
-    previous = _previous(placed.path) if force else None
+    previous = placed.previous if force else None
     note = previous.note if previous and choices.note is None else choices.note
     accepted = {finding.id: finding.message for finding in report.findings}
     lock = Lock(model, only, accepted, note=note or None, upstream=origin, address=placed.address)
@@ -170,19 +168,6 @@ def _with_seals(locked: Locked, sandbox: Sandbox) -> Locked:
 def _searched_before(previous: Lock | None, placed: Destination) -> str | None:
     """Renewing one model of a folder does not take the rest of that folder out of the check."""
     return previous.searched if previous and previous.address == placed.address else None
-
-
-@guarding_inputs()
-def _previous(path: str) -> Lock | None:
-    """None if there is no file, or one that never was a lock."""
-    try:
-        return read_lock(path)
-    except InputError as error:
-        # Without its NUL bytes, a lock that was saved as UTF-16 shows its keys too.
-        data = read_bytes(path, limits.LOCK_BYTES).replace(b"\0", b"") if os.path.isfile(path) else b""
-        if b'"schema_version":' in data or b'"reviewed":' in data:
-            raise InputError(f"{error}. It was not replaced, since its note and cases would be lost") from None
-        return None
 
 
 def _with_cases(locked: Locked, source: str, requests: StrPath | None) -> Locked:

@@ -4,20 +4,21 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import compare
-from chatproof.pin.lockfile import DEFAULT_FOLDER, DEFAULT_PATH, read_lock
+from chatproof.pin.lockfile import DEFAULT_FOLDER, DEFAULT_PATH, Lock, read_lock
 from chatproof.pin.locks import Pinned, lock_files
 from chatproof.pin.verify import read_one
-from chatproof.sources import NoTemplate, Unreadable, read_models
+from chatproof.sources import NoTemplate, read_models
 from chatproof.sources.addresses import HUB_ADDRESS, canonical, folders_above, in_hub_cache, is_local
+from chatproof.sources.errors import all_read
 from chatproof.sources.installed import NONE_INSTALLED
+from chatproof.support import limits
 from chatproof.support.errors import InputError
-from chatproof.support.files import guarding_inputs
+from chatproof.support.files import guarding_inputs, read_bytes
 
 
 class Destination(NamedTuple):
@@ -25,6 +26,8 @@ class Destination(NamedTuple):
     #: Where a `check` with no source will look for the model.
     address: str
     path: str
+    #: The lock that is there now.
+    previous: Lock | None
     #: The folder that was named, if the model lies deeper in it.
     searched: str | None = None
 
@@ -34,7 +37,8 @@ def place(sources: Sequence[str], output: str | None, installed: Sequence[str] =
     is_one = len(sources) == 1 and not installed
     folder = DEFAULT_FOLDER if output is None else output
     if is_one and not os.path.isdir(folder) and not folder.endswith(("/", os.sep)):
-        return [Destination(read_one(sources[0]), _tidied(sources[0]), DEFAULT_PATH if output is None else output)]
+        path = DEFAULT_PATH if output is None else output
+        return [Destination(read_one(sources[0]), _tidied(sources[0]), path, _existing(path))]
     if not os.path.isdir(folder) and (os.path.lexists(folder) or folder.lower().endswith(".json")):
         raise InputError(f"{folder}: each of several models gets a lock of its own; pass -o with a folder")
     found = {
@@ -53,6 +57,19 @@ def place(sources: Sequence[str], output: str | None, installed: Sequence[str] =
     ]
 
 
+@guarding_inputs()
+def _existing(path: str) -> Lock | None:
+    """None if there is no file, or one that never was a lock. A damaged lock may be this model's, so it stops all."""
+    try:
+        return read_lock(path)
+    except InputError as error:
+        # Without its NUL bytes, a lock that was saved as UTF-16 shows its keys too.
+        data = read_bytes(path, limits.LOCK_BYTES).replace(b"\0", b"") if os.path.isfile(path) else b""
+        if b'"schema_version":' in data or b'"reviewed":' in data:
+            raise InputError(f"{error}. Nothing was written, so that its note and cases are not lost") from None
+        return None
+
+
 def _tidied(source: str) -> str:
     return Path(source).as_posix() if is_local(source) else source
 
@@ -60,11 +77,7 @@ def _tidied(source: str) -> str:
 def _models(source: str, is_named: bool) -> Iterator[tuple[Surface, str]]:
     """Each model with its address. The quantisations in one folder are one model, as long as they agree."""
     homes: dict[str, list[Surface]] = {}
-    for model in read_models(source):
-        if isinstance(model, NoTemplate) and not is_named:
-            continue
-        if isinstance(model, Unreadable):
-            raise model
+    for model in all_read(each for each in read_models(source) if is_named or not isinstance(each, NoTemplate)):
         home = model.home if model.engine_files is not None or model.kind == "modelfile" else None
         homes.setdefault(home or model.source, []).append(model)
     for home, (first, *others) in homes.items():
@@ -81,10 +94,8 @@ def _at_named_revision(label: str, source: str) -> str:
 
 def _in_folder(models: list[tuple[Surface, str]], folder: str, files: list[str]) -> list[Destination]:
     """A model that already has a lock keeps that one of `files`, even if its weights have another name now."""
-    existing = []
-    for file in files:
-        with suppress(InputError), guarding_inputs():  # A damaged lock matters only if it is about to be replaced.
-            existing.append(Pinned(file, read_lock(file)))
+    locks = {file: _existing(file) for file in files}
+    existing = [Pinned(file, lock) for file, lock in locks.items() if lock]
     by_source = {canonical(pinned.recorded): pinned.path for pinned in existing}
     paths = [by_source.pop(canonical(model.source), None) for model, _ in models]
     by_address = {(canonical(p.address), p.lock.surface.kind): p.path for p in existing if p.path not in paths}
@@ -95,7 +106,7 @@ def _in_folder(models: list[tuple[Surface, str]], folder: str, files: list[str])
         path = path or by_address.pop((canonical(address), model.kind), None)
         path = path or _new_path(folder, address if is_alone else model.source, taken)
         taken.add(path.lower())
-        placed.append(Destination(model, address, path))
+        placed.append(Destination(model, address, path, locks.get(path)))
     return placed
 
 

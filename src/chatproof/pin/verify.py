@@ -15,7 +15,7 @@ from chatproof.sources import Unreadable, read_all, read_models
 from chatproof.sources.addresses import canonical, folders_above
 from chatproof.sources.engine_files import without_files
 from chatproof.sources.engines import TRANSFORMERS
-from chatproof.sources.errors import Missing, Model
+from chatproof.sources.errors import Missing, Model, all_read
 from chatproof.sources.loaded import loaded_surface
 from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath
@@ -126,22 +126,13 @@ def _without_locked_files(model: Model, pinned: Pinned, locks: Locks) -> Model:
 
 def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:
     """Raises DriftError unless every model in `source` matches. The results say what was not compared."""
-    comparisons = []
-    for result in locked_models([os.fspath(source)], Locks(lock)):
-        if isinstance(result, Unreadable):
-            raise result
-        pinned, model = result
-        comparisons.append(raise_on_drift(against_lock(pinned.lock, model, template)))
-    return comparisons
+    results = all_read(locked_models([os.fspath(source)], Locks(lock)))
+    return [raise_on_drift(against_lock(pinned.lock, model, template)) for pinned, model in results]
 
 
 def check_models(source: StrPath, lock: Lock, template: str | None = None) -> list[Comparison]:
-    comparisons = []
-    for model in as_locked(lock, os.fspath(source), list(read_models(source))):
-        if isinstance(model, Unreadable):
-            raise model
-        comparisons.append(raise_on_drift(against_lock(lock, model, template)))
-    return comparisons
+    models = all_read(as_locked(lock, os.fspath(source), list(read_models(source))))
+    return [raise_on_drift(against_lock(lock, model, template)) for model in models]
 
 
 def check_tokenizer(tokenizer: Any, lock: StrPath | None = None) -> Comparison:

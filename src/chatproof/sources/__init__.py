@@ -14,7 +14,7 @@ from chatproof.model.surface import Surface
 from chatproof.sources.addresses import is_server
 from chatproof.sources.config import config_surface
 from chatproof.sources.engine_files import is_engine_file, read_engine_file, split_engine_files, without_weights
-from chatproof.sources.errors import Missing
+from chatproof.sources.errors import Missing, all_read
 from chatproof.sources.errors import NoTemplate as NoTemplate
 from chatproof.sources.errors import Unreadable as Unreadable
 from chatproof.sources.folder_templates import TEMPLATE_SUFFIXES, read_template_file
@@ -37,12 +37,7 @@ def read_models(source: StrPath) -> Iterator[Surface | Unreadable]:
 
 
 def read_all(source: StrPath) -> list[Surface]:
-    models = []
-    for model in read_models(source):
-        if isinstance(model, Unreadable):
-            raise model
-        models.append(model)
-    return models
+    return list(all_read(read_models(source)))
 
 
 def read_tokenizer(source: StrPath) -> "tuple[Surface, TokenizerFiles | None]":
@@ -57,9 +52,7 @@ def read_tokenizer(source: StrPath) -> "tuple[Surface, TokenizerFiles | None]":
             if surface.templates or tokenizer:
                 return replace(surface, revision=revision), tokenizer
     models = _models(address)
-    model = next(models)
-    if isinstance(model, Unreadable):
-        raise model
+    model = next(all_read(models))
     if model.kind == "folder" and model.tokens is not None:  # It lies deeper in the folder.
         if others := list(models):
             sources = some_of([each.source for each in (model, *others)])

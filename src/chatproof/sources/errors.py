@@ -1,9 +1,12 @@
 """The errors that stand in for a model which could not be read."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 from chatproof.model.surface import Surface
 from chatproof.support.errors import InputError
+
+_T = TypeVar("_T")
 
 
 class Unreadable(InputError):
@@ -27,3 +30,11 @@ class Missing(Unreadable):
 
 #: What a search gives for each model that it finds.
 Model = Surface | Unreadable
+
+
+def all_read(results: Iterable[_T | Unreadable]) -> Iterator[_T]:
+    """Stops at the first model that could not be read."""
+    for result in results:
+        if isinstance(result, Unreadable):
+            raise result
+        yield result

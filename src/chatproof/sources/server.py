@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, urlsplit
 from chatproof.model.surface import DEFAULT, Surface, Template, Token
 from chatproof.sources.config import spelling, templates_in, variables_in
 from chatproof.sources.engines import LLAMA_SERVER, OLLAMA, VLLM
-from chatproof.sources.errors import Unreadable
+from chatproof.sources.errors import Unreadable, all_read
 from chatproof.sources.ollama_shown import shown_by_ollama
 from chatproof.support import limits
 from chatproof.support.api_key import KEY_VARIABLE, URL_VARIABLE, is_named
@@ -120,11 +120,7 @@ def _refuse_sglang(server: Server, model: dict[str, Any]) -> None:
 
 
 def read_server(url: str) -> Iterator[Surface]:
-    """Stops at the first model that cannot be read."""
-    for model in served_models(url):
-        if isinstance(model, Unreadable):
-            raise model
-        yield model
+    return all_read(served_models(url))
 
 
 def served_models(url: str) -> Iterator[Surface | Unreadable]:
