@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from chatproof.api.text_mode import guard_request as guard_request
     from chatproof.api.text_mode import neutralize as neutralize
     from chatproof.api.text_mode import request_strings as request_strings
-    from chatproof.chat.forgeries import OriginsLost as OriginsLost
-    from chatproof.chat.prompt import Prompt as Prompt
+    from chatproof.chat.types import Prompt as Prompt
     from chatproof.chat.types import Untrusted as Untrusted
     from chatproof.commands.cases import check_cases as check_cases
     from chatproof.commands.diff import diff_sources as diff_sources
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     from chatproof.support.errors import ForgedTokens as ForgedTokens
     from chatproof.support.errors import InputError as InputError
     from chatproof.support.errors import OriginError as OriginError
+    from chatproof.support.errors import OriginsLost as OriginsLost
     from chatproof.support.errors import RequestError as RequestError
     from chatproof.support.errors import UnapprovedPrompt as UnapprovedPrompt
     from chatproof.support.errors import UnprotectedDelimiters as UnprotectedDelimiters
@@ -48,9 +48,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `chatproof check` loads neither Jinja nor a tokenizer.
 _MODULES = {
     "adapters.wrapped": "wrap",
-    "chat.forgeries": "OriginsLost",
-    "chat.prompt": "Prompt",
-    "chat.types": "Untrusted",
+    "chat.types": "Prompt Untrusted",
     "commands.cases": "check_cases",
     "commands.diff": "diff_sources",
     "commands.extract": "export_template extract_template",
@@ -67,7 +65,7 @@ _MODULES = {
     "scan.findings": "Finding",
     "scan.scanner": "new_findings scan_template",
     "sources.loaded": "template_sources",
-    "support.errors": "ChatproofError DriftError ForgedTokens InputError OriginError RequestError "
+    "support.errors": "ChatproofError DriftError ForgedTokens InputError OriginError OriginsLost RequestError "
     "UnapprovedPrompt UnprotectedDelimiters",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

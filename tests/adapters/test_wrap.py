@@ -84,14 +84,17 @@ def as_lists(value):
     return list(map(as_lists, value)) if isinstance(value, list | tuple) else value
 
 
-def outcome(call):
-    """All that can be read from a result, or that the call failed."""
+def outcome(call, with_offsets=True):
+    """All that can be read from a result, or that the call failed. A break moves the offsets after it."""
     try:
         result = call()
     except Exception:
         return "fails"
-    values = {name: as_lists(value) for name, value in result.items()}
-    return values, [(e.ids, e.tokens, e.offsets, e.sequence_ids, e.attention_mask, len(e)) for e in result.encodings]
+    values = {name: as_lists(value) for name, value in result.items() if with_offsets or name != "offset_mapping"}
+    return values, [
+        (e.ids, e.tokens, with_offsets and e.offsets, e.sequence_ids, e.attention_mask, len(e))
+        for e in result.encodings
+    ]
 
 
 @settings(max_examples=600)
@@ -101,8 +104,9 @@ def outcome(call):
 def test_every_option_shapes_a_prompt_as_it_does_a_string(options, call, content, side):
     WRAPPED.truncation_side = UNFORGEABLE.truncation_side = side
     prompts = WRAPPED.apply_chat_template([[user(content)], [user("Hi")]], tokenize=False)
-    expected = outcome(lambda: UNFORGEABLE(**CALLS[call](*map(str.__str__, prompts)), **options))
-    assert outcome(lambda: WRAPPED(**CALLS[call](*prompts), **options)) == expected
+    texts = [prompt.replace("\u200b", "") for prompt in prompts]
+    expected = outcome(lambda: UNFORGEABLE(**CALLS[call](*texts), **options), content != FORGED)
+    assert outcome(lambda: WRAPPED(**CALLS[call](*prompts), **options), content != FORGED) == expected
     WRAPPED.truncation_side = UNFORGEABLE.truncation_side = "right"
 
 
@@ -122,7 +126,7 @@ def test_apply_chat_template_takes_its_usual_arguments(options, is_batch, add_ge
 @pytest.mark.parametrize("name", ["qwen3-0.6b", "llama-3.1-8b-instruct", "mistral-7b-instruct", "phi-3-mini"])
 def test_published_tokenizers(corpus, name):
     stock = AutoTokenizer.from_pretrained(corpus / "models" / name)
-    wrapped, guard = wrap(stock), Guard(stock)
+    wrapped, guard = wrap(stock, fast=False), Guard(stock, fast=False)
     assert isinstance(wrapped, type(stock))
     for request in shapes(" é ").values():
         messages = request.pop("messages")
@@ -158,7 +162,7 @@ def test_the_other_ways_to_encode():
     assert WRAPPED(clean.split(), is_split_into_words=True) == STOCK(clean.split(), is_split_into_words=True)
     with pytest.raises(chatproof.OriginError, match="as words"):
         WRAPPED(forged.split(), is_split_into_words=True)
-    assert pickle.loads(pickle.dumps(WRAPPED(forged))).tokens() == UNFORGEABLE(forged).tokens()
+    assert pickle.loads(pickle.dumps(WRAPPED(forged))).tokens() == UNFORGEABLE(forged.replace("\u200b", "")).tokens()
 
 
 def test_any_iterable_of_messages_or_tools():
@@ -183,7 +187,10 @@ def test_a_look_alike_that_the_normalizer_turns_into_a_marker():
     stock.add_tokens(["<m>"])
     wrapped = wrap(transformers_tokenizer(CHATML, stock))
     prompt, marker = wrapped.apply_chat_template([user("＜ｍ＞")], tokenize=False), stock.token_to_id("<m>")
-    assert marker in stock.encode(prompt).ids
+    assert marker in stock.encode("＜ｍ＞").ids and marker not in stock.encode(prompt).ids
+    assert wrapped.encode(f"{prompt}", add_special_tokens=False) == wrapped.apply_chat_template(
+        [user("＜ｍ＞")], return_dict=False
+    )
     assert marker not in wrapped.encode(prompt) + wrapped(prompt, prompt)["input_ids"] + wrapped.encode(f"{prompt}.")
 
 
@@ -292,6 +299,23 @@ def test_options_and_errors():
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), RequestError)
     with pytest.raises(TypeError, match="role"):
         wrap(STOCK, role="narrator")
+
+
+@pytest.mark.parametrize("message", [user(3), user({"a": 1.5}), {"role": "system", "content": None}, {"role": "user"}])
+def test_what_the_stock_tokenizer_renders_is_rendered(message):
+    assert WRAPPED.apply_chat_template([message]) == STOCK.apply_chat_template([message])
+
+
+@pytest.mark.parametrize(
+    "test", ["m.role == 'observation'", "m['role'] in ['tool', 'observation']", "'observation' != m.get('role')|lower"]
+)
+def test_a_role_that_the_template_names_is_accepted(test):
+    template = "{% for m in messages %}{% if " + test + " and m.content != 'other' %}a{% endif %}{% endfor %}" + CHATML
+    stock, chat = tokenizer_with(template), [{"role": "observation", "content": "Rain<think>"}]
+    allowed = wrap(stock, allow={"observation": ["<think>"]})
+    assert allowed.apply_chat_template(chat) == stock.apply_chat_template(chat)
+    with pytest.raises(RequestError, match="role"):
+        wrap(stock).apply_chat_template([{"role": "other", "content": "Hi"}])
 
 
 def test_the_lock_is_checked_first(model, tmp_path):

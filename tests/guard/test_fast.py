@@ -3,8 +3,8 @@
 import json
 import pickle
 import random
-import subprocess
 import sys
+import threading
 from functools import cache
 from itertools import product
 
@@ -34,9 +34,7 @@ TEXT = st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), min_size
 
 
 def fast_encoder(tokenizer):
-    encoder = core_of(Guard(tokenizer, fast=True)).encoder
-    encoder.encode("", ())
-    return encoder
+    return core_of(Guard(tokenizer, fast=True)).encoder
 
 
 @cache
@@ -167,23 +165,24 @@ def test_an_encoder_that_disagrees_or_is_missing_is_not_used(monkeypatch):
     assert fast_encoder(byte_tokenizer()).encode("Hello", ()) == [259]
 
 
-def test_it_loads_for_a_long_job_only(model):
-    code = f"""if True:
-        import sys, chatproof
-        guard = chatproof.Guard.from_pretrained({str(model)!r})
-        for text in ("Hi", "Hello " * 100_000):
-            guard.encode([dict(role="user", content=text)])
-            print("fastokens" in sys.modules)"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]
+def test_by_default_it_loads_in_the_background_and_no_request_waits(monkeypatch):
+    may_finish, start = threading.Event(), FastEncoder.__init__
+    monkeypatch.setattr(FastEncoder, "__init__", lambda *args: start(*args) if may_finish.wait(60) else None)
+    before = set(threading.enumerate())
+    encoder = core_of(Guard(byte_tokenizer())).encoder
+    [loader] = set(threading.enumerate()) - before
+    assert len(encoder.encode("Hello" * 200_000, ())) == 200_000 and not encoder.fast
+    may_finish.set()
+    loader.join()
+    assert encoder.fast and encoder.encode("Hello", ()) == [259]
 
 
-@pytest.mark.parametrize(("fast", "size", "is_used"), [(None, 100, False), (None, 10**9, True), (False, 10**9, False)])
-def test_a_pickled_copy_knows_the_size_of_the_job(fast, size, is_used):
-    encoder = core_of(Guard(byte_tokenizer(), fast=fast)).encoder
+@pytest.mark.parametrize(("size", "is_used"), [(100, False), (10**9, True)])
+def test_a_pickled_copy_knows_the_size_of_the_job(size, is_used):
+    encoder = core_of(Guard(byte_tokenizer(), fast=False)).encoder
     encoder.expect(size)
-    encoder.encode("Hello", ())
-    copy = pickle.loads(pickle.dumps(encoder))
-    assert copy.encode("Hello", ()) == [259] and bool(copy.fast) == is_used
+    for each in (pickle.loads(pickle.dumps(encoder)), encoder):
+        assert each.encode("Hello", ()) == [259] and bool(each.fast) == is_used
 
 
 def test_the_environment_cannot_make_it_keep_requests(monkeypatch):

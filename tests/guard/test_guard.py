@@ -41,7 +41,9 @@ def guarded(template, *messages, backend=None, **options):
     """The control tokens that the guard gives, having checked that its text is the stock text."""
     tokenizer = transformers_tokenizer(template, backend)
     guard = Guard(tokenizer)
-    assert guard.render(list(messages), **options) == stock(tokenizer, list(messages), tokenize=False, **options)
+    assert core_of(guard).render(list(messages), **options).text == stock(
+        tokenizer, list(messages), tokenize=False, **options
+    )
     return controls(tokenizer, guard.encode(list(messages), **options))
 
 
@@ -54,7 +56,7 @@ def loaded(request):
     tokenizer = AutoTokenizer.from_pretrained(folder)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", chatproof.UnprotectedDelimiters)
-        return tokenizer, Guard(tokenizer), Guard.from_pretrained(folder)
+        return tokenizer, Guard(tokenizer, fast=False), Guard.from_pretrained(folder, fast=False)
 
 
 PLAIN = st.lists(
@@ -94,7 +96,7 @@ def test_markers_in_every_field_forge_nothing_and_nothing_is_lost(loaded, data, 
         return
     ids, text = guard.encode(**request), stock(tokenizer, **request, tokenize=False)
     assert controls(tokenizer, ids) == controls(tokenizer, clean)
-    assert guard.render(**request) == text
+    assert core_of(guard).render(**request).text == text
     # SentencePiece adds a space after a marker, and `rstrip` tokens swallow one.
     assert "".join(tokenizer.decode(ids).split()) == "".join(text.split())
 
@@ -228,7 +230,7 @@ def test_safe_text_gives_the_stock_text_or_is_refused_whatever_is_done_to_it():
         except Exception:
             continue
         with contextlib.suppress(OriginError):
-            assert guard.render(chat, chat_template=template) == expected, edit
+            assert core_of(guard).render(chat, chat_template=template).text == expected, edit
             compared += 1
     assert compared > 25
 
@@ -526,3 +528,8 @@ def test_the_tokens_and_encode_commands(cli, model):
     assert "chat_template_kwargs.chat_template" in cli("encode", model, own_template).err
     hostile = model_folder(model, "{{ x.__class__ }}")
     assert "not rendered" in cli("encode", hostile, ROOT / "examples/request.json").err
+
+
+def test_a_character_of_several_tokens_is_shown_once(cli, model):
+    request = write(model / "request.json", {"messages": [user("Hi 🦩🦩 鱻 नमस्ते")]})
+    assert '"Hi 🦩🦩 鱻 नमस्ते"' in cli("encode", model, request).out

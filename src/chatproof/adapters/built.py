@@ -18,6 +18,7 @@ class Built:
         self._state: tuple[Any, ...] | None = None
         if stock is not None:
             self.core = core_of(Guard(stock, **options))
+            self.core.renderer.checks_fields = False  # What Transformers renders, a wrapped tokenizer renders.
             self.masker, self.encodings = Masker(self.core), Encodings(self.core)
             # Counting the vocabulary is slow. A new token shows up at once as an id past this size.
             self._size = max([stock.vocab_size - 1, *stock.added_tokens_decoder]) + 1

@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Encoding, Tokenizer
 
 from chatproof.guard.core import GuardCore
+from chatproof.guard.prompts import shifted
 from chatproof.guard.tracing.traced import Span
 from chatproof.support.errors import OriginError
 
@@ -17,12 +18,16 @@ class Vouched(str):
     """One text on its way to the backend. With no `markers`, it is a plain string, and any marker in it counts."""
 
     markers: Sequence[Span] | None = None
+    #: Where the caller's text had a break, which offsets have to count.
+    breaks: Sequence[int] = ()
     ids: list[int] | None = None
 
     @classmethod
-    def of(cls, text: str, markers: Sequence[Span], ids: list[int] | None = None) -> "Vouched":
+    def of(
+        cls, text: str, markers: Sequence[Span], breaks: Sequence[int] = (), ids: list[int] | None = None
+    ) -> "Vouched":
         result = cls(str.__str__(text))
-        result.markers, result.ids = markers, ids
+        result.markers, result.breaks, result.ids = markers, breaks, ids
         return result
 
 
@@ -59,7 +64,7 @@ class Encodings:
     def affixes(self) -> tuple[list[int], list[int]]:
         """The ids that `add_special_tokens` puts before and after a text."""
         absent = 2**32 - 1
-        ids = self.finisher(None).post_process(_encoding([(absent, 0, 1)], ["x"])).ids
+        ids = self.finisher(None).post_process(_encoding([absent], [(0, 1)], ["x"])).ids
         return ids[: ids.index(absent)], ids[ids.index(absent) + 1 :]
 
     def without_special(self, text: str) -> Vouched:
@@ -67,7 +72,8 @@ class Encodings:
         markers = text.markers if isinstance(text, Vouched) else None
         if markers is None:
             markers = [match.span() for match in self.core.markers.pattern.finditer(text)]
-        return Vouched.of(text, [(start, end) for start, end in markers if text[start:end] not in self._special])
+        kept = [(start, end) for start, end in markers if text[start:end] not in self._special]
+        return Vouched.of(text, kept, getattr(text, "breaks", ()))
 
     def is_forged(self, text: str) -> bool:
         return isinstance(text, Vouched) and text.markers is not None and bool(self.core.unvouched(text, text.markers))
@@ -75,17 +81,18 @@ class Encodings:
     def complete(self, text: str) -> Any:
         """The text's Encoding, before truncation, special tokens and padding."""
         stock = self._unprocessed.stock
-        if not (isinstance(text, Vouched) and text.markers is not None and self.is_forged(text)):
+        if not (isinstance(text, Vouched) and text.markers is not None and (text.breaks or self.is_forged(text))):
             return stock.encode(text, add_special_tokens=False)
         located = self._unprocessed.locate(str.__str__(text), text.markers)
-        return _encoding(located, [stock.id_to_token(index) for index, _, _ in located])
+        ids, offsets = [index for index, _, _ in located], shifted((each[1:] for each in located), text.breaks)
+        return _encoding(ids, offsets, list(map(stock.id_to_token, ids)))
 
 
-def _encoding(located: Sequence[tuple[int, int, int]], tokens: list[str]) -> Any:
-    size = len(located)
+def _encoding(ids: list[int], offsets: list[Span], tokens: list[str]) -> Any:
+    size = len(ids)
     state = {
-        "ids": [index for index, _, _ in located],
-        "offsets": [[start, end] for _, start, end in located],
+        "ids": ids,
+        "offsets": offsets,
         "tokens": tokens,
         "words": [None] * size,
         "type_ids": [0] * size,

@@ -1,4 +1,4 @@
-"""`wrap`: a Transformers tokenizer that encodes chats by origin. See docs/wrap.md."""
+"""`wrap`: a Transformers tokenizer or processor that encodes chats by origin. See docs/wrap.md."""
 
 import copy
 import sys
@@ -12,12 +12,20 @@ from jinja2 import TemplateError
 from chatproof.adapters import trl
 from chatproof.adapters.built import Built
 from chatproof.adapters.encodings import OriginBackend, Vouched, strings_of
-from chatproof.adapters.refusals import refuse_unguardable
-from chatproof.chat.forgeries import FORGERIES, OriginsLost
-from chatproof.chat.prompt import Prompt, warn_of_lost_origins, with_recalled
+from chatproof.adapters.refusals import refuse_unguardable, refuse_unguardable_processor
+from chatproof.chat.types import Prompt
+from chatproof.guard.core import GuardCore
+from chatproof.guard.prompts import restored, safe_prompt
+from chatproof.guard.tracing.renderer import Rendered
+from chatproof.guard.tracing.traced import Span
 from chatproof.masks.tokens import mask_of
+from chatproof.model.markers import ZERO_WIDTH_SPACE
+from chatproof.model.surface import template_fingerprint
+from chatproof.pin.lockfile import Lock
 from chatproof.pin.verify import checked_lock
-from chatproof.support.errors import InputError, RequestError
+from chatproof.sources.engines import TRANSFORMERS, as_shown_by
+from chatproof.sources.loaded import template_sources
+from chatproof.support.errors import DriftError, InputError, OriginsLost, RequestError
 from chatproof.support.files import StrPath
 
 
@@ -31,14 +39,34 @@ class _TemplateTypeError(RequestError, TypeError):
 
 
 def wrap(tokenizer: Any, *, lock: StrPath | None = None, **guard_options: Any) -> Any:
-    """A copy of a Transformers tokenizer in which request text stays text. Takes the options of `Guard`."""
+    """A copy of a Transformers tokenizer or processor in which request text stays text. Takes `Guard`'s options."""
+    processor = tokenizer if hasattr(tokenizer, "get_attributes") else None
+    if processor is not None:
+        refuse_unguardable_processor(processor)
+        tokenizer = processor.tokenizer
     stock = tokenizer._as_stock() if isinstance(tokenizer, Guarded) else tokenizer
     refuse_unguardable(stock)
-    if lock is not None:
-        guard_options["lock"] = checked_lock(tokenizer, lock)
     # The guard is built again whenever the tokenizer changes, and an iterator can be read only once.
     options = {name: tuple(value) if isinstance(value, Iterator) else value for name, value in guard_options.items()}
-    return guarded(copy.deepcopy(stock), Built(options)).ready()
+    if lock is not None:
+        options["lock"] = checked_lock(tokenizer, lock)
+        for template in () if processor is None else template_sources(processor).values():
+            check_pinned(template, options["lock"])
+    if processor is None:
+        return guarded(copy.deepcopy(stock), Built(options)).ready()
+    from chatproof.adapters.processors import guarded_processor
+
+    return guarded_processor(processor, copy.deepcopy(stock), options)
+
+
+def check_pinned(template: str, lock: Lock, name: str = "the lock") -> None:
+    """For a template that does not come from the tokenizer, which has been checked as a whole."""
+    pinned = lock.surface.templates if lock.only is None else lock.surface.copies(lock.only)
+    if not any(template in as_shown_by(TRANSFORMERS, each.text) for each in pinned):
+        raise DriftError(
+            f"the chat template {template_fingerprint(template)[:12]} is not one that {name} pins; "
+            "review it and lock it, or use the model's own"
+        )
 
 
 if TYPE_CHECKING:
@@ -52,11 +80,10 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
 
     _stock_class: Any
     _built = Built({})
-    #: Whether to look out for lost origins: forged prompts inside plain strings, and calls from a processor.
-    _watches_origins = True
+    _warns_of_processors = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return guarded, (self._as_stock(), self._built, type(self)._mixin)
+        return guarded, (self._as_stock(), self._built, self._bases[0])
 
     def _as_stock(self) -> Any:
         """An instance of the tokenizer's own class, which shares this one's parts."""
@@ -106,41 +133,32 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
             raise InputError(
                 "return_assistant_tokens_mask needs tokenize=True and return_dict=True, and no continue_final_message"
             )
-        built = self.ready()._built
         first = conversation[0] if isinstance(conversation, list | tuple) and conversation else None
         is_batch = isinstance(first, list | tuple) or hasattr(first, "messages")
-        chats = [_listed(chat) for chat in (conversation if is_batch else [conversation])]
-        tools, documents = _listed(tools), _listed(documents)
-        variables.update(
-            documents=documents,
+        core, found = self.rendered(
+            conversation if is_batch else [conversation],
+            return_assistant_tokens_mask,
+            tools,
+            documents,
             chat_template=self.get_chat_template(chat_template, tools),
             add_generation_prompt=add_generation_prompt,
             continue_final_message=continue_final_message,
+            **variables,
         )
-        try:
-            if return_assistant_tokens_mask:
-                found = [built.masker.spans(chat, tools, **variables) for chat in chats]
-            else:
-                found = [(built.core.render(chat, tools, **variables), []) for chat in chats]
-        except RequestError as error:
-            if not isinstance(error.__cause__, TemplateError | TypeError):
-                raise
-            kind = _TemplateTypeError if isinstance(error.__cause__, TypeError) else _TemplateRefusal
-            raise kind(str(error)) from error.__cause__
         if not tokenize:
-            prompts = [built.core.prompt(rendered, self._watches_origins) for rendered, _ in found]
+            prompts = [self._as_text(core, rendered) for rendered, _ in found]
             return prompts if is_batch else prompts[0]
         is_shaped = (
             padding or truncation or max_length or return_tensors or tokenizer_kwargs or self.split_special_tokens
         )
         if not (return_dict or is_shaped):
-            rows = [built.core.encoder.encode(rendered.text, rendered.vouched) for rendered, _ in found]
+            rows = [core.encoder.encode(rendered.text, rendered.vouched) for rendered, _ in found]
             self._eventual_warn_about_too_long_sequence(max(rows, key=len), None, True)
             return rows if is_batch else rows[0]
         texts, masks = [], []
         for rendered, spans in found:
-            ids, mask = mask_of(built.core.encoder, rendered, spans) if return_assistant_tokens_mask else (None, [])
-            texts.append(Vouched.of(rendered.text, rendered.vouched, ids))
+            ids, mask = mask_of(core.encoder, rendered, spans) if return_assistant_tokens_mask else (None, [])
+            texts.append(Vouched.of(rendered.text, rendered.vouched, ids=ids))
             masks.append(mask)
         result = self(
             texts if is_batch else texts[0],
@@ -157,6 +175,25 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
             result.convert_to_tensors(return_tensors)
         return result if return_dict else result["input_ids"]
 
+    def rendered(
+        self, chats: Any, with_replies: bool, /, tools: Any = None, documents: Any = None, **variables: Any
+    ) -> tuple[GuardCore, list[tuple[Rendered, list[Span]]]]:
+        """The guard, and each chat as it rendered it, with the spans of the replies if those are asked for."""
+        built, tools = self.ready()._built, _listed(tools)
+        variables["documents"] = _listed(documents)
+        try:
+            if with_replies:
+                return built.core, [built.masker.spans(_listed(chat), tools, **variables) for chat in chats]
+            return built.core, [(built.core.render(_listed(chat), tools, **variables), []) for chat in chats]
+        except RequestError as error:
+            if not isinstance(error.__cause__, TemplateError | TypeError):
+                raise
+            kind = _TemplateTypeError if isinstance(error.__cause__, TypeError) else _TemplateRefusal
+            raise kind(str(error)) from error.__cause__
+
+    def _as_text(self, core: GuardCore, rendered: Rendered) -> str:
+        return safe_prompt(core, rendered)[0]
+
     def _fitted(self, mask: list[int], encoding: Any) -> list[int]:
         """`mask`, truncated and padded as its ids were."""
         attention = encoding.attention_mask
@@ -168,10 +205,9 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # A processor hands over plain text that it rendered itself, so only the caller's name gives it away.
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if self._watches_origins and caller.startswith("transformers") and ".processing_" in caller:
+        if self._warns_of_processors and caller.startswith("transformers") and ".processing_" in caller:
             warnings.warn(
-                "these ids are not guarded: a processor renders and edits its own prompts; "
-                "use guard_request() on its messages",
+                "these ids are not guarded: a processor renders its own prompts; wrap the processor itself",
                 OriginsLost,
                 stacklevel=2,
             )
@@ -198,18 +234,14 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
             return items if isinstance(value, list) else tuple(items)
         if not isinstance(value, str) or isinstance(value, Vouched):
             return value
-        prompt = value if isinstance(value, Prompt) else self._recognised(value)
-        return value if prompt is None else Vouched.of(prompt, self.ready()._built.core.vouched_in(prompt))
+        return self._read(value)
 
-    def _recognised(self, text: str) -> Prompt | None:
-        """The origins of a plain string that a forged prompt was joined into."""
-        if not self._watches_origins:
-            return None
-        recalled = FORGERIES.recall(text)
-        if recalled.is_copy or recalled.is_lost:
-            warn_of_lost_origins()
-        # A copy has probably been through storage. Restoring it would work only until another process reads it.
-        return with_recalled(text, recalled) if recalled.request_text and not recalled.is_copy else None
+    def _read(self, text: str) -> str:
+        """A Prompt with no break would get the same ids as a plain string, but gets them sooner as a Vouched."""
+        if not isinstance(text, Prompt) and ZERO_WIDTH_SPACE not in text:
+            return text
+        found = restored(self.ready()._built.core, text)
+        return Vouched.of(*found) if found.breaks or isinstance(text, Prompt) else text
 
 
 def _listed(items: Any) -> Any:
@@ -219,14 +251,14 @@ def _listed(items: Any) -> Any:
 
 
 @cache
-def _subclass(stock_class: type, mixin: type) -> type:
+def subclass_of(stock_class: type, bases: tuple[type, ...]) -> type:
     # `save_pretrained` records the class's name, and for remote code its module.
-    names = {"__module__": stock_class.__module__, "_stock_class": stock_class, "_mixin": mixin}
-    return type(stock_class.__name__, (mixin, stock_class), names)
+    names = {"__module__": stock_class.__module__, "_stock_class": stock_class, "_bases": bases}
+    return type(stock_class.__name__, bases, names)
 
 
 def guarded(stock: Any, built: Built, mixin: type = Guarded) -> Guarded:
     """A guarded tokenizer that shares the parts of `stock`. Pickles name this function."""
-    result: Guarded = object.__new__(_subclass(stock.__class__, mixin))
+    result: Guarded = object.__new__(subclass_of(stock.__class__, (mixin, stock.__class__)))
     result.__dict__.update(vars(stock), _built=built)
     return result

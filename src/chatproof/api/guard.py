@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from chatproof.chat.forms import Handover
 from chatproof.chat.paths import Found, json_path
-from chatproof.chat.prompt import Prompt
+from chatproof.chat.types import Prompt
 from chatproof.chat.validation import ROLES
 from chatproof.guard.allowances import Allow
 from chatproof.guard.core import GuardCore
 from chatproof.guard.loading import Loaded, as_loaded, load_checked, unusable
+from chatproof.guard.prompts import safe_prompt, with_breaks
 from chatproof.masks.masker import Masked, Masker
 from chatproof.model.delimiters import plain_delimiters
 from chatproof.model.markers import control_tokens_of
@@ -26,7 +27,7 @@ from chatproof.support.limits import MIB
 
 class EncodedToken(NamedTuple):
     id: int
-    #: The stretch of the prompt that it covers. The tokens of one multi-byte character share theirs.
+    #: The stretch of the stock prompt that it covers. A character of several tokens belongs to the first.
     text: str
     #: The JSON path of the field that supplied it, or `template`.
     origin: str
@@ -92,7 +93,7 @@ class Guard:
     def from_pretrained(cls, source: StrPath, *, lock: StrPath | None = None, **options: Any) -> "Guard":
         """A guard for a folder or `hf://` repository, without Transformers. A GGUF gives text mode only."""
         pinned = None if lock is None else lock_for(source, lock)
-        return cls(load_checked(source, pinned), lock=pinned, **options)
+        return cls(load_checked(source, pinned, keeps_digests=False), lock=pinned, **options)
 
     def encode(
         self,
@@ -114,8 +115,8 @@ class Guard:
         return self._core.encoder.encode(rendered.text, rendered.vouched)
 
     def render(self, messages: Any, *args: Any, **kwargs: Any) -> Prompt:
-        """The stock prompt, as text. Takes the arguments of `encode`. Only a wrapped tokenizer honours its origins."""
-        return self._core.prompt(self._core.render(messages, *args, **kwargs))
+        """The prompt as text, with each forged marker broken. Takes the arguments of `encode`."""
+        return safe_prompt(self._core, self._core.render(messages, *args, **kwargs))[0]
 
     def inspect(self, messages: Any, *args: Any, **kwargs: Any) -> Encoded:
         """The ids of `encode` for one conversation, with where each came from."""
@@ -124,13 +125,15 @@ class Guard:
         forged = bytearray(len(rendered.text) + 1)
         for start, end in kept:
             forged[start:end] = b"\1" * (end - start)
-        tokens = []
+        tokens, shown = [], 0
         for index, start, end in self._core.encoder.locate(rendered.text, rendered.vouched):
             path, control = rendered.path_at(start, end), index in self._core.control_ids
             origin = json_path(path) if path else "template"
-            tokens.append(EncodedToken(index, rendered.text[start:end], origin, control, any(forged[start:end])))
+            text, shown = rendered.text[max(start, shown) : end], max(end, shown)
+            tokens.append(EncodedToken(index, text, origin, control, any(forged[start:end])))
         ids = [token.id for token in tokens]
-        return Encoded(ids, self._core.prompt(rendered), tuple(kept.values()), rendered.dropped(), tuple(tokens))
+        prompt, _ = with_breaks(self._core, rendered)
+        return Encoded(ids, prompt, tuple(kept.values()), rendered.dropped(), tuple(tokens))
 
     def encode_with_mask(
         self, messages: Any, tools: Any = None, *, skip: Collection[int] = (), **kwargs: Any

@@ -26,6 +26,6 @@ def refuse_dangerous(model: Surface) -> None:
 
 def renderable_guard(source: StrPath, lock: StrPath | None, **options: Any) -> Guard:
     pinned = None if lock is None else lock_for(source, lock)
-    loaded = load_checked(source, pinned)
+    loaded = load_checked(source, pinned, keeps_digests=False)
     refuse_dangerous(loaded.surface)
-    return Guard(loaded, lock=pinned, **options)
+    return Guard(loaded, lock=pinned, fast=False, **options)

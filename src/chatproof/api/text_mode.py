@@ -27,10 +27,10 @@ def _core(tokenizer: Any) -> GuardCore:
     if isinstance(tokenizer, Guard):
         return core_of(tokenizer)
     if isinstance(tokenizer, str | os.PathLike):
-        return core_of(Guard.from_pretrained(tokenizer))
+        return core_of(Guard.from_pretrained(tokenizer, fast=False))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnprotectedDelimiters)
-        return core_of(Guard(tokenizer, cache_bytes=0))
+        return core_of(Guard(tokenizer, cache_bytes=0, fast=False))
 
 
 def _markers_of(tokenizer: Any) -> Markers:

@@ -23,6 +23,10 @@ class Untrusted:
     __add__ = __radd__ = __mod__ = __format__ = __str__ = _refuse
 
 
+class Prompt(str):
+    """A rendered prompt. It is refused as message content, where it would be rendered twice."""
+
+
 class WithPlaceholders(str):
     """Message text into which a server has written media placeholders. The markers at `spans` are the server's."""
 

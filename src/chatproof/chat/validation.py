@@ -15,7 +15,9 @@ ROLES = frozenset({"system", "developer", "user", "assistant"}) | TOOL_ROLES
 RESERVED_VARIABLES = frozenset({"chat_template", "messages", "tools", "tokenize", "allow", "skip", "self"})
 
 
-def checked_messages(conversation: Any, roles: Collection[str] | None) -> list[Mapping[str, Any]]:
+def checked_messages(
+    conversation: Any, roles: Collection[str] | None, checks_fields: bool = True
+) -> list[Mapping[str, Any]]:
     """The conversation's messages as mappings. With `roles` as None, any role passes."""
     messages = getattr(conversation, "messages", conversation)
     if not isinstance(messages, list | tuple) or not messages:
@@ -28,7 +30,7 @@ def checked_messages(conversation: Any, roles: Collection[str] | None) -> list[M
         if not isinstance(role, str) or (roles is not None and role not in roles):
             allowed = some_of(sorted(roles or ROLES), 20)
             raise malformed(("messages", index, "role"), f"expected one of {allowed}, or a role that you added")
-        if type(content) is not str or len(message) > 2:
+        if checks_fields and (type(content) is not str or len(message) > 2):
             _check_fields(message, role, ("messages", index))
         checked.append(message)
     return checked

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from chatproof.chat.paths import KEY, Path, malformed
-from chatproof.chat.prompt import Prompt
-from chatproof.chat.types import Untrusted, WithPlaceholders
+from chatproof.chat.types import Prompt, Untrusted, WithPlaceholders
 from chatproof.support import limits
 
 #: Takes a string, its path, and whether the caller marked it Untrusted.

@@ -44,7 +44,7 @@ class _Replayer:
         loaded = Loaded(replace(self._surface, tokens=self._surface.tokens or ()), self._backend)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnprotectedDelimiters)
-            guard = Guard(loaded, cache_bytes=0)
+            guard = Guard(loaded, cache_bytes=0, fast=False)
         core_of(guard).renderer.stopped_at = _CLOCK
         return guard
 
@@ -72,7 +72,7 @@ class _Replayer:
         guard, arguments = self.guard, encode_arguments(request)
         if as_ids:
             return GoldenCase(request, ids=tuple(guard.encode(**arguments)))
-        return GoldenCase(request, text=str.__str__(guard.render(**arguments)))
+        return GoldenCase(request, text=core_of(guard).render(**arguments).text)
 
     def _with_go(self, request: Mapping[str, Any]) -> GoldenCase:
         if self._go is None:

@@ -27,5 +27,10 @@ def data_guard(model: str, lock: str | None, roles: Iterable[str], template: str
         surface = replace(surface, templates=(Template(DEFAULT, text, template),))
     refuse_dangerous(surface)
     return Guard(
-        Loaded(surface, backend), roles=roles, cache_bytes=4 * MIB, lock=pinned, seal=seal and template is None
+        Loaded(surface, backend),
+        roles=roles,
+        cache_bytes=4 * MIB,
+        fast=False,
+        lock=pinned,
+        seal=seal and template is None,
     )

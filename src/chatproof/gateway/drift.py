@@ -176,7 +176,7 @@ def _inspector(
     pinned: Pinned, loaded: Loaded, settings: Settings, upstream: Upstream, renders_jinja: bool
 ) -> Inspector:
     refuse_dangerous(loaded.surface)
-    guard = Guard(loaded, roles=settings.roles, markers=settings.markers, cache_bytes=0)
+    guard = Guard(loaded, roles=settings.roles, markers=settings.markers, cache_bytes=0, fast=False)
     if core_of(guard).matches_by_spelling:
         # Then the token table is enough, and neither the gateway nor its workers keep the vocabulary.
         guard = Guard(Loaded(loaded.surface, None), roles=settings.roles, markers=settings.markers, cache_bytes=0)

@@ -4,7 +4,7 @@
 """
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -12,7 +12,6 @@ from typing import Any
 
 from chatproof.chat.forms import Handover
 from chatproof.chat.paths import Found
-from chatproof.chat.prompt import OWN, REQUEST, Prompt, patterns_for, stretches, with_origins
 from chatproof.guard.allowances import Allow, Allowances
 from chatproof.guard.ids.encoder import Encoder
 from chatproof.guard.loading import Loaded, unusable
@@ -25,8 +24,8 @@ from chatproof.support.errors import ForgedTokens, InputError
 
 # Transformers takes these as options. Here they would become template variables and be ignored in silence,
 # so each is accepted only with the value that changes nothing.
-_TOKENIZER_OPTIONS = {"tokenize": True, "return_dict": False, "padding": False, "truncation": False}
-_TOKENIZER_OPTIONS |= dict.fromkeys(("max_length", "return_tensors", "return_assistant_tokens_mask"), False)
+TOKENIZER_OPTIONS = {"tokenize": True, "return_dict": False, "padding": False, "truncation": False}
+TOKENIZER_OPTIONS |= dict.fromkeys(("max_length", "return_tensors", "return_assistant_tokens_mask"), False)
 _markers = lru_cache(maxsize=16)(Markers)
 
 
@@ -36,7 +35,7 @@ class GuardCore:
         model: Loaded,
         control: frozenset[str],
         *,
-        roles: Collection[str],
+        roles: frozenset[str],
         handover: Handover,
         allow: Allow | None,
         reasoning: bool,
@@ -49,8 +48,8 @@ class GuardCore:
         self.surface = surface
         self.markers = _markers(control)
         self.control_ids = frozenset(token.id for token in tokens if token.content in control)
-        self.allowances = Allowances(self.markers, reasoning=reasoning).extended(_checked(allow, roles))
         self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
+        self.allowances = Allowances(self.markers, reasoning=reasoning).extended(self._checked(allow))
         self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes, fast)
         self._reject = reject
         self._seals = Seals(lock, surface.variables, handover) if lock and lock.seals else None
@@ -92,11 +91,11 @@ class GuardCore:
         **variables: Any,
     ) -> Rendered:
         """The stock prompt, with the origin of each character."""
-        for name in variables.keys() & _TOKENIZER_OPTIONS.keys():
-            if bool(variables.pop(name)) != _TOKENIZER_OPTIONS[name]:
+        for name in variables.keys() & TOKENIZER_OPTIONS.keys():
+            if bool(variables.pop(name)) != TOKENIZER_OPTIONS[name]:
                 raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
         arguments = (tools, documents, chat_template, add_generation_prompt, continue_final_message, variables)
-        allowances = self.allowances.extended(_checked(allow, self.renderer.roles))
+        allowances = self.allowances.extended(self._checked(allow))
         now = datetime.now() if self._seals else None  # Both renders have to see one time.
         rendered = self.renderer.render(messages, allowances, *arguments, now)
         if self._seals and now:
@@ -109,6 +108,18 @@ class GuardCore:
         if self._reject and (forged := self.forged(rendered)):
             raise ForgedTokens(forged.values())
         return rendered
+
+    def _checked(self, allow: Allow | None) -> Allow | None:
+        renderer = self.renderer
+        for key in allow or ():
+            if isinstance(key, int) or key in renderer.roles:
+                continue
+            if not any(key in renderer.roles_for(source) for source in renderer.templates.values()):
+                raise InputError(
+                    f"cannot allow markers in {key!r}: allow takes a role or a message's index, and markers in tools, "
+                    "documents and variables always stay text. If it is a role, add it to roles"
+                )
+        return allow
 
     def _continued(self, source: str, field: bool | str, now: datetime, request: dict[str, Any]) -> str:
         variables = dict(request)
@@ -131,29 +142,6 @@ class GuardCore:
                 if spelled.isdisjoint(range(start, end)):
                     found[start, end] = marker
         return found
-
-    def prompt(self, rendered: Rendered, remember: bool = True) -> Prompt:
-        """The rendered text as a string that keeps its origins. Only `remember` lets them survive an f-string."""
-        mask = b"".join([(OWN if origin.vouched else REQUEST) * length for length, origin in rendered.runs])
-        markers = [self.markers.pattern] if remember else []
-        if remember and not self.matches_by_spelling:  # A normalizer can make a marker of other characters.
-            markers += patterns_for(rendered.text[a:b] for a, b in self.unvouched(rendered.text, rendered.vouched))
-        return with_origins(rendered.text, mask, markers, Prompt)
-
-    def vouched_in(self, prompt: Prompt) -> list[Span]:
-        """The markers in which no character is the request's."""
-        search = self.markers.pattern.finditer
-        return [match.span() for start, end in stretches(prompt, OWN) for match in search(prompt, start, end)]
-
-
-def _checked(allow: Allow | None, roles: Collection[str]) -> Allow | None:
-    for key in allow or ():
-        if not isinstance(key, int) and key not in roles:
-            raise InputError(
-                f"cannot allow markers in {key!r}: allow takes a role or a message's index, and markers in tools, "
-                "documents and variables always stay text. If it is a role, add it to roles"
-            )
-    return allow
 
 
 def _other_markers(markers: Markers, text: str, vouched: Sequence[Span]) -> Iterator[Span]:

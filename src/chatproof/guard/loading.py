@@ -33,9 +33,9 @@ class Loaded(NamedTuple):
     backend: Any
 
 
-def load_checked(source: StrPath, lock: Lock | None) -> Loaded:
+def load_checked(source: StrPath, lock: Lock | None, keeps_digests: bool = True) -> Loaded:
     """Reads the files once, so that what is loaded is what was checked."""
-    surface, files = read_tokenizer(source)
+    surface, files = read_tokenizer(source, keeps_digests or lock is not None)
     if lock is not None:
         comparison = raise_on_drift(against_lock(lock, surface))
         if surface.digests and (lock.only is not None or lock.surface.kind != surface.kind):

@@ -114,7 +114,7 @@ class Masker:
 
     def encode(self, messages: Any, tools: Any = None, *, skip: Collection[int] = (), **kwargs: Any) -> Masked:
         forms = self.forms(tools, kwargs)
-        given = checked_messages(messages, self._core.renderer.roles)
+        given = checked_messages(messages, None)
         skip = masked_replies(given).union(index + len(given) if index < 0 else index for index in skip)
         messages = list(map(forms.with_text_joined, given))
         result = self.label(messages, tools, skip, kwargs)

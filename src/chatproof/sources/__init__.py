@@ -40,15 +40,15 @@ def read_all(source: StrPath) -> list[Surface]:
     return list(all_read(read_models(source)))
 
 
-def read_tokenizer(source: StrPath) -> "tuple[Surface, TokenizerFiles | None]":
-    """One model's Surface with its parsed tokenizer.json, where the source has one."""
+def read_tokenizer(source: StrPath, for_lock: bool = True) -> "tuple[Surface, TokenizerFiles | None]":
+    """One model's Surface with its parsed tokenizer.json, if any. That file's digests are made only `for_lock`."""
     from chatproof.sources.folder import read_folder
 
     address = os.fspath(source)
     if address.startswith("hf://") or os.path.isdir(address):
         store, file, revision = _locate(address)
         if not file:
-            surface, tokenizer = read_folder(store)
+            surface, tokenizer = read_folder(store, for_lock)
             if surface.templates or tokenizer:
                 return replace(surface, revision=revision), tokenizer
     models = _models(address)
@@ -57,7 +57,7 @@ def read_tokenizer(source: StrPath) -> "tuple[Surface, TokenizerFiles | None]":
         if others := list(models):
             sources = some_of([each.source for each in (model, *others)])
             raise InputError(f"{address}: holds several models ({sources}); name one of them")
-        return read_tokenizer(model.source)
+        return read_tokenizer(model.source, for_lock)
     return model, None
 
 

@@ -41,9 +41,9 @@ class TokenizerFiles(NamedTuple):
     named: set[str]
 
 
-def read_folder(store: Files) -> tuple[Surface, TokenizerFiles | None]:
+def read_folder(store: Files, for_lock: bool = True) -> tuple[Surface, TokenizerFiles | None]:
     """The Surface, and the parsed tokenizer that it describes, so that a guard loads what was checked."""
-    surface, file, declared, named = _read(store)
+    surface, file, declared, named = _read(store, for_lock)
     return surface, TokenizerFiles(file.document, declared, named) if file.document else None
 
 
@@ -51,7 +51,7 @@ def folder_surface(store: Files) -> Surface:
     return _read(store)[0]
 
 
-def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[str]]:
+def _read(store: Files, for_lock: bool = True) -> tuple[Surface, TokenizerFile, set[str] | None, set[str]]:
     found = {
         name: _config(store, name)
         for name in (TOKENIZER_CONFIG, *PROCESSOR_CONFIGS, TOKEN_MAP, _ADDED, _MODEL_CONFIG)
@@ -60,7 +60,7 @@ def _read(store: Files) -> tuple[Surface, TokenizerFile, set[str] | None, set[st
     templates = folder_templates(store, found)
     config, model_config = found.get(TOKENIZER_CONFIG, {}), found.pop(_MODEL_CONFIG, {})
     data = store.read(TOKENIZER, limits.TOKENIZER_BYTES) if TOKENIZER in store.names else b"{}"
-    file = TokenizerFile(data, store.label(TOKENIZER))
+    file = TokenizerFile(data, store.label(TOKENIZER), for_lock)
     declared = configs.declared_tokens(config, store.label(TOKENIZER_CONFIG))
     # Transformers reads the two legacy files only when the config has no token table.
     effective = config if declared is not None else {**config, **found.get(TOKEN_MAP, {})}

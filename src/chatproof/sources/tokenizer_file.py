@@ -43,8 +43,8 @@ def json_digest(data: bytes, label: str) -> str:
 
 
 class TokenizerFile:
-    def __init__(self, data: bytes, label: str) -> None:
-        self._data, self._label = data, label
+    def __init__(self, data: bytes, label: str, for_lock: bool = True) -> None:
+        self._data, self._label, self._for_lock = data, label, for_lock
 
     @cached_property
     def document(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class TokenizerFile:
 
     @cached_property
     def summary(self) -> Summary:
-        return _once("summary", self._data, self._summarise)
+        return _once("summary", self._data, self._summarise) if self._for_lock else self._summarise()
 
     def _summarise(self) -> Summary:
         document, label = self.document, self._label
@@ -70,7 +70,8 @@ class TokenizerFile:
             raise InputError(f"{label}: not a tokenizer (its model or added_tokens is malformed); get a fresh copy")
         tokens = sorted(token_from(e.get("id") if isinstance(e, dict) else None, e, label) for e in entries)
         size = None if self.vocabulary is None else len(self.vocabulary)
-        return Summary(tuple(tokens), _stage_digests(document, tokens), tuple(_replacements(document)), size)
+        digests = _stage_digests(document, tokens) if self._for_lock else {TOKENIZER: "not worked out"}
+        return Summary(tuple(tokens), digests, tuple(_replacements(document)), size)
 
 
 def _stage_digests(tokenizer: Mapping[str, Any], tokens: list[Token]) -> dict[str, str]:

@@ -61,6 +61,10 @@ class OriginError(ChatproofError):
     """The guard cannot tell who wrote part of the prompt: use another template or tokenizer."""
 
 
+class OriginsLost(UserWarning):
+    """A processor that is not wrapped has rendered this text, so its ids are not guarded."""
+
+
 class UnprotectedDelimiters(UserWarning):
     """The template's turn delimiters are plain text, which no guard on ids can protect."""
 

@@ -10,6 +10,7 @@ from processes import free_port, running
 #: No GPU, no usage reports, and no look-up of the Hub or of this machine's address.
 ENVIRONMENT = {
     "VLLM_TARGET_DEVICE": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -24,6 +25,7 @@ TEXT = {
     "dtype": "bfloat16",
 }
 QWEN3 = {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", **TEXT}
+GPT_OSS = {**QWEN3, "architectures": ["GptOssForCausalLM"], "model_type": "gpt_oss", "vocab_size": 201_088}
 PARSERS = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes", "--reasoning-parser", "qwen3"]
 
 

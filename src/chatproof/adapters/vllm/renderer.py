@@ -6,37 +6,38 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from prometheus_client import Counter
 from vllm.exceptions import VLLMValidationError
 from vllm.renderers.chat_utils import has_non_text_content
 from vllm.renderers.hf import HfRenderer, resolve_chat_template, resolve_chat_template_content_format
 
 from chatproof.adapters.built import Built
 from chatproof.adapters.vllm.placeholders import Placeholders
-from chatproof.adapters.vllm.startup import logger, matching_lock, pinned_templates, refuse_unguarded_paths
-from chatproof.adapters.wrapped import Guarded, guarded
-from chatproof.chat.prompt import Prompt
+from chatproof.adapters.vllm.prompts import ServerPrompt
+from chatproof.adapters.vllm.startup import logger, matching_lock, refuse_unguarded_paths
+from chatproof.adapters.wrapped import Guarded, check_pinned, guarded
+from chatproof.guard.core import GuardCore
 from chatproof.guard.tracing.compiler import compile_traced
-from chatproof.model.surface import template_fingerprint
-from chatproof.support.errors import DriftError, RequestError, UnapprovedPrompt
+from chatproof.guard.tracing.renderer import Rendered
+from chatproof.support.errors import RequestError, UnapprovedPrompt
 from chatproof.support.invisible import escaped
 
 # As template arguments, these would let a request vouch for its own markers or add raw text to the prompt.
 _RESERVED = ("allow", "tokenizer_kwargs")
 #: The roles that vLLM itself gives to the two texts that a scoring model compares.
 _SCORING_ROLES = ("query", "document")
+_REFUSALS = Counter("chatproof_seal_refusals", "Prompts that the lock's seal refused.", ["rule"])
 
 
 class _ServerTokenizer(Guarded):
-    _pins: frozenset[str] | None
-    # One client's chat must not change how another's raw prompt is encoded, and processors get only stand-in text.
-    _watches_origins = False
+    _warns_of_processors = False  # vLLM's processors get only stand-in text.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return *super().__reduce__(), {"_pins": self._pins}  # vLLM's tokenizer class drops attributes when copied.
+    def check_pinned(self, template: str) -> None:
+        if lock := self._built.options["lock"]:
+            check_pinned(template, lock, "CHATPROOF_LOCK")
 
     def apply_chat_template(self, conversation: Any, *args: Any, **kwargs: Any) -> Any:
-        if (pins := self._pins) is not None:
-            _check_pinned(self.get_chat_template(kwargs.get("chat_template"), kwargs.get("tools")), pins)
+        self.check_pinned(self.get_chat_template(kwargs.get("chat_template"), kwargs.get("tools")))
         # vLLM passes on only the arguments that Transformers has, so the renderer sends its note in this one.
         note = kwargs.pop("tokenizer_kwargs", None)
         if isinstance(note, Placeholders):
@@ -46,15 +47,15 @@ class _ServerTokenizer(Guarded):
             return super().apply_chat_template(conversation, *args, **kwargs)
         except UnapprovedPrompt as error:
             logger.warning("the seal refused a prompt: the template %s", escaped(error.words))
+            _REFUSALS.labels(error.rule).inc()
+            error.__context__ = None  # vLLM would look there for the template's own words, and send them.
             raise
 
+    def _as_text(self, core: GuardCore, rendered: Rendered) -> str:
+        return ServerPrompt.of(rendered.text, rendered.vouched)
 
-def _check_pinned(template: str, pins: frozenset[str]) -> None:
-    if template not in pins:
-        raise DriftError(
-            f"the chat template {template_fingerprint(template)[:12]} is not one that CHATPROOF_LOCK pins; "
-            "review it and lock it, or use the model's own"
-        )
+    def _read(self, text: str) -> str:
+        return text  # A client's raw prompt is encoded as it is without the plugin.
 
 
 class GuardedRenderer(HfRenderer):  # type: ignore[misc]
@@ -62,30 +63,31 @@ class GuardedRenderer(HfRenderer):  # type: ignore[misc]
         model = config.model_config
         refuse_unguarded_paths(model, tokenizer)
         lock = matching_lock(model, tokenizer)
-        self._pins = pinned_templates(lock) if lock else None
         roles = os.environ.get("CHATPROOF_ROLES", "").replace(",", " ").split()
         roles += _SCORING_ROLES if model.runner_type == "pooling" else ()
         server = guarded(tokenizer, Built({"roles": roles, "fast": True, "lock": lock}), _ServerTokenizer).ready()
-        server._pins = self._pins
         super().__init__(config, server)
         self._core = self.tokenizer.ready()._built.core
-        self._core.encoder.encode("Load the fast encoder before the first request.", ())
         logger.info(
             "chatproof guards chat requests, with %s and %s",
             "fastokens" if self._core.encoder.fast else "the stock encoder",
-            "no lock" if self._pins is None else "a lock",
+            "a lock" if lock else "no lock",
         )
+        if model.hf_config.model_type == "gpt_oss":
+            logger.warning(
+                "vLLM renders gpt-oss with Harmony, which keeps markers as text; no template is used or sealed"
+            )
 
-    def warmup(self, chat_params: Any) -> None:
+    def warmup(self, chat_params: Any = None) -> None:
         """Only here does a renderer learn of --chat-template. vLLM's own warm-up would only log a failure."""
+        chat_params = chat_params or self.chat_template_config.to_chat_params()  # From 0.36, vLLM passes none.
         for tools in (None, list[Any]()):
             template = resolve_chat_template(
                 self.tokenizer, chat_params.chat_template, tools, model_config=self.model_config
             )
             if template is not None:
                 compile_traced(template)
-                if self._pins is not None:
-                    _check_pinned(template, self._pins)
+                self.tokenizer.check_pinned(template)
         super().warmup(chat_params)
 
     def render_messages(self, messages: Any, params: Any) -> Any:
@@ -153,7 +155,7 @@ def _with_listed_parts(message: Any) -> Any:
 
 def _finished(rendered: tuple[Any, Any], placeholders: Placeholders | None) -> tuple[Any, Any]:
     conversation, prompt = rendered
-    if not isinstance(prompt.get("prompt"), Prompt):
+    if not isinstance(prompt.get("prompt"), ServerPrompt):
         raise VLLMValidationError("vLLM rewrote this prompt where chatproof cannot follow, so it cannot be guarded")
     if placeholders:
         conversation = [

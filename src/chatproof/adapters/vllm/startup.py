@@ -14,7 +14,6 @@ from chatproof.pin.lockfile import Lock
 from chatproof.pin.locks import Locks
 from chatproof.pin.verify import against_lock, check_tokenizer
 from chatproof.sources import read_tokenizer
-from chatproof.sources.engines import VLLM, as_shown_by
 from chatproof.support.errors import InputError
 
 logger = init_logger("vllm.chatproof")
@@ -35,8 +34,6 @@ def _obstacle(config: Any, tokenizer: Any) -> str | None:
         return "--skip-tokenizer-init leaves it no tokenizer; remove that flag"
     if config.enable_prompt_embeds:
         return "with --enable-prompt-embeds, a message can carry the embedding of any control token; remove that flag"
-    if config.hf_config.model_type == "gpt_oss":
-        return "vLLM renders it with Harmony, which never reaches the chat template" + instead
     # vLLM picks a built-in renderer only in its automatic mode, so this asks what that mode would do.
     automatic = ModelConfig(**{name: getattr(config, name) for name in _IDENTITY})
     if (mode := tokenizer_args_from_config(automatic)[0]) != "hf":
@@ -62,11 +59,6 @@ def matching_lock(config: Any, tokenizer: Any) -> Lock | None:
     if not lock.seals:
         logger.warning("%s seals nothing; renew it with `chatproof lock --force`", pinned.path)
     return lock
-
-
-def pinned_templates(lock: Lock) -> frozenset[str]:
-    templates = lock.surface.templates if lock.only is None else lock.surface.copies(lock.only)
-    return frozenset(text for template in templates for text in as_shown_by(VLLM, template.text))
 
 
 def _folder_of(config: Any) -> str:

@@ -1,8 +1,6 @@
 """Turns a prompt into ids: vouched markers by their id, and all else with a tokenizer that matches none."""
 
-import copy
 import json
-import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -11,7 +9,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from chatproof.guard.ids.cache import Key, RunCache
-from chatproof.guard.ids.fast import FastEncoder, load_fast
+from chatproof.guard.ids.fast import FastEncoder, fast_document, in_background, is_usable, load_fast
 from chatproof.guard.tracing.traced import Span
 from chatproof.model.surface import Token
 from chatproof.support.errors import OriginError
@@ -20,9 +18,10 @@ from chatproof.support.errors import OriginError
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _UNICODE_FORMS = [{"type": form} for form in ("NFC", "NFD", "NFKC", "NFKD")]
-# Loading fastokens takes time in proportion to the vocabulary. It waits until the stock encoder has spent about
-# half as long, so that a short job never pays for it.
-_PATIENCE_PER_WORD, _LEAST_PATIENCE = 12, 500_000
+# Loading fastokens takes time in proportion to the vocabulary, so a job needs this much text to gain from it.
+_WORTH_PER_WORD, _LEAST_WORTH = 24, 1_000_000
+#: The seconds that the loading thread gets to reach its parser.
+_HEAD_START = 0.05
 #: What a run's key holds when its ids depend on nothing but its text.
 _PLAIN = (False,)
 
@@ -67,37 +66,42 @@ class Encoder:
         )
         self.cache = RunCache(cache_bytes)
         self._size: int = backend.get_vocab_size(False)
-        #: How many characters the stock encoder takes before fastokens is tried. None means never.
-        self._patience: int | None = 0 if fast else max(_LEAST_PATIENCE, _PATIENCE_PER_WORD * self._size)
-        if fast is False:
-            self._patience = None
+        self._wants_fast = fast
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._built: dict[tuple[bool, bool, bool], Any] = {}
         self.fast: FastEncoder | None = None
-        self._characters, self._loading = 0, threading.Lock()
+        self._is_due = False
+        if self._wants_fast is not False:
+            self._load_fast()
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled tokenizer forgets that it must not match markers, and fastokens does not pickle at all.
-        rebuilt = ("_built", "fast", "_characters", "_loading")
-        return {name: value for name, value in self.__dict__.items() if name not in rebuilt}
+        return {name: value for name, value in self.__dict__.items() if name not in ("_built", "fast")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._start_afresh()
 
     def expect(self, characters: int) -> None:
-        """Announces a job's size. If it is large, this encoder and its pickled copies use fastokens from the start."""
-        if self._patience is not None and characters > 2 * self._patience:
-            self._patience = 0
+        """Announces a job's size. If it is large, this encoder and its pickled copies use fastokens."""
+        if not self.fast and characters > max(_LEAST_WORTH, _WORTH_PER_WORD * self._size):
+            self._wants_fast = self._is_due = True  # A job may leave all the encoding to the copies.
 
-    def _count(self, characters: int) -> None:
-        """Loads fastokens once enough text has come by. The lock is never released, so that is tried only once."""
-        self._characters += characters
-        if self._patience is not None and self._characters >= self._patience and self._loading.acquire(False):
-            ordinary = [token for token in self._tokens if token.content and token.content not in self._control]
-            self.fast = load_fast(self._model, self._stages, ordinary, self._tokenizer(), self._size)
+    def _load_fast(self) -> None:
+        """Builds fastokens in a thread, and waits for it to finish only if the caller asked for it."""
+        if not is_usable(self._model, self._stages):
+            return
+        ordinary = [token for token in self._tokens if token.content and token.content not in self._control]
+        stock, document = self._tokenizer(), fast_document(self._model, self._stages)
+
+        def load() -> None:
+            self.fast = load_fast(document, self._model, self._stages, ordinary, stock, self._size)
+
+        # fastokens holds the interpreter while it parses the document. This thread wakes only after that, so the
+        # pause falls here and not in a request.
+        in_background(load).join(None if self._wants_fast else _HEAD_START)
 
     def _fast_ids(self, key: Key) -> list[int] | None:
         """The ids of a run, if fastokens can give them. That is quick enough not to cache."""
@@ -135,8 +139,9 @@ class Encoder:
         return self._stages["post_processor"]
 
     def without_post_processor(self) -> "Encoder":
-        encoder = copy.copy(self)
-        encoder._stages = {**self._stages, "post_processor": None}
+        encoder = object.__new__(Encoder)
+        stages = {**self._stages, "post_processor": None}
+        encoder.__setstate__({**self.__getstate__(), "_stages": stages, "_wants_fast": False})
         return encoder
 
     def _is_normal(self, text: str) -> bool:
@@ -144,6 +149,9 @@ class Encoder:
 
     def _pieces(self, text: str, vouched: Sequence[Span]) -> Iterator[tuple[int, Key | None, Located | None]]:
         """Each run of text between two markers, as (start, key), with the marker after it."""
+        if self._is_due:
+            self._is_due = False
+            self._load_fast()
         position, inner = 0, []
         for start, end in vouched:
             token = self._control.get(text[start:end])
@@ -184,7 +192,6 @@ class Encoder:
         return known
 
     def encode(self, text: str, vouched: Sequence[Span]) -> list[int]:
-        self._count(len(text))
         pieces = [(key, self._fast_ids(key) if key else (), marker) for _, key, marker in self._pieces(text, vouched)]
         slow = [key for key, ids, _ in pieces if key and ids is None]
         known = self._encode_runs(slow) if slow else {}
@@ -210,7 +217,6 @@ class Encoder:
         self, text: str, vouched: Sequence[Span], cuts: Sequence[int]
     ) -> Iterator[tuple[int, int, Sequence[int], Sequence[Span] | None]]:
         """(start, end, ids, offsets) for each run and marker. Offsets are slow, so only a run with a cut has them."""
-        self._count(len(text))
         for start, key, marker in self._pieces(text, vouched):
             if key:
                 end = start + len(key[0])

@@ -5,8 +5,10 @@ Every method answers None for text that it cannot vouch for, and the caller then
 
 import json
 import os
+import threading
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
+from importlib import import_module
 from itertools import accumulate
 from typing import Any
 
@@ -72,21 +74,52 @@ def is_tested_layout(model: Any, stages: Mapping[str, Any]) -> bool:
     )
 
 
-def load_fast(
-    model: Any, stages: Mapping[str, Any], ordinary: Collection[Token], stock: Any, size: int
-) -> "FastEncoder | None":
-    """An encoder that agrees with `stock` on sample text and on a spread of the vocabulary's `size` words, or None."""
+def in_background(load: Callable[[], None]) -> threading.Thread:
+    # Not a daemon: Python aborts if it exits while a thread is inside fastokens.
+    thread = threading.Thread(target=load, name=__name__, daemon=False)
+    thread.start()
+    return thread
+
+
+def _finish_loading() -> None:
+    for thread in threading.enumerate():
+        if thread.name == __name__:
+            thread.join()
+
+
+if hasattr(os, "register_at_fork"):  # A child would inherit the locks of a load that never ends.
+    os.register_at_fork(before=_finish_loading)
+
+
+def is_usable(model: Any, stages: Mapping[str, Any]) -> bool:
     # That variable makes fastokens keep whole requests, and nothing can turn it off again.
     if not is_tested_layout(model, stages) or os.environ.get("FASTOKENS_INPUT_CACHE"):
-        return None
+        return False
     try:
-        fast = FastEncoder(model, stages, ordinary)
-    except (ImportError, ValueError):
+        import_module("fastokens")
+    except ImportError:
+        return False
+    return True
+
+
+def fast_document(model: Any, stages: Mapping[str, Any]) -> str:
+    """A tokenizer.json with no added token."""
+    layout = json.dumps({"added_tokens": [], **{name: stages[name] for name in ("normalizer", "pre_tokenizer")}})
+    return f'{layout[:-1]}, "model": {model.__getstate__().decode()}}}'
+
+
+def load_fast(
+    document: str, model: Any, stages: Mapping[str, Any], ordinary: Collection[Token], stock: Any, size: int
+) -> "FastEncoder | None":
+    """An encoder that agrees with `stock` on sample text and on a spread of the vocabulary's `size` words, or None."""
+    try:
+        fast = FastEncoder(document, model, stages, ordinary)
+    except ValueError:
         return None
     words = range(0, size, size // 2000 + 1)
     samples = [*_SAMPLES, *(stock.decode(list(words[at : at + 20])) for at in range(0, len(words), 20))]
-    for text, expected in zip(samples, stock.encode_batch_fast(samples, add_special_tokens=False), strict=True):
-        if fast.encode(text) not in (None, expected.ids):
+    for text in samples:
+        if fast.encode(text) not in (None, stock.encode(text, add_special_tokens=False).ids):
             return None
     return fast
 
@@ -94,12 +127,13 @@ def load_fast(
 class FastEncoder:
     """Knows no added token. `ordinary` holds those that plain text may match, so that it can decline such text."""
 
-    def __init__(self, model: Any, stages: Mapping[str, Any], ordinary: Collection[Token]) -> None:
+    def __init__(self, document: str, model: Any, stages: Mapping[str, Any], ordinary: Collection[Token]) -> None:
         from fastokens import Tokenizer
 
-        layout = json.dumps({"added_tokens": [], **{name: stages[name] for name in ("normalizer", "pre_tokenizer")}})
-        self._tokenizer = Tokenizer.from_json_str(f'{layout[:-1]}, "model": {model.__getstate__().decode()}}}')
+        self._tokenizer = Tokenizer.from_json_str(document)
         self._tokenizer.enable_segment_cache(0)  # The environment can turn it on, and it keeps request text.
+        # The first text builds some tables, and only a batch lets other threads run meanwhile.
+        self._tokenizer.encode_batch(list(_SAMPLES))
         self._normalizes = bool(_steps(stages["normalizer"]))
         self._trims_offsets = any(step.get("trim_offsets") for step in _steps(stages["post_processor"]))
         spellings = [

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache, wraps
 from json.encoder import encode_basestring, encode_basestring_ascii
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.filters import do_indent, do_int, make_attrgetter
@@ -15,6 +15,7 @@ from chatproof.guard.tracing import traced as t
 from chatproof.guard.tracing.markup import Safe, escaped, safe
 from chatproof.support.errors import InputError, OriginError
 from chatproof.template.jinja.environment import ChatEnvironment, to_json
+from chatproof.template.jinja.roles import named_roles
 from chatproof.template.jinja.syntax import GENERATION
 
 _CONCAT = "concatenation operator"
@@ -152,13 +153,21 @@ class _Literals(NodeTransformer):
         raise OriginError("the template uses `autoescape`, which the guard cannot follow; remove it")
 
 
+class Compiled(NamedTuple):
+    template: Template
+    #: The roles that the template names.
+    roles: frozenset[str]
+
+
 @lru_cache(maxsize=32)
-def compile_traced(source: str) -> Template:
+def compile_traced(source: str) -> Compiled:
     environment = _TracingEnvironment()
     try:
-        tree = _Literals(environment, "%c" in source or ":c}" in source).visit(environment.parse(source))
+        tree = environment.parse(source)
+        roles = frozenset(named_roles(tree.find_all(nodes.Compare)))
+        tree = _Literals(environment, "%c" in source or ":c}" in source).visit(tree)
         template = environment.from_string(tree.set_environment(environment))
     except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
         raise InputError(f"the chat template does not compile ({error}); correct it") from None
     template.globals = dict(template.globals)  # A ChainMap, which is slow to copy on every render.
-    return template
+    return Compiled(template, roles)

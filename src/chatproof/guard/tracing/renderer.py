@@ -1,7 +1,7 @@
 """Renders a request to the stock text, and says which markers in it the template wrote."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
@@ -68,12 +68,15 @@ class _ForTemplate(Visitor):
 
 
 class Renderer:
+    #: Whether to refuse content that is not text or parts, which a template may print all the same.
+    checks_fields = True
+
     def __init__(
         self,
         templates: Mapping[str, str],
         variables: Mapping[str, str],
         markers: Markers,
-        roles: Collection[str],
+        roles: frozenset[str],
         handover: Handover,
     ) -> None:
         self._handover = handover
@@ -94,6 +97,9 @@ class Renderer:
         known = f"pass chat_template as one of: {some_of(sorted(self.templates), 20)}"
         raise InputError(f"no chat template named {name!r}; {known if self.templates else 'this tokenizer has none'}")
 
+    def roles_for(self, source: str) -> frozenset[str]:
+        return self.roles | compile_traced(source).roles
+
     def render(
         self,
         conversation: Any,
@@ -106,8 +112,8 @@ class Renderer:
         variables: Mapping[str, Any] | None = None,
         now: datetime | None = None,
     ) -> Rendered:
-        messages = checked_messages(conversation, self.roles)
         source = self.source(chat_template, tools)
+        messages = checked_messages(conversation, self.roles_for(source), self.checks_fields)
         fields: list[Path] = []
 
         def trace(text: str, path: Path, untrusted: bool) -> t.Traced:
@@ -136,7 +142,7 @@ class Renderer:
             if add_generation_prompt:
                 raise RequestError("continue_final_message and add_generation_prompt exclude each other; pass one")
             _tag_final_message(chat, "content" if continue_final_message is True else continue_final_message)
-        template = compile_traced(source)
+        template = compile_traced(source).template
         try:
             text = template.render(context)
         except ChatproofError:
