@@ -15,6 +15,7 @@ from transformers import ProcessorMixin
 from chatproof.adapters.built import Built
 from chatproof.adapters.refusals import STOCK_RENDERER
 from chatproof.adapters.wrapped import Guarded, guarded, subclass_of
+from chatproof.chat.types import Prompt
 from chatproof.guard.core import TOKENIZER_OPTIONS
 from chatproof.guard.prompts import safe_prompt, shifted
 from chatproof.model.markers import MARKER_SHAPE
@@ -50,7 +51,7 @@ class GuardedProcessor(ProcessorMixin):  # type: ignore[misc]
 
     def _render(
         self, allow: Any, /, conversations: Any, chat_template: str, return_assistant_tokens_mask: bool, **given: Any
-    ) -> tuple[list[str], list[Any]]:
+    ) -> tuple[list[Prompt], list[Any]]:
         """The prompts, and the spans of their replies."""
         own = self.tokenizer.special_tokens_map
         # Transformers mixes the tokenizer's variables and the processor's options in with the caller's variables.

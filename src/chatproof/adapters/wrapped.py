@@ -47,7 +47,9 @@ def wrap(tokenizer: Any, *, lock: StrPath | None = None, **guard_options: Any) -
     stock = tokenizer._as_stock() if isinstance(tokenizer, Guarded) else tokenizer
     refuse_unguardable(stock)
     # The guard is built again whenever the tokenizer changes, and an iterator can be read only once.
-    options = {name: tuple(value) if isinstance(value, Iterator) else value for name, value in guard_options.items()}
+    options: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, Iterator) else value for name, value in guard_options.items()
+    }
     if lock is not None:
         options["lock"] = checked_lock(tokenizer, lock)
         for template in () if processor is None else template_sources(processor).values():
