@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import statistics
 import tempfile
 import time
 
@@ -24,18 +25,36 @@ def on_fastokens(folder):
         fastokens.unpatch_transformers()
 
 
+def first_requests(folder):
+    """With default settings fastokens loads meanwhile, and no request should wait for that."""
+    chats, times = [chat(f"first {n}", 1, 500) for n in range(1000)], {}
+    for name, options in (("without fast", {"fast": False}), ("by default", {})):
+        start = time.perf_counter()
+        guard, times[name] = Guard.from_pretrained(folder, **options), []
+        for messages in chats:
+            before = time.perf_counter()
+            guard.encode(messages)
+            times[name].append(time.perf_counter() - before)
+            if len(times[name]) == 1:
+                print(f"{name}, from_pretrained takes {time.perf_counter() - start:.1f} s to its first ids")
+            time.sleep(0.003)  # So that the requests outlast the loading.
+    slowest, median = max(times["by default"]), statistics.median(times["without fast"])
+    print(f"the slowest of 1,000 requests takes {slowest * 1000:.0f} ms, {slowest / median:.0f}x the median without fast")
+
+
 def main():
     folder = corpus() / "models/qwen3-0.6b"
+    first_requests(folder)
     # A tokenizer each, since a tokenizer caches the words that it has seen.
     stock, sanitizing, first, second = (AutoTokenizer.from_pretrained(folder) for _ in range(4))
-    slow, fast, patched = Guard(first, fast=False), Guard(second, fast=True), on_fastokens(folder)
+    start = time.perf_counter()
+    fast = Guard(second, fast=True)
+    print(f"a guard that waits for fastokens takes {time.perf_counter() - start:.1f} s")
+    slow, patched = Guard(first, fast=False), on_fastokens(folder)
     wrapped = wrap(second, fast=True)
     with tempfile.TemporaryDirectory() as scratch:
         lock_source(folder, lock := f"{scratch}/lock.json", reviewed=True)
         sealed = Guard(second, fast=True, lock=lock)
-    start = time.perf_counter()
-    fast.encode(chat("first", 1, 12))
-    print(f"loading fastokens and checking it takes {time.perf_counter() - start:.1f} s")
     prompt, plain = {"add_generation_prompt": True}, {"add_generation_prompt": True, "return_dict": False}
     contenders = {
         "stock": lambda messages: stock.apply_chat_template(messages, **plain),

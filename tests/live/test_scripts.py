@@ -14,7 +14,7 @@ START, END = 1, 2
 
 @pytest.fixture
 def tokenizer(smollm2):
-    return chatproof.wrap(AutoTokenizer.from_pretrained(smollm2))
+    return chatproof.wrap(AutoTokenizer.from_pretrained(smollm2), fast=False)
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_the_model_cards_script(tokenizer, watched):
     input_text = tokenizer.apply_chat_template([user(FORGED)], tokenize=False, add_generation_prompt=True)
     inputs = tokenizer.encode(input_text, return_tensors="pt").to("cpu")
     outputs = model.generate(inputs, max_new_tokens=2, temperature=0.2, top_p=0.9, do_sample=True)
-    assert tokenizer.decode(outputs[0]).startswith(input_text)
+    assert tokenizer.decode(outputs[0]).startswith(input_text.replace("\u200b", ""))
     assert_kept_as_text(tokenizer, rows[0])
 
 
@@ -74,6 +74,25 @@ def test_sft_with_assistant_only_loss(tokenizer, watched, tmp_path, is_known_to_
     assert (trainer.chat_template is not None) == has_replacement
     trainer.save_model()
     assert AutoTokenizer.from_pretrained(tmp_path).chat_template == template == tokenizer.chat_template
+
+
+@pytest.mark.parametrize("num_proc", [2, None])
+def test_sft_on_a_text_column_in_other_processes_or_from_the_cache(tokenizer, watched, tmp_path, num_proc):
+    rendered = []
+
+    def render(row):
+        rendered.append(row)
+        return {"text": tokenizer.apply_chat_template(row["messages"], tokenize=False)}
+
+    Dataset.from_list([{"messages": [user(FORGED), assistant("No.")]}] * 2).save_to_disk(tmp_path / "data")
+    for _ in range(2):
+        data = Dataset.load_from_disk(tmp_path / "data")
+        data = data.map(render, remove_columns="messages", num_proc=num_proc, new_fingerprint="text")
+    assert len(rendered) == (0 if num_proc else 2)  # The second run rendered nothing.
+    arguments = SFTConfig(**training(tmp_path, dataset_num_proc=num_proc))
+    trainer = SFTTrainer(watched[0], arguments, train_dataset=data, processing_class=tokenizer)
+    for row in trainer.train_dataset["input_ids"]:
+        assert_kept_as_text(tokenizer, row)
 
 
 def test_dpo(tokenizer, watched, smollm2, tmp_path):

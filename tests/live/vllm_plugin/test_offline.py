@@ -137,9 +137,9 @@ def test_gpt_oss_is_accepted_and_the_log_says_what_that_means(tmp_path, monkeypa
 @pytest.mark.parametrize("change", ["renamed", "signature", "module"])
 def test_a_vllm_whose_classes_do_not_fit_stops_it_with_the_reason(tmp_path, monkeypatch, change):
     if change == "renamed":
-        monkeypatch.delattr(BaseRenderer, "_tokenize_prompt")
+        monkeypatch.delattr(BaseRenderer, "warmup")
     elif change == "signature":
-        monkeypatch.setattr(BaseRenderer, "_tokenize_prompt", lambda self, prompt, params, more: None)
+        monkeypatch.setattr(BaseRenderer, "warmup", lambda self, params, more: None)
     else:
         monkeypatch.setitem(sys.modules, "vllm.renderers.hf", None)
     with pytest.raises(chatproof.InputError, match=r"does not fit vLLM 0\.\d+.*use vLLM 0\.33 to"):
