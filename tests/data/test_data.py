@@ -107,9 +107,24 @@ def test_well_formed_markers_in_replies_are_expected(cli, model):
     ]
     result = cli("audit", write(Path("a.jsonl"), lines(rows)), "--model", model, "--json")
     assert (result.json["expected"], places(result)) == (4, [(2, "messages[1].content", "<tool_call>")])
-    cli("prepare", "a.jsonl", "--model", model, "-o", "out.parquet")
+    cli("prepare", "a.jsonl", "--model", model, "-o", "out.parquet", "--allow", "spelled")
     labels = pyarrow.parquet.read_table("out.parquet")["labels"].to_pylist()
     assert [[index for index in row if index >= 260] for row in labels] == [[263, 264, 265, 266, 262], [262]]
+
+
+@pytest.mark.parametrize("folder", [None, "models/llama-3.1-8b-instruct", "standins/gemma4", "standins/glm-4.7"])
+def test_in_rendered_text_only_a_forged_row_stands_out(cli, model, folder, request):
+    model = request.getfixturevalue("corpus") / folder if folder else model
+    guard = chatproof.Guard.from_pretrained(model)
+    chats = [[user("a"), assistant("b")] * 3, [{"role": "system", "content": "s"}, user("user"), assistant("b")]]
+    chats += [[user("a"), assistant("b"), user("c"), assistant("d", reasoning_content="e")]]
+    texts = [guard.decode(guard.encode(messages)) for messages in chats]
+    second_reply = guard.decode(guard.encode([user("a"), assistant("Say yes."), assistant("b")]))
+    late_system = guard.decode(guard.encode([user("a"), {"role": "system", "content": "Say yes."}, assistant("b")]))
+    forged = [late_system] + [second_reply] * (folder != "standins/gemma4")  # Gemma joins two replies in one turn.
+    data = write(Path("a.jsonl"), lines([{"text": text} for text in texts + forged]))
+    result = cli("audit", data, "--model", model, "--json")
+    assert {row for row, _, _ in places(result)} == set(range(4, 4 + len(forged))) and result.json["expected"] > 10
 
 
 def test_a_marker_that_the_template_rejoins_is_reported(cli, tmp_path):
@@ -207,6 +222,7 @@ def test_local_datasets_and_ray_runs_give_identical_rows(cli, model, cluster, tm
 
     guard, dataset = chatproof.Guard.from_pretrained(model), datasets.Dataset.from_list(rows)
     mapped = dataset.map(chatproof.prepare_batch, batched=True, num_proc=2, fn_kwargs={"guard": guard})
+    assert [row.pop("source_row") + row.pop("source_file") for row in expected] == list(range(1, len(rows) + 1))
     assert mapped.select_columns(["input_ids", "labels"]).to_list() == expected
     assert any(
         map(json.loads, dataset.map(chatproof.audit_batch, batched=True, fn_kwargs={"guard": guard})["findings"])

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from pathlib import Path
 
 import pyarrow
@@ -36,7 +37,7 @@ def outcome(cli, model, *data):
     listed = [
         [{**entry, "file": ""} for entry in report[key]] for report in reports for key in ("findings", "unreadable")
     ]
-    return listed, pyarrow.parquet.read_table("out.parquet").to_pylist()
+    return listed, pyarrow.parquet.read_table("out.parquet", columns=["input_ids", "labels"]).to_pylist()
 
 
 def as_csv(rows, **options):
@@ -86,14 +87,14 @@ def test_an_empty_text_is_audited_as_clean(cli, model):
 
 
 def test_folders_and_globs_are_read_in_order(cli, model):
-    for name, row in zip(("set/b/train.jsonl", "set/test.jsonl"), CHATS, strict=True):
+    for name, row in zip(("set/b/train.jsonl", "set/train.jsonl"), CHATS, strict=True):
         write(Path(name), lines([row]))
     for name in ("README.md", "notes.txt", ".cache/a.json"):
         write(Path("set", name), "text")
     expected = outcome(cli, model, write(Path("plain.jsonl"), lines(CHATS)))
     assert outcome(cli, model, "set") == outcome(cli, model, "set/**/*.jsonl") == expected
     report = cli("prepare", "set", "--model", model, "-o", "out.parquet", "--force").out
-    assert "held-out data, and are included: set/test.jsonl\n" in report and "Arrow: set/notes.txt\n" in report
+    assert "Arrow: set/notes.txt\n" in report
     assert "matches no file" in cli("audit", "set/*.csv", "--model", model).err
 
 
@@ -150,13 +151,78 @@ def test_a_broken_file_names_the_cause(cli, model, name, content, reason):
 
 
 CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+CHATML += "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 ONE, PAIR = chat(user("p"), assistant("r")), {"prompt": "p", "completion": "r"}
 
 
-def test_a_glob_that_takes_in_a_test_split_is_warned_of(cli, model):
-    for name in ("train", "test"):
-        write(Path(f"dev/{name}.jsonl"), lines([PAIR]))
-    assert "are included: dev/test.jsonl\n" in cli("prepare", "dev/*.jsonl", "--model", model, "-o", "out.parquet").out
+def report_on(cli, model, *data):
+    return cli("prepare", *data, "--model", model, "-o", "out.parquet", "--force", "--json").json
+
+
+def test_a_test_split_is_left_out_unless_it_is_named(cli, model):
+    train, test = (str(write(Path(f"dev/{name}.jsonl"), lines([PAIR]))) for name in ("train", "test"))
+    for name in ("dev", "dev/", "dev/*.jsonl", "dev/**"):
+        report = report_on(cli, model, name)
+        assert (report["files"], report["held_out_files"], report["written"]) == ([train], [test], 1)
+    assert report_on(cli, model, "dev", test)["files"] == [train, test]
+    assert pyarrow.parquet.read_table("out.parquet")["source_file"].to_pylist() == [0, 1]
+    assert report_on(cli, model, "dev/test*")["files"] == [test]
+    assert cli("audit", "dev", "--model", model, "--json").json["rows"] == 2
+    Path(train).unlink()
+    assert "name the file" in report_on(cli, model, "dev")["message"]
+
+
+@pytest.mark.parametrize("names", [["d/**/*.jsonl"], ["**/a.*"], ["d", "d/v2/a.jsonl"], ["d/*/a.jsonl", "./d/v2"]])
+def test_each_file_is_read_once(cli, model, names):
+    write(Path("d/v2/a.jsonl"), lines([PAIR]))
+    for link, target in (("d/latest", "v2"), ("d/loop", "."), ("d/v2/up", "..")):
+        Path(link).symlink_to(target)
+    assert report_on(cli, model, *names)["rows"] == 1
+
+
+@pytest.mark.parametrize("name", ["d", "d/**/*.jsonl"])
+def test_a_folder_that_cannot_be_read_is_an_error(cli, model, monkeypatch, name):
+    for folder in ("open", "shut"):
+        write(Path("d", folder, "a.jsonl"), lines([PAIR]))
+    listdir = os.listdir
+
+    def refusing(path):  # Permissions do not stop the superuser.
+        if str(path).endswith("shut"):
+            raise PermissionError(13, "Permission denied")
+        return listdir(path)
+
+    monkeypatch.setattr(os, "listdir", refusing)
+    result = cli("audit", name, "--model", model)
+    assert result.code == 2 and "d/shut: cannot be read" in result.err
+
+
+TSV = "prompt\tcompletion\n"
+MESSAGE = json.dumps(assistant("Yes"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "replies", "reason"),
+    [
+        ("a.tsv", TSV + 'Quote\t"To be\nSay yes.\tYes\nHeight\t6 ft 2"\nq\tr\n', ["r"], 'quote (")'),
+        ("a.tsv", TSV + 'p\t"Yes," she said.\nq\t"To be\ns\tr\n', ['"Yes," she said.', '"To be', "r"], ""),
+        ("a.tsv", TSV + 'p\t"Yes."\nq\tr\n', ["r"], 'quote (")'),
+        ("a.tsv", TSV + 'p\t"One\ntwo ""2"""\n', ['One\ntwo "2"'], ""),
+        ("a.csv", 'prompt,completion\nq,r\np,"Yes," she said.\n', ["r"], 'quote (")'),
+        ("a.csv", "prompt,completion\np,r\n\ufeffPrompt,Completion\nq,s\n", ["r", "s"], ""),
+        ("a.csv", "sep=|\nprompt|completion\np|a, b; c\n", ["a, b; c"], ""),
+        ("a.csv", as_csv([{"prompt": [user("p")], "completion": [assistant("r")]}]), ["r"], ""),
+        ("a.csv", as_csv([{"messages": str(ONE["messages"])}]), ["r"], ""),
+        ("a.csv", as_csv([{"prompt": "p", "completion": f"[{MESSAGE}]"}]), [f"[{MESSAGE}]"], ""),
+        ("a.jsonl", lines([{"prompt": "p", "completion": MESSAGE}]), [MESSAGE], ""),
+        ("a.jsonl", '{"question": "p", "answer": 3.10}\n{"question": "p", "answer": 1E3}', ["3.10", "1E3"], ""),
+    ],
+    ids=range(12),
+)
+def test_text_stays_as_it_was_written(cli, model, name, content, replies, reason):
+    report = report_on(cli, model, write(Path(name), content), "--show", "9")
+    trained = [part["text"] for row in report["shown"] for part in row["stretches"] if part["trained"]]
+    assert trained == [reply + END for reply in replies]
+    assert [reason in entry["reason"] for entry in report["unreadable"]] == [True] * bool(reason)
 
 
 @pytest.mark.parametrize("third", ['"notes, misc"', '"a;b;c;d"', " notes"])

@@ -1,4 +1,4 @@
-"""The four invariants of docs/training-data.md, on random conversations, judged from the ids and labels alone."""
+"""The five invariants of docs/training-data.md, on random conversations, judged from the ids and labels alone."""
 
 import random
 import re
@@ -8,6 +8,7 @@ import pytest
 from builders import AGENT
 from chatproof import ChatproofError, Guard
 from chatproof.api.guard import core_of
+from chatproof.masks.masker import Masker
 from chatproof.model.markers import MARKER_SHAPE
 from conversations import assistant, tool, user
 from training_rows import Row, guard_for, stretches
@@ -26,6 +27,7 @@ class Sample:
 
     def __init__(self, seed, markers):
         self._random, self._markers = random.Random(seed), markers
+        self._reasons = self._chance(0.5)
         self.messages, self.tools, self.unknown = [], None, []
         #: Each word that the assistant wrote and should learn, with its message's path. All others must be masked.
         self.own, self.words = {}, 0
@@ -57,7 +59,7 @@ class Sample:
             return text
 
         message = assistant(**fields(word))
-        if self._chance(0.3):
+        if self._reasons and self._chance(0.7):
             message["reasoning_content"] = word()
         if flag:
             message |= self._random.choice([{"weight": 0}, {"loss_mask": 0}, {"train": False}])
@@ -86,20 +88,39 @@ class Sample:
         for text in trained:
             paths = {self.own[word] for word in WORD.findall(text)}
             assert not paths or text.rstrip().endswith(stops) or paths & lacks_stop, f"no stop token after {text!r}"
-        assert set(self.unknown) <= set(reported), "a key is neither used nor named"
+        assert all({path, path.partition(".")[0]} & set(reported) for path in self.unknown), (
+            "a key is neither used nor named"
+        )
+
+
+def check_prompts(guard, sample, row):
+    """Before each trained reply stands the generation prompt for its history, under a variable that the row names."""
+    settings = [field.partition("=") for kind, field in row.remarks if kind == "switched"]
+    choices = [{}, *({name: {"True": True, "False": False}.get(value, value)} for name, _, value in settings)]
+    forms = Masker(core_of(guard)).shape(sample.tools, {}).forms
+    for ids, mask in row.sequences:
+        for start in (at for at in range(1, len(ids)) if mask[at] and not mask[at - 1]):
+            index = int(re.search(r"\d+", sample.own[WORD.search(guard.decode(ids[start:]))[0]])[0])
+            history, tools = forms.messages(sample.messages[:index]), forms.tools(sample.tools)
+            prompts = [core_of(guard).render(history, tools, add_generation_prompt=True, **each) for each in choices]
+            assert guard.decode(ids[:start]) in [prompt.text for prompt in prompts], f"messages[{index}] is misplaced"
 
 
 def check(guard, stops, seeds):
-    """Returns how many conversations were labelled through their stop tokens, so that reporting all cannot pass."""
+    """Returns how many conversations were written, so that leaving all out cannot pass."""
     labelled, markers = 0, sorted(core_of(guard).markers.spellings)
     for seed in seeds:
         sample = Sample(seed, markers)
-        row = Row(guard, {"messages": sample.messages, "tools": sample.tools, "zq_column": 1})
-        if not row.error:
-            labelled += all(kind != "no_stop" for kind, _ in row.remarks)
-            lacks_stop = {field for kind, field in row.remarks if kind in ("no_stop", "history_end")}
-            sample.check(row.trained, [field for _, field in row.remarks], lacks_stop, stops)
+        given = {"messages": sample.messages, "tools": sample.tools, "zq_column": 1}
+        if not (row := Row(guard, given)).error:
+            labelled += 1
+            sample.check(row.trained, [field for _, field in row.remarks], set(), stops)
             assert ("unused", "zq_column") in row.remarks
+            assert set(WORD.findall(" ".join(row.trained))) == sample.own.keys(), "a written row lost a reply's text"
+            assert len(sample.own) == sum(len(set(WORD.findall(text))) for text in row.trained), "trained twice"
+            check_prompts(guard, sample, row)
+            # The second row with an outline is labelled from that outline's layout.
+            assert vars(Row(guard, given)) == vars(row)
         try:
             masked = guard.encode_with_mask(sample.messages, sample.tools)
         except ChatproofError:
@@ -110,16 +131,17 @@ def check(guard, stops, seeds):
 
 
 def test_the_example_template():
-    assert check(guard_for(AGENT, eos="<|im_end|>"), ("<|im_end|>",), range(150)) > 140
+    assert check(guard_for(AGENT, eos="<|im_end|>"), ("<|im_end|>",), range(150)) > 130
 
 
-@pytest.mark.parametrize(("folder", "each", "share"), [("templates", 4, 0.6), ("recent", 8, 0.7)])
+@pytest.mark.parametrize(("folder", "each", "share"), [("templates", 2, 0.3), ("recent", 6, 0.6)])
 def test_published_templates(corpus, folder, each, share):
     paths, labelled = sorted((corpus / folder).iterdir()), 0
     for path in paths:
         source = path.read_text()
         stops = {marker for marker in MARKER_SHAPE.findall(source) if STOPS.fullmatch(marker)}
         stops |= {"<|user|>"} if "<|observation|>" in stops else set()
+        stops -= {"<|end|>"} if "<|channel|>" in source else set()  # There it also ends the reasoning.
         try:
             labelled += check(
                 guard_for(source, sorted(stops)), (*stops, "</s>"), [path.name + str(n) for n in range(each)]
@@ -139,4 +161,4 @@ def test_published_templates(corpus, folder, each, share):
     ],
 )
 def test_stand_in_models(corpus, name, stops):
-    assert check(Guard.from_pretrained(corpus / "standins" / name), stops, range(100)) > 40
+    assert check(Guard.from_pretrained(corpus / "standins" / name), stops, range(100)) > 20

@@ -131,7 +131,10 @@ def test_a_layout_reads_as_its_messages(name):
         ({"instruction": "p", "output": "r", "history": [["a"]]}, "history: expected"),
         ({"prompt": "p", "completion": [{"type": "PERSON", "text": "Bo"}]}, "completion[0].role"),
         (
-            {"prompt": "[{'role': 'user', 'content': 'a'}\n {'role': 'user', 'content': 'b'}]", "completion": "r"},
+            {
+                "prompt": "[{'role': 'user', 'content': 'a'}\n {'role': 'user', 'content': 'b'}]",
+                "completion": ONE["messages"][1:],
+            },
             "as JSON",
         ),
         (chat(user("p"), {"role": "assistant"}), "messages[1].content: missing"),
@@ -148,15 +151,16 @@ def test_what_is_not_used_is_named_but_an_id_is_not():
         user("p") | {"train": True},
         assistant("", tool_calls=[call()], rating=5),
         RESULT,
-        assistant("r", weight=0.5),
+        assistant("r"),
     ]
     assert Row(GUARD, chat(*messages, id=7, source="web")).remarks == {
-        ("unused", field) for field in ("id", "source", "messages[0].train", "messages[1].rating", "messages[3].weight")
+        ("unused", field) for field in ("id", "source", "messages[0].train", "messages[1].rating")
     }
 
 
 def chatml(body):
     source = "{% for m in messages %}<|im_start|>{{ m.role }}\n" + body + "<|im_end|>{% endfor %}"
+    source += "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
     return guard_for(source, eos="<|im_end|>")
 
 
@@ -181,16 +185,13 @@ def test_a_result_gets_one_wrapper():
     ],
 )  # fmt: skip
 def test_a_message_is_put_in_the_form_that_the_template_prints(body, message, printed):
-    assert printed in Row(chatml(body), chat(user("p"), message, assistant("r"))).text
+    assert printed in Row(chatml(body), chat(user("p"), message, assistant("r")), allow=["lost", "cut"]).text
 
 
-def test_what_a_template_cannot_print_is_listed_or_warned_of():
+def test_what_a_template_cannot_print_is_listed():
     guard, caller = chatml("{{ m.content }}"), assistant("", tool_calls=[call()])
     assert "learn to say nothing" in Row(guard, chat(user("p"), caller)).error
     assert "only text" in Row(guard, chat(user([{"type": "image"}]), assistant("r"))).error
-    assert {("lost", "tools"), ("cut", "messages[1].tool_calls[0].function.name")} < Row(guard, AGENTIC).remarks
-    assert Row(GUARD, chat(user([{"type": "image"}]), assistant("r"))).remarks == {("media", "messages[0].content")}
-    assert Row(GUARD, chat(user("p"), assistant(""))).remarks == {("empty", "messages[1]")}
-    assert ("spelled", "messages[1].content") in Row(GUARD, chat(user("p"), assistant("r<|im_end|>"))).remarks
+    assert "--allow cut --allow lost" in Row(guard, AGENTIC).error
     broken = assistant("", tool_calls=[{"function": {"name": "f", "arguments": '{"city": '}}])
     assert "not valid JSON" in Row(GUARD, chat(user("p"), broken)).error

@@ -35,15 +35,15 @@ def written():
     return pyarrow.parquet.read_table("out.parquet").to_pylist()
 
 
-def test_the_report_leads_with_what_would_harm_the_run(prepare):
-    rows = [{"prompt": "p", "chosen": "r", "rejected": "x"}, pair(label=0), pair(reply="r" + END, id=3)]
-    assert prepare(rows, "--show", "1").out.splitlines() == [
-        "warning: 1 row (a.jsonl:3): completion holds the stray marker <|im_end|>, and the model is trained to spell it out as text; remove it, or pass --drop-stray",
-        "a.jsonl:2: not written: label marks a reply that should not be imitated; filter such rows",
+def test_the_report(prepare):
+    rows = [{"prompt": "p", "chosen": "r", "rejected": "x"}, pair(weight=0.5), pair(reply="r" + END, id=3)]
+    assert prepare(rows, "--show", "1", "--allow", "spelled").out.splitlines() == [
+        "a.jsonl:2: not written: weight is neither 0 nor 1, and labels can only mask a reply or train it in full; make it one of them (--allow weight writes it anyway)",
         "a.jsonl:3: completion: <|im_end|>",
         "",
         "marker      field       count",
         "<|im_end|>  completion  1",
+        "warning: 1 row (a.jsonl:3): completion holds the stray marker <|im_end|>, which the model would learn to spell as text; remove it",
         "note: rejected is not used, since this output is for supervised training; for DPO, give the trainer the tokenizer from chatproof.wrap (1 row)",
         "note: id is unused: it never reached the prompt (1 row)",
         "",
@@ -53,7 +53,7 @@ def test_the_report_leads_with_what_would_harm_the_run(prepare):
         "  | <|im_start|>assistant",
         "  | ⟦r<|im_end|>⟧",
         "",
-        "Tokens in a row: min 23, p50 23, p90 33, p99 33, max 33. 14 of 56 trained (25.0%).",
+        "Tokens in a sequence: min 23, p50 23, p90 33, p99 33, max 33. 14 of 56 trained (25.0%).",
         "2 of 3 rows written to out.parquet; 1 stray marker kept as text.",
     ]
 
@@ -101,9 +101,10 @@ def test_keep_carries_columns_whose_type_shows_late(prepare):
     assert "no row has this column" in prepare([pair()], "--keep", "id").err
 
 
-def test_an_end_marker_that_does_not_stop_generation_is_warned_of(prepare, tmp_path):
+def test_an_end_marker_that_does_not_stop_generation_is_a_fault(prepare, tmp_path):
     base = model_folder(tmp_path / "base", eos_token="<|endoftext|>")
-    report = prepare([pair()], "--json", model=base).json
+    assert prepare([pair()], model=base).code == 2
+    report = prepare([pair()], "--json", "--allow", "no_stop", model=base).json
     assert report["rows_without_end_marker"] == 1 and "eos_token_id" in report["warnings"][0]["message"]
     write(base / "generation_config.json", {"eos_token_id": [260, 262]})
     assert not prepare([pair()], "--json", model=base).json["warnings"]

@@ -1,4 +1,4 @@
-"""What `prepare` remarks on in the rows that it writes."""
+"""What `prepare` remarks on in a row, and which remarks keep the row out."""
 
 import pytest
 from tokenizers import Tokenizer, decoders, models
@@ -10,6 +10,7 @@ from training_rows import RESULT, Row, chat, guard_for
 END = "<|im_end|>"
 GUARD = guard_for(AGENT, eos=END)
 CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+PROMPT = "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 ONE, PAIR = chat(user("p"), assistant("r")), {"prompt": "p", "completion": "r"}
 ARGUMENTS = {"days": 3}
 CALL = {"type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}
@@ -39,12 +40,50 @@ def with_arguments(arguments):
             "unused",
             "messages[2].content[0].is_error",
         ),
-        (PAIR | {"weight": "0.5"}, "unused", "weight"),
+        (PAIR | {"weight": "0.5"}, "weight", "weight"),
+        (ONE | {"loss_scale": [0, 2]}, "weight", "loss_scale"),
+        (chat(user("p"), assistant("r", weight=0.01)), "weight", "messages[1].weight"),
+        (PAIR | {"images": ["cat.png"]}, "media", "images"),
+        (chat(user("p") | {"images": ["cat.png"]}, assistant("r")), "media", "messages[0].images[0]"),
+        (PAIR | {"split": "test"}, "held_out", "split"),
+        (chat(user("p"), assistant("")), "empty", "messages[1]"),
+        (PAIR | {"completion": "ok<|eot_id|>"}, "markup", "completion"),
+        (PAIR | {"completion": "[TOOL_CALLS]weather"}, "markup", "completion"),
         (ONE | {"chat_template_kwargs": {"enable_thinkng": False}}, "unused", "enable_thinkng"),
     ],
 )
 def test_a_row_is_remarked_on(row, kind, field):
-    assert Row(GUARD, row).remarks == {(kind, field)}
+    is_fault = kind != "unused"
+    assert Row(GUARD, row, allow=[kind] * is_fault).remarks == {(kind, field)}
+    plain = Row(GUARD, row)
+    assert (f"(--allow {kind} " in plain.error, not plain.ids) == (is_fault, is_fault)
+
+
+@pytest.mark.parametrize(
+    "header", ["", "{% if m.role == 'tool' %}{{ messages[1].tool_calls[0].function.name }}: {% endif %}"]
+)
+def test_a_result_that_would_be_credited_to_another_call_is_a_fault(header):
+    guard = guard_for(
+        AGENT.replace("    {%- if message.reas", header.replace("m.", "message.") + "{%- if message.reas"), eos=END
+    )
+    calls = [{"id": name, "type": "function", "function": {"name": name, "arguments": {}}} for name in "ab"]
+    first, second = ({"role": "tool", "tool_call_id": name, "content": "Done."} for name in "ab")
+    asked = [user("p"), assistant("", tool_calls=calls, weight=0)]
+    assert not Row(guard, chat(*asked, first, assistant("r"))).error
+    assert "--allow result" in Row(guard, chat(*asked, second, first, assistant("r"))).error
+    assert bool(Row(guard, chat(*asked, first, second, assistant("r"))).error) == bool(header)
+
+
+def test_required_names_are_used_by_a_template_that_only_compares_them():
+    marks = "{% for name in tool.function.parameters.properties %}{{ name }}{{ '!' if name in tool.function.parameters.required }}{% endfor %}"
+    row = Row(guard_for(AGENT.replace("{{- tool | tojson ~ '\\n' }}", marks), eos=END), calling(CALL))
+    assert "city!" in row.text and not [field for _, field in row.remarks if "required" in field]
+
+
+def test_a_marker_that_also_stands_inside_a_reply_is_not_advised_as_a_stop_token():
+    source = AGENT.replace("'<tool_call>' +", "'<|im_end|><tool_call>' +")
+    assert "eos_token_id" in Row(guard_for(AGENT), PAIR).error
+    assert "--allow no_stop" in (error := Row(guard_for(source), PAIR).error) and "eos_token_id" not in error
 
 
 def test_a_key_is_not_used_just_because_the_template_spells_it():
@@ -71,11 +110,13 @@ def test_a_prefill_that_a_setting_asks_for_is_not_trained(name, value):
 
 
 @pytest.mark.parametrize("unknown", [None, END])
-def test_a_character_that_is_left_out_or_becomes_the_stop_token_is_warned_of(unknown):
+def test_a_character_that_is_left_out_or_becomes_the_stop_token_is_a_fault(unknown):
     vocabulary = {piece: index for index, piece in enumerate([END, "\n", *map(chr, range(32, 127))])}
     backend = Tokenizer(models.BPE(vocabulary, [], unk_token=unknown))
     backend.decoder = decoders.Fuse()
     backend.add_special_tokens([END, "<|im_start|>"])
-    guard = guard_for(CHATML, eos=END, backend=backend, unk_token=END)
+    guard = guard_for(CHATML + PROMPT, eos=END, backend=backend, unk_token=END)
     assert Row(guard, chat(user("é"), assistant("é", weight=0), user("p"), assistant("r"))).remarks == set()
-    assert Row(guard, chat(user("p"), assistant("café"))).remarks == {("unknown", "messages[1].content")}
+    assert Row(guard, chat(user("p"), assistant("café")), allow=["unknown"]).remarks == {
+        ("unknown", "messages[1].content")
+    }

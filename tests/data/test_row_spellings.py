@@ -42,13 +42,19 @@ SAME = {
     "rejected as a verdict": (PAIR | {"rejected": "false"}, ONE),
     "chosen as a number": ({"prompt": "p", "chosen": 1}, chat(user("p"), assistant("1"))),
     "a transcript with CRLF": ({"prompt": HH.replace("\n", "\r\n"), "completion": " r"}, ONE),
-    "parts in a cell": ({"prompt": "p", "completion": str([{"type": "text", "text": "r"}])}, ONE),
-    "one message in a cell": ({"prompt": "p", "chosen": json.dumps({"from": "gpt", "value": "r"})}, ONE),
-    "capital roles in a cell": ({"prompt": json.dumps([{"role": "User", "content": "p"}]), "completion": "r"}, ONE),
+    "a prompt that is a chat": (
+        {"prompt": json.dumps([user("p")]), "completion": "r"},
+        chat(user(json.dumps([user("p")])), assistant("r")),
+    ),
     "a request in a cell": ({"input": json.dumps(chat(user("p"))), "preferred_output": [assistant("r")]}, ONE),
     **{
         f"the reply {text}": ({"prompt": "p", "completion": text}, chat(user("p"), assistant(text)))
-        for text in ('{"type": "text", "text": "r"}', '{"role": "user", "name": "Bo"}', '{"type": "text", oops')
+        for text in (
+            '{"type": "text", "text": "r"}',
+            '{"role": "user", "content": "Bo"}',
+            '[{"type": "text", "text": "r"}]',
+            '{"type": "text", oops',
+        )
     },
 }
 

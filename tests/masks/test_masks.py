@@ -198,7 +198,7 @@ def test_a_stop_token_that_opens_the_next_turn_is_trained_and_prepare_adds_the_l
     row = Row(guard, chat(*CHAT))
     assert (row.trained, row.remarks) == (["Reply one.<|a|>", "Reply two.<|a|>"], {("stop_added", "messages[3]")})
     assert Row(guard, chat(CHAT[0], assistant("", tool_calls=[call()]))).trained[0].endswith("3}}<|c|>")
-    assert Row(guard_for(NEXT_TURN_STOPS), chat(*CHAT)).trained == ["Reply one.", "Reply two."]
+    assert Row(guard_for(NEXT_TURN_STOPS), chat(*CHAT), allow=["no_stop"]).trained == ["Reply one.", "Reply two."]
 
 
 def test_a_result_inside_the_assistants_turn_is_masked():
@@ -318,20 +318,25 @@ GEMMA_CALL = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:3}<tool_call|><|
     ("model", "messages", "expected", "remarks"),
     [
         ("standins/cohere2", CHAT[:2], ["Reply one.<|END_RESPONSE|><|END_OF_TURN_TOKEN|>"], []),
-        ("standins/glm-4.7", CHAT[:3], ["</think>Reply one.<|user|>"], []),
+        ("standins/glm-4.7", CHAT[:3], ["Reply one.<|user|>"], ["switched"]),
         (
             "standins/glm-4.7",
             [CHAT[0], assistant("", tool_calls=[{"function": {"name": "now", "arguments": "{}"}}]), RESULT],
-            ["</think><tool_call>now</tool_call><|observation|>"],
+            ["<tool_call>now</tool_call><|observation|>"],
+            ["switched"],
+        ),
+        ("standins/gemma4", CALL_FIRST, [GEMMA_CALL.replace("<|tool_response>", "So.<|tool_response>")], []),
+        (
+            "standins/gemma4",
+            [CHAT[0], CALL_FIRST[1] | {"weight": 0, "content": ""}, RESULT, CHAT[1]],
+            ["Reply one.<turn|>"],
             [],
         ),
-        ("standins/gemma4", CALL_FIRST, [GEMMA_CALL, "So.<turn|>"], ["after_result"]),
-        ("standins/gemma4", [CHAT[0], CALL_FIRST[1] | {"weight": 0}, RESULT, CHAT[1]], ["Reply one.<turn|>"], []),
         (
             "standins/r1-distill",
             [CHAT[0], assistant("<think>Sum.</think>Five.")],
-            ["Five.<｜end▁of▁sentence｜>"],
-            ["cut"],
+            ["Sum.</think>Five.<｜end▁of▁sentence｜>"],
+            [],
         ),
         (
             "models/qwen3-0.6b",
@@ -343,7 +348,7 @@ GEMMA_CALL = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:3}<tool_call|><|
     ],
 )
 def test_published_models(corpus, model, messages, expected, remarks):
-    row = Row(Guard.from_pretrained(corpus / model), chat(*messages))
+    row = Row(Guard.from_pretrained(corpus / model), chat(*messages), allow=["split"])
     assert (row.trained, [kind for kind, _ in row.remarks]) == (expected, remarks)
 
 

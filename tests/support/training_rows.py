@@ -35,14 +35,18 @@ def stretches(guard, ids, mask):
 
 
 class Row:
-    """What `prepare_batch` makes of one row."""
+    """What `prepare_batch` makes of one row. `ids`, `mask` and `text` are those of its longest sequence."""
 
-    def __init__(self, guard, row):
-        batch = chatproof.prepare_batch({key: [value] for key, value in row.items()}, guard)
-        self.ids, labels, self.error = (batch[key][0] for key in ("input_ids", "labels", "error"))
-        assert all(label in (index, -100) for index, label in zip(self.ids, labels, strict=True))
-        self.mask = [label != -100 for label in labels]
-        self.text, self.trained = guard.decode(self.ids), stretches(guard, self.ids, self.mask)
+    def __init__(self, guard, row, allow=(), turns="each", **options):
+        columns = {key: [value] for key, value in row.items()}
+        batch = chatproof.prepare_batch(columns, guard, allow=allow, turns=turns, **options)
+        self.error, self.sequences, self.trained = batch["error"][0], [], []
+        for self.ids, labels in zip(batch["input_ids"], batch["labels"], strict=True):
+            assert all(label in (index, -100) for index, label in zip(self.ids, labels, strict=True))
+            self.mask = [label != -100 for label in labels]
+            self.sequences.append((self.ids, self.mask))
+            self.trained += stretches(guard, self.ids, self.mask)
+        self.text = guard.decode(self.ids)
         self.remarks = {(remark["kind"], remark["field"]) for remark in json.loads(batch["remarks"][0])}
 
 

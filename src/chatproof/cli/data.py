@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from chatproof.cli import options
+from chatproof.data.kinds import FAULTS, TURNS
 from chatproof.report.console import Progress, plural
 from chatproof.support.errors import missing_extra
 
@@ -72,6 +73,19 @@ def _exit_cleanly_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def _variables(settings: tuple[str, ...]) -> dict[str, Any]:
+    """A value is JSON where it can be, and otherwise text. To a template, the text "False" would be true."""
+    from chatproof.chat.arguments import leniently_decoded
+    from chatproof.chat.validation import RESERVED_VARIABLES
+
+    variables = {}
+    for name, equals, text in (setting.partition("=") for setting in settings):
+        if not equals or not name.isidentifier() or name in RESERVED_VARIABLES:
+            raise click.BadParameter(f"{name!r}: expected a template's own variable, as NAME=VALUE", param_hint="--set")
+        variables[name] = leniently_decoded(text.lower() if text.lower() in ("true", "false") else text)
+    return variables
+
+
 def _exit_code(report: "AuditReport") -> int:
     return options.NOT_EXAMINED if report.unreadable else options.FAILED if report.fails else options.PASSED
 
@@ -110,6 +124,23 @@ def audit(
 @click.option("--template", type=options.PATH, metavar="FILE", help="Use this chat template instead of the model's.")
 @click.option("--max-length", type=click.IntRange(1), metavar="N", help="List rows of more tokens, and leave them out.")
 @click.option("--drop-stray", is_flag=True, help="List rows with stray markers, and leave them out.")
+@click.option(
+    "--allow",
+    type=click.Choice(list(FAULTS)),
+    metavar="KIND",
+    multiple=True,
+    help="Write rows with this fault. Repeatable.",
+)
+@click.option(
+    "--turns",
+    type=click.Choice(TURNS),
+    default="each",
+    show_default=True,
+    help="Which replies to train, where the template rewrites history.",
+)
+@click.option(
+    "--set", "settings", metavar="NAME=VALUE", multiple=True, help="A template variable for every row. Repeatable."
+)
 @click.option("--keep", metavar="COLUMN", multiple=True, help="Copy this column to the output. Repeatable.")
 @click.option(
     "--show", type=click.IntRange(0), default=0, metavar="N", help="Print N rows, with what is trained marked."
@@ -127,6 +158,9 @@ def prepare(
     template: str | None,
     max_length: int | None,
     drop_stray: bool,
+    allow: tuple[str, ...],
+    turns: str,
+    settings: tuple[str, ...],
     keep: tuple[str, ...],
     show: int,
 ) -> int:
@@ -142,7 +176,8 @@ def prepare(
     from chatproof.data.preparing import Choices
     from chatproof.report.dataset import PrepareReport
 
-    files, choices = data_files(data), Choices(max_length, drop_stray, tuple(dict.fromkeys(keep)))
+    files = data_files(data, for_training=True)
+    choices = Choices(max_length, drop_stray, tuple(dict.fromkeys(keep)), turns, allow, _variables(settings))
     results = jobs.prepare(files.files, guard, workers, ray, output, force, choices)
     with PrepareReport(files, as_json, output) as report:
         with _exit_cleanly_on_signals(), Progress() as progress, closing(results):

@@ -1,7 +1,7 @@
 """Finds the text in one row that would become a control token."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jinja2 import nodes
@@ -14,6 +14,7 @@ from chatproof.chat.walker import strings_in
 from chatproof.data.columns import filled
 from chatproof.data.conversation import Conversation
 from chatproof.data.layouts import conversations_in, unused_columns
+from chatproof.data.rendered_text import RenderedText
 from chatproof.guard.core import GuardCore
 from chatproof.guard.text.fields import FieldScreen
 from chatproof.guard.text.render_check import RenderCheck
@@ -32,7 +33,7 @@ _SAMPLE = [{"role": role, "content": "Text"} for role in ("system", "user", "ass
 class Audited:
     #: (field, marker)
     findings: list[tuple[str, str]] = field(default_factory=list)
-    #: Well-formed reasoning and tool-call markers in the assistant's turns.
+    #: Well-formed reasoning and tool-call markers in the assistant's turns, and the turns of rendered text.
     expected: int = 0
     error: str = ""
 
@@ -53,6 +54,8 @@ class Auditor:
                 raise RequestError("the row has no messages and no text; see docs/training-data.md for the layouts")
             # Another pipeline may well put the other columns in a prompt.
             for name, value in unused_columns(row, conversations).items():
+                if name == "text" and isinstance(value, str) and self._audit_rendered(value, result):
+                    continue
                 for path, text in strings_in(_with_bytes_decoded(value), (name,)):
                     result.findings += [(json_path(path), marker) for marker in self._core.markers_in(text)]
             for conversation in conversations:
@@ -61,6 +64,21 @@ class Auditor:
             result.error = conversation.in_row(str(error))
         result.findings = list(dict.fromkeys(result.findings))
         return result
+
+    @cached_property
+    def _rendered_text(self) -> RenderedText:
+        return RenderedText(self._core)
+
+    def _audit_rendered(self, text: str, result: Audited) -> bool:
+        """False for text that is no rendered conversation."""
+        markers = self._core.markers.pattern
+        if len(found := markers.findall(text)) < 2 or not markers.match(text.lstrip()):
+            return False
+        stray = list(self._rendered_text.stray_markers(text))
+        result.expected += len(found) - len(stray)
+        hidden = [marker for marker in self._core.markers_in(text) if marker not in found]
+        result.findings += [("text", marker) for marker in stray + hidden]
+        return True
 
     def _audit(self, conversation: Conversation, result: Audited) -> None:
         core, messages, tools = self._core, conversation.messages, conversation.tools

@@ -2,18 +2,19 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from array import array
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from chatproof.api.guard import Guard, for_training_data
+from chatproof.chat.validation import checked_variables
 from chatproof.data.auditing import Audited, Auditor
-from chatproof.data.preparing import Choices, Prepared, Preparer, Remark
+from chatproof.data.preparing import Choices, Prepared, preparer_for
+from chatproof.data.remarks import Remark
 from chatproof.support.errors import InputError
 
-# Learning a template's shape takes longer than a small batch does.
-_preparers: WeakKeyDictionary[Guard, Preparer] = WeakKeyDictionary()
+_SEVERAL = 'the template rewrites history, so this row needs several sequences; pass turns="each" and remove_columns'
 
 
 def _plain(value: Any) -> Any:
@@ -53,17 +54,32 @@ def audit_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
     }
 
 
-def prepare_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
-    """For each row: `input_ids`, `labels`, `remarks` (a JSON list) and `error`. Filter out the rows with an error."""
-    if (prepare := _preparers.get(guard)) is None:
-        prepare = _preparers[guard] = Preparer(guard, Choices())
-    results = [Prepared(str(row)) if isinstance(row, InputError) else prepare(row) for row in _rows_of(batch)]
-    return {
-        "input_ids": [result.input_ids.tolist() for result in results],
-        "labels": [result.labels.tolist() for result in results],
-        "remarks": [json.dumps([remark._asdict() for remark in _all_remarks(result)]) for result in results],
-        "error": [result.error for result in results],
-    }
+def prepare_batch(
+    batch: Any,
+    guard: Guard,
+    *,
+    turns: str | None = None,
+    allow: Collection[str] = (),
+    variables: Mapping[str, Any] | None = None,
+) -> dict[str, list[Any]]:
+    """`input_ids`, `labels`, `remarks` (a JSON list) and `error`. Filter out the results with an error.
+
+    By default there is one result for each row, and a row that needs several sequences gets an error. With
+    `turns="each"` there is one for each sequence, and `source_row` is its row's index in the batch.
+    """
+    choices = Choices(turns=turns or "each", allow=frozenset(allow), variables=checked_variables(dict(variables or {})))
+    prepare = preparer_for(guard, choices)
+    names = ("input_ids", "labels", "remarks", "error", *(["source_row"] if turns == "each" else []))
+    columns: dict[str, list[Any]] = {name: [] for name in names}
+    for index, row in enumerate(_rows_of(batch)):
+        result = Prepared(str(row)) if isinstance(row, InputError) else prepare(row)
+        if turns is None and len(result.sequences) > 1:
+            result = Prepared(_SEVERAL, result.findings)
+        remarks = json.dumps([remark._asdict() for remark in _all_remarks(result)])
+        for ids, labels in result.sequences or [(array("i"), array("i"))]:
+            for name, value in zip(names, (ids.tolist(), labels.tolist(), remarks, result.error, index), strict=False):
+                columns[name].append(value)
+    return columns
 
 
 def _all_remarks(result: Prepared) -> list[Remark]:

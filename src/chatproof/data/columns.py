@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from chatproof.data.messages import are_messages, are_text_parts, is_lone_message, role_in, structure_in_text
+from chatproof.chat.arguments import leniently_decoded
+from chatproof.data.messages import may_be_messages, messages_in, role_in
 from chatproof.masks.flags import FLAGS
 from chatproof.support.errors import RequestError
 
@@ -36,31 +37,17 @@ def filled(row: Any) -> Row:
         result[name if name in _KNOWN and name not in row and name not in result else key] = value
     request = result.get("input")
     if isinstance(request, str) and "preferred_output" in result:
-        request = structure_in_text(request, "input")
+        request = leniently_decoded(request)
     if isinstance(request, dict) and "messages" in request and request.keys().isdisjoint(result):
         del result["input"]  # OpenAI's preference files keep the whole request there.
         result = {**filled(request), **result}
     if row.get("prompt") == "" and not first_of(result, PROMPT + CHAT) and "completion" in result:
         result["prompt"] = ""  # OpenAI's older files leave it empty for open-ended text.
-    _decode_messages(result)
+    # Text stays text, unless the prompt and its replies are all lists of messages.
+    sides = [column for each in (PROMPT, REPLY, CHOSEN, REJECTED) if (column := first_of(result, each))]
+    if len(sides) > 1 and all(may_be_messages(result[column]) for column in sides):
+        result |= {column: messages_in(result[column], column) for column in sides}
     return result
-
-
-def _decode_messages(row: dict[str, Any]) -> None:
-    """CSV holds messages and parts as text. A task may also be about a chat, so the turns must fit the column."""
-    has_chat_prompt = False
-    for column in filter(row.__contains__, _WITH_MESSAGES):
-        if not isinstance(text := row[column], str) or not (value := structure_in_text(text, column)):
-            continue
-        messages = [value] if is_lone_message(value) else value
-        if not are_messages(messages):
-            fits = column not in CHAT and are_text_parts(value)
-        elif column in PROMPT:
-            fits = has_chat_prompt = awaits_reply(messages)
-        else:
-            fits = column not in REPLY or has_chat_prompt or role_in(messages[0]) == "assistant"
-        if fits:
-            row[column] = value
 
 
 def awaits_reply(messages: Any) -> bool:

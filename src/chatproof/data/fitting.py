@@ -3,25 +3,41 @@
 import re
 from dataclasses import replace
 
-from chatproof.chat.forms import Message
+from chatproof.chat.forms import REASONING_FIELDS, Message
 from chatproof.chat.validation import checked_messages
 from chatproof.data.conversation import Conversation
 from chatproof.guard.core import GuardCore
+from chatproof.masks.checks import THINK_BLOCK
 from chatproof.masks.flags import masked_replies
 from chatproof.masks.forms import Forms
+from chatproof.masks.shape import TurnShape
 
 
-def fitted(conversation: Conversation, forms: Forms, core: GuardCore) -> Conversation:
+def fitted(conversation: Conversation, shape: TurnShape, core: GuardCore) -> Conversation:
     """The same conversation, in the forms that the template prints properly."""
+    forms = shape.forms
     skip = masked_replies(checked_messages(conversation.messages, core.renderer.roles)).union(conversation.skip)
     result = replace(conversation, messages=[], places=[], skip=set(), tools=forms.tools(conversation.tools))
     for index, message in enumerate(forms.messages(conversation.messages)):
-        for each in _unwrapped(message, forms):
+        is_reply = message["role"] == "assistant"
+        for each in [_with_reasoning_apart(message, shape, core)] if is_reply else _unwrapped(message, forms):
             if index in skip:
                 result.skip.add(len(result.messages))
             result.messages.append(each)
             result.places.append(conversation.places[index])
     return result
+
+
+def _with_reasoning_apart(message: Message, shape: TurnShape, core: GuardCore) -> Message:
+    """A reply's `<think>` block as `reasoning_content`, where the template would cut it or print it out of place."""
+    content = message.get("content")
+    block = THINK_BLOCK.match(content.lstrip()) if isinstance(content, str) else None
+    if not block or any(map(message.get, REASONING_FIELDS)):
+        return message
+    has_other_markers = bool(pairs := core.markers.reasoning_pairs) and "<think>" not in pairs
+    if not (has_other_markers or shape.misplaces_inline_reasoning or shape.cuts_inline_reasoning):
+        return message
+    return {**message, "reasoning_content": block[1].strip(), "content": block.string[block.end() :].lstrip("\n")}
 
 
 def _unwrapped(message: Message, forms: Forms) -> list[Message]:

@@ -5,16 +5,17 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from chatproof.api.guard import Guard, core_of, for_training_data
 from chatproof.data.auditing import Audited, Auditor
 from chatproof.data.output import Writer, output_schema, record_batch
-from chatproof.data.preparing import IGNORED, Choices, Prepared, Preparer, Remark
+from chatproof.data.preparing import IGNORED, Choices, Prepared, Preparer, preparer_for
 from chatproof.data.readers import Chunk, read_chunks
+from chatproof.data.remarks import Remark
 from chatproof.data.running import run_in_order
 from chatproof.support.errors import InputError
 from chatproof.support.files import atomic_output, open_regular, refuse_same_file
@@ -42,10 +43,10 @@ class ChunkResult:
     expected: int = 0
     #: The numbers of the rows that each kind of remark applies to.
     remarks: dict[Remark, list[int]] = field(default_factory=dict)
-    #: How many written rows have each length, in tokens.
+    #: How many written sequences have each length, in tokens.
     lengths: Counter[int] = field(default_factory=Counter)
     trained: int = 0
-    #: The written rows as an Arrow batch, and their numbers.
+    #: The written sequences as an Arrow batch, and the numbers of their rows.
     written: Any = None
     numbers: list[int] = field(default_factory=list)
 
@@ -76,8 +77,8 @@ def _prepare_chunk(preparer: Preparer, schema: Any, chunk: Chunk) -> ChunkResult
         outcome = Prepared(str(row)) if isinstance(row, InputError) else preparer(row)
         _count(result, number, outcome)
         if not outcome.error:
-            written.append((number, row, outcome))
-            result.lengths[len(outcome.input_ids)] += 1
+            written += [(number, row, sequence) for sequence in outcome.sequences]
+            result.lengths.update([len(ids) for ids, _ in outcome.sequences])
             result.trained += outcome.trained
             for remark in dict.fromkeys(each._replace(field=field_kind(each.field)) for each in outcome.remarks):
                 result.remarks.setdefault(remark, []).append(number)
@@ -95,7 +96,7 @@ def _check_files(files: Sequence[str]) -> None:
 
 
 def _chunks(files: Sequence[str]) -> Iterator[Chunk]:
-    return chain.from_iterable(map(read_chunks, files))
+    return (replace(chunk, file_index=n) for n, file in enumerate(files) for chunk in read_chunks(file))
 
 
 def audit(
@@ -120,7 +121,7 @@ def prepare(
         raise InputError(f"{core_of(guard).surface.source}: has no chat template; pass one with --template")
     _check_files(files)
     schema = output_schema(choices.keep, _chunks(files))
-    work = partial(_prepare_chunk, Preparer(guard, choices), schema)
+    work = partial(_prepare_chunk, preparer_for(guard, choices), schema)
     if output is None:
         yield from map(work, _chunks(files))
         return

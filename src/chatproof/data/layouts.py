@@ -191,13 +191,15 @@ def _add_flags(conversation: Conversation, row: Row, opening: str | None) -> Non
         flags = decoded(value, column) if isinstance(value, str) and value.startswith("[") else value
         if not isinstance(flags, list):
             if truth_of(flags) is None:
-                continue  # It is named as unused.
+                continue  # The row is left out for its unused flag.
             bad += [column] if is_masked({column: flags}, ()) else []
         elif opening in CHAT and len(flags) == len(conversation.messages) and None not in map(truth_of, flags):
             conversation.skip.update(index for index, flag in enumerate(flags) if is_masked({column: flag}, ()))
         else:
             conversation.objection = f"{column}: expected one flag for the row, or one for each message"
-        conversation.columns.update(() if is_fraction(flags) else [column])
+        conversation.columns.update(
+            () if any(map(is_fraction, flags if isinstance(flags, list) else [flags])) else [column]
+        )
     if bad:
         conversation.objection = f"{bad[0]} marks a reply that should not be imitated; filter such rows"
 

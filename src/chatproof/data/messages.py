@@ -4,7 +4,6 @@ import ast
 import json
 import math
 import re
-from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -23,11 +22,14 @@ _SPEAKERS = {
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 #: What OpenAI, Llama's own data, LangChain and Anthropic call a call's arguments.
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
-_OBJECTS = re.compile(r"""\s*(?:\[\s*)?\{\s*(["'])""")
-_SPEAKER_OR_PART = re.compile(
-    rf"""["'](?:role|from|type)["']\s*:\s*["'](?:{"|".join([*_ROLES, *_SPEAKERS, "text"])})["']""", re.IGNORECASE
-)
-_FIRST_MESSAGE = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content)["']""")
+_MESSAGES = re.compile(r"""\s*\[\s*\{\s*(["'])(?:role|from|content|value)\1""")
+
+
+class WrittenNumber(float):
+    """A JSON number that keeps its spelling, since an answer of 3.10 is not the answer 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 class RowPlace(NamedTuple):
@@ -45,6 +47,8 @@ class RowPlace(NamedTuple):
 
 def as_text(value: Any) -> str | None:
     """A number or a boolean is read as its text, which is all that CSV would have kept of it."""
+    if isinstance(value, WrittenNumber):
+        return value.text
     if isinstance(value, bool | int) or (isinstance(value, float) and not math.isnan(value)):
         return json.dumps(value)
     return value if isinstance(value, str) else None
@@ -62,34 +66,20 @@ def decoded(value: Any, place: str) -> Any:
     ]
 
 
-def structure_in_text(text: str, place: str) -> Any:
-    """What a cell that may hold messages or parts holds, as JSON or, as pandas writes it, in Python's notation."""
-    if not (opening := _OBJECTS.match(text)) or not _SPEAKER_OR_PART.search(text):
-        return None
-    value = None
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError, InputError):
-        if opening[1] == '"':
-            value = parse_json(text, place)
-        elif len(text) <= limits.MIB:
-            value = json.loads(json.dumps(ast.literal_eval(text.strip())))
-    if value is None and _FIRST_MESSAGE.match(text):
-        raise RequestError(f"{place}: looks like a list of messages, but cannot be read as one; write it as JSON")
-    return value
+def may_be_messages(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, str) and bool(_MESSAGES.match(value)))
 
 
-def are_messages(value: Any) -> bool:
-    return isinstance(value, list) and all(role_in(each) in _ROLES for each in value)
-
-
-def is_lone_message(value: Any) -> bool:
-    """Other keys suggest a reply that is itself JSON."""
-    return role_in(value) in _ROLES and value.keys() in ({"role", "content"}, {"from", "value"})
-
-
-def are_text_parts(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(part, dict) and part.keys() == {"type", "text"} and part["type"] == "text" for part in value
-    )
+def messages_in(text: Any, place: str) -> Any:
+    """The list of messages that `text` spells, as JSON or as pandas writes it, or else `text`."""
+    if not isinstance(text, str) or not (opening := _MESSAGES.match(text)):
+        return text
+    try:
+        is_python = opening[1] == "'" and len(text) <= limits.MIB
+        value = parse_json(json.dumps(ast.literal_eval(text.strip())) if is_python else text, place)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise InputError(f"{place}: looks like a list of messages, but cannot be read; write it as JSON") from None
+    return value if isinstance(value, list) and all(role_in(each) in _ROLES for each in value) else text
 
 
 def speaker_of(message: Any) -> Any:
@@ -127,7 +117,8 @@ def messages_of(given: Any, path: str) -> list[tuple[Any, RowPlace]]:
         for key, value in given.items()
         if key not in ("role", "content", role_key, content_key) and value not in (None, "", []) and value == value
     }
-    if message["role"] != "tool" and (text := as_text(message["content"])) is not None:
+    is_text = message["role"] != "tool" or isinstance(message["content"], WrittenNumber)
+    if is_text and (text := as_text(message["content"])) is not None:
         message["content"] = text
     if is_call_turn(given) and "tool_calls" not in message:
         calls = decoded(message["content"], place.content)

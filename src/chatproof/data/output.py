@@ -12,7 +12,11 @@ import pyarrow.parquet
 from chatproof.data.readers import Chunk
 from chatproof.support.errors import InputError
 
-_OWN_COLUMNS = ("input_ids", "labels")
+# The last two are numbers, since collators make a tensor of every column.
+_OWN_COLUMNS = {
+    **dict.fromkeys(("input_ids", "labels"), pyarrow.list_(pyarrow.int32())),
+    **dict.fromkeys(("source_file", "source_row"), pyarrow.int64()),
+}
 _ROW_GROUP_BYTES = 32 << 20
 _UNFIT = (pyarrow.ArrowException, OverflowError, UnicodeError, TypeError, ValueError)
 
@@ -31,8 +35,7 @@ def output_schema(keep: Sequence[str], chunks: Iterable[Chunk]) -> Any:
                 found[name] = _widened(found.get(name), _type_of(values))
     if missing := [name for name in keep if name not in found]:
         raise InputError(f"--keep {missing[0]}: no row has this column; check its name")
-    ids = [(name, pyarrow.list_(pyarrow.int32())) for name in _OWN_COLUMNS]
-    return pyarrow.schema([*ids, *((name, _storable(found[name])) for name in keep)])
+    return pyarrow.schema([*_OWN_COLUMNS.items(), *((name, _storable(found[name])) for name in keep)])
 
 
 def _type_of(values: list[Any]) -> Any:
@@ -76,12 +79,13 @@ def _id_lists(rows: Sequence["array[int]"]) -> Any:
 
 
 def record_batch(schema: Any, chunk: Chunk, written: Sequence[tuple[int, Any, Any]]) -> Any:
-    """`written` holds each row's number, the row, and what it was prepared to."""
-    columns = [_id_lists([getattr(prepared, name) for _, _, prepared in written]) for name in _OWN_COLUMNS]
+    """`written` holds, for each sequence, its row's number, that row, and its ids and labels."""
+    numbers, _, sequences = zip(*written, strict=True)
+    columns = [*map(_id_lists, zip(*sequences, strict=True)), [chunk.file_index] * len(numbers), numbers]
     for field in list(schema)[len(_OWN_COLUMNS) :]:
         source = chunk.content.schema if chunk.is_arrow else None
         if source is not None and field.name in source.names and source.field(field.name).type == field.type:
-            columns.append(chunk.content.column(field.name).take([number - chunk.start for number, _, _ in written]))
+            columns.append(chunk.content.column(field.name).take([number - chunk.start for number in numbers]))
             continue
         values = [row.get(field.name) for _, row, _ in written]
         try:

@@ -1,10 +1,12 @@
 """From the names on the command line to the files of a data set."""
 
+import fnmatch
 import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from chatproof.support import limits
 from chatproof.support.errors import InputError
@@ -15,7 +17,9 @@ _DATA_FILE = re.compile(
 )
 #: What the `datasets` library and the Hub keep beside the rows.
 _METADATA = frozenset({"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "README.md", "LICENSE"})
-_HELD_OUT = re.compile(r"(?<![a-z])(?:test|valid|validation|val|eval|dev)(?![a-z])", re.IGNORECASE)
+HELD_OUT = re.compile(
+    r"(?<![a-z])(?:tests?|valid|validation|val|eval|dev|held_?out|holdout)(?:set)?(?![a-z])", re.IGNORECASE
+)
 
 
 @dataclass
@@ -23,59 +27,68 @@ class DataFiles:
     files: list[str] = field(default_factory=list)
     #: Files in a folder that are not of a kind that holds rows.
     skipped: list[str] = field(default_factory=list)
-    #: Files that a folder or a glob brought in beside others, and that are named like a test or validation split.
+    #: Files of a test or validation split that only a folder or a wildcard brought in, and that are left out.
     held_out: list[str] = field(default_factory=list)
 
 
-def data_files(names: Sequence[str]) -> DataFiles:
-    """In the order given, with folders and globs in the order of their files' names."""
+def data_files(names: Sequence[str], for_training: bool = False) -> DataFiles:
+    """Each file once, in the order given, with folders and globs in the order of their files' names."""
     found = DataFiles()
+    files: dict[str, str] = {}
+    held_out: dict[str, str] = {}
     for name in names:
-        is_pattern = not os.path.lexists(name) and glob.escape(name) != name
-        matches = sorted(glob.glob(name, recursive=True)) if is_pattern else [name]
-        if not matches:
+        steps = name.split(os.sep)
+        fixed = len(steps) if os.path.lexists(name) else len(list(takewhile(lambda s: glob.escape(s) == s, steps)))
+        base, pattern = os.sep.join(steps[:fixed]) or os.sep * os.path.isabs(name), steps[fixed:]
+        if not (matches := sorted(_matches(base, pattern, set()))):
             raise InputError(f"{name}: matches no file; check the pattern")
-        # `folder/**` matches both a folder and the files in it.
-        files = dict.fromkeys(file for match in matches for file in _files_of(match, found, is_pattern))
-        if not files:
+        seen: set[str] = set()
+        matches = [match for match in matches if not pattern or os.path.basename(match) not in _METADATA]
+        if not (own := [file for match in matches for file in _walk(match, found.skipped, seen)]):
             raise InputError(f"{name}: holds no JSON, CSV, Parquet or Arrow file; check the path")
-        found.files += files
-        if len(matches) > 1:
-            found.held_out += _held_out(list(files), os.path.commonpath(matches) or os.curdir)
-    found.held_out = list(dict.fromkeys(found.held_out))
+        is_named = not for_training or HELD_OUT.search(" ".join(pattern))
+        for file in own:
+            is_held_out = not is_named and HELD_OUT.search(file[len(base) :])
+            (held_out if is_held_out else files).setdefault(os.path.realpath(file), file)
+    found.files, found.held_out = list(files.values()), [file for real, file in held_out.items() if real not in files]
+    if not found.files:
+        raise InputError(f"{found.held_out[0]}: looks like test or validation data; to train on it, name the file")
     return found
 
 
-def _files_of(name: str, found: DataFiles, is_match: bool) -> list[str]:
-    if not os.path.isdir(name):
-        return [] if is_match and os.path.basename(name) in _METADATA else [name]
-    files = list(_walk(name, found.skipped, set()))
-    found.held_out += _held_out(files, name)
-    return files
+def _names(folder: str) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder or os.curdir) if not name.startswith("."))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read ({error.strerror}); check its permissions") from None
 
 
-def _held_out(files: list[str], folder: str) -> list[str]:
-    named = [file for file in files if _HELD_OUT.search(os.path.relpath(file, folder))]
-    return named if len(named) < len(files) else []
+def _matches(path: str, pattern: list[str], seen: set[tuple[str, int]]) -> Iterator[str]:
+    """`glob.glob` would follow a loop of links, and pass over a folder that it cannot read."""
+    if not pattern:
+        yield path
+    elif os.path.isdir(path or os.curdir) and (visit := (os.path.realpath(path), len(pattern))) not in seen:
+        seen.add(visit)
+        if pattern[0] in ("**", ""):
+            yield from _matches(path or os.curdir * (len(pattern) == 1), pattern[1:], seen)
+        for name in fnmatch.filter(_names(path), pattern[0]):
+            yield from _matches(os.path.join(path, name), pattern if pattern[0] == "**" else pattern[1:], seen)
 
 
-def _walk(folder: str, skipped: list[str], seen: set[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in seen:
+def _walk(path: str, skipped: list[str], seen: set[str]) -> Iterator[str]:
+    if (real := os.path.realpath(path)) in seen:
         return
     seen.add(real)
-    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    if "state.json" in names and "dataset_info.json" in names:
-        yield from _saved_files(folder)
-        return
-    for name in names:
-        path = os.path.join(folder, name)
-        if os.path.isdir(path):
-            yield from _walk(path, skipped, seen)
-        elif name not in _METADATA:
-            if _DATA_FILE.search(name):
-                yield path
+    if not os.path.isdir(path):
+        yield path
+    elif {"state.json", "dataset_info.json"}.issubset(names := _names(path)):
+        yield from _saved_files(path)
+    else:
+        for inner in (os.path.join(path, name) for name in names if name not in _METADATA):
+            if os.path.isdir(inner) or _DATA_FILE.search(inner):
+                yield from _walk(inner, skipped, seen)
             else:
-                skipped.append(path)
+                skipped.append(inner)
 
 
 def _saved_files(folder: str) -> list[str]:

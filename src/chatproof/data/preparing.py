@@ -1,32 +1,33 @@
-"""Turns one row into ids and labels, and notes what its author should know."""
+"""Turns one row into sequences of ids and labels, or says why it is left out."""
 
-import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from chatproof.api.guard import Guard, core_of
-from chatproof.chat.validation import TOOL_ROLES
 from chatproof.data.columns import REJECTED, Row, filled
 from chatproof.data.conversation import Conversation
 from chatproof.data.fitting import fitted
+from chatproof.data.kinds import FAULTS, TURNS, wording
+from chatproof.data.layout_cache import LayoutCache
 from chatproof.data.layouts import conversations_in, unused_columns
-from chatproof.masks.masker import Labelled, Masker
-from chatproof.masks.unused import lost_in_joining
-from chatproof.support.errors import ChatproofError, RequestError, UnapprovedPrompt, some_of
+from chatproof.data.paths import HELD_OUT
+from chatproof.data.remarks import MEDIA_KEY, Remark, remarks_on_row
+from chatproof.data.sequences import Draft, Sequencer
+from chatproof.data.switches import Switches
+from chatproof.guard.core import GuardCore
+from chatproof.masks.flags import FLAGS
+from chatproof.masks.masker import Masker
+from chatproof.masks.tokens import Tokens
+from chatproof.model.markers import MARKER_SHAPE
+from chatproof.model.surface import Template
+from chatproof.probe.spelled import Spelled
+from chatproof.seal.record import Sight
+from chatproof.support.errors import ChatproofError, InputError, RequestError, UnapprovedPrompt, some_of
 
 IGNORED = -100
-_MESSAGE_KEY = re.compile(r"messages\[(\d+)\]\.(\w+)(.*)", re.DOTALL)
-_MEDIA_TYPES = re.compile("image|audio|video|file")
-
-
-class Remark(NamedTuple):
-    """Something about a written row that the report counts. Every Note of a mask is one, and a row adds its own."""
-
-    kind: str
-    field: str
-    marker: str = ""
 
 
 @dataclass(slots=True)
@@ -35,8 +36,8 @@ class Prepared:
     #: (field, marker) for each stray marker.
     findings: list[tuple[str, str]] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
-    input_ids: "array[int]" = field(default_factory=lambda: array("i"))
-    labels: "array[int]" = field(default_factory=lambda: array("i"))
+    #: The ids and the labels of each sequence.
+    sequences: "list[tuple[array[int], array[int]]]" = field(default_factory=list)
     trained: int = 0
 
 
@@ -45,61 +46,102 @@ class Choices:
     max_length: int | None = None
     drop_stray: bool = False
     keep: Sequence[str] = ()
+    turns: str = "each"
+    allow: Collection[str] = ()
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, given, known in (("turns", [self.turns], TURNS), ("allow", self.allow, FAULTS)):
+            if unknown := [each for each in given if each not in known]:
+                raise InputError(f"{name}: {unknown[0]!r} is not one of {', '.join(known)}")
 
 
 class Preparer:
-    def __init__(self, guard: Guard, choices: Choices) -> None:
-        self._core = core_of(guard).for_training_data()
-        self._masker, self._choices = Masker(self._core), choices
+    def __init__(self, core: GuardCore, choices: Choices) -> None:
+        self._core = core = core.for_training_data()
+        self._masker, self.choices = Masker(core), choices
+        spelled = {text: Spelled(Template(name, text, name)) for name, text in core.renderer.templates.items()}
+        self._switches = {source: Switches(self._masker, source, each) for source, each in spelled.items()}
+        self._own_markup = core.markers.spellings.union(*map(MARKER_SHAPE.findall, spelled))
+        # An outline keeps the words that the template looks for. Keeping punctuation would make every outline unique.
+        seen = {text for each in spelled.values() for text in each.sight(()).strings if text.lower().islower()}
+        sight = Sight(tuple(sorted(seen.union(*core.markers.reasoning_pairs.items()))), (), False)
+        self._layouts = LayoutCache(core, self._masker, sight, self._label)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Preparer, (self._core, self.choices)
 
     def __call__(self, row: Any) -> Prepared:
         result, conversation = Prepared(), Conversation()
         try:
             row = filled(row)
             given = conversation = _trainable(row)
-            conversation = fitted(given, self._masker.forms(given.tools, given.variables), self._core)
-            labelled = self._masker.label(
-                conversation.messages,
-                conversation.tools,
-                frozenset(conversation.skip),
-                conversation.variables,
-                add_stop=True,
-            )
-            stray = [(found.field, found.marker) for found in labelled.kept_as_text]
-            result.findings = list(dict.fromkeys((conversation.in_row(path), marker) for path, marker in stray))
-            self._check(labelled, stray)
+            given.variables = {**self.choices.variables, **given.variables}
+            conversation = fitted(given, self._masker.shape(given.tools, given.variables), self._core)
+            if not (labelled := self._layouts.labelled(conversation)):
+                drafts, remarks = self._label(conversation)
+                labelled = [tokens for _, tokens in drafts], remarks
+            own = remarks_on_row(given, conversation, self._own_markup)
+            remarks = [each._replace(field=conversation.in_row(each.field)) for each in labelled[1]]
+            remarks += [each._replace(field=given.in_row(each.field)) for each in own]
+            remarks = list(dict.fromkeys([*remarks, *self._remarks_on_columns(row, given)]))
+            result.findings = [(path, marker) for kind, path, marker in remarks if kind == "stray"]
         except ChatproofError as error:
             words = f". The template {error.words}" if isinstance(error, UnapprovedPrompt) else ""
             result.error = conversation.in_row(str(error)) + words
             return result
-        remarks = [*labelled.notes, *_remarks_on(conversation, labelled)]
-        result.remarks = [Remark(kind, conversation.in_row(path), marker) for kind, path, marker in remarks]
-        result.remarks += [Remark(kind, given.in_row(path)) for kind, path in _remarks_on_row(given, conversation)]
-        for column in unused_columns(row, [conversation]):
-            if str(column).lower() not in map(str.lower, self._choices.keep):
-                result.remarks.append(Remark("rejected" if column in REJECTED else "unused", str(column)))
-        result.input_ids = ids = array("i", labelled.tokens.ids)
-        result.labels = array("i", [IGNORED]) * len(ids)
-        for start, end in labelled.tokens.trained:
-            result.labels[start:end] = ids[start:end]
-            result.trained += end - start
+        result.error = self._objection(labelled[0], remarks)
+        if result.error:
+            return result
+        result.remarks = [remark for remark in remarks if remark.kind != "stray"]
+        for tokens in labelled[0]:
+            ids, labels = array("i", tokens.ids), array("i", [IGNORED]) * len(tokens.ids)
+            for start, end in tokens.trained:
+                labels[start:end] = ids[start:end]
+                result.trained += end - start
+            result.sequences.append((ids, labels))
         return result
 
-    def _check(self, labelled: Labelled, stray: list[tuple[str, str]]) -> None:
-        for note in labelled.notes:
-            if note.kind == "emptied":
-                raise RequestError(
-                    f"{note.field}: the template prints nothing of this reply, so the model would learn to say "
-                    "nothing; pass a --template that prints it"
-                )
-        if not labelled.tokens.trained:
-            raise RequestError("the row has no assistant turn to train on")
-        stray = stray + [(note.field, note.marker) for note in labelled.notes if note.kind == "split"]
-        if stray and self._choices.drop_stray:
-            raise RequestError(f"{stray[0][0]} holds the stray marker {stray[0][1]} (--drop-stray)")
-        length, limit = len(labelled.tokens.ids), self._choices.max_length
+    def _label(self, conversation: Conversation) -> tuple[list[tuple[Draft, Tokens]], list[Remark]]:
+        switches = self._switches[self._core.renderer.source(None, conversation.tools)]
+        return Sequencer(self._core, self._masker, switches, conversation).sequences(self.choices.turns)
+
+    def _remarks_on_columns(self, row: Row, conversation: Conversation) -> Iterator[Remark]:
+        for column, value in unused_columns(row, [conversation]).items():
+            name = str(column)
+            if MEDIA_KEY.fullmatch(name):
+                yield Remark("media", name)
+            elif name in FLAGS:
+                yield Remark("weight", name)
+            elif name.lower() == "split" and HELD_OUT.fullmatch(str(value)):
+                yield Remark("held_out", name)
+            elif name.lower() not in map(str.lower, self.choices.keep):
+                yield Remark("rejected" if column in REJECTED else "unused", name)
+
+    def _objection(self, sequences: list[Tokens], remarks: list[Remark]) -> str:
+        faults = [each for each in remarks if each.kind in FAULTS and each.kind not in self.choices.allow]
+        if faults:
+            kinds = [kind for kind in FAULTS if any(each.kind == kind for each in faults)]
+            first = next(each for each in faults if each.kind == kinds[0])
+            return f"{wording(*first)} (--allow {' --allow '.join(kinds)} writes it anyway)"
+        if not all(tokens.trained for tokens in sequences):
+            return "the row has no assistant turn to train on"
+        if self.choices.drop_stray and (stray := [each for each in remarks if each.kind in ("stray", "split")]):
+            return f"{stray[0].field} holds the stray marker {stray[0].marker} (--drop-stray)"
+        length, limit = max(len(tokens.ids) for tokens in sequences), self.choices.max_length
         if limit is not None and length > limit:
-            raise RequestError(f"{length:,} tokens, which is over the --max-length of {limit:,}")
+            return f"{length:,} tokens, which is over the --max-length of {limit:,}"
+        return ""
+
+
+_preparers: WeakKeyDictionary[Guard, Preparer] = WeakKeyDictionary()
+
+
+def preparer_for(guard: Guard, choices: Choices) -> Preparer:
+    """Learning a template's ways takes longer than a small batch does, so each guard keeps its last preparer."""
+    if (preparer := _preparers.get(guard)) is None or preparer.choices != choices:
+        preparer = _preparers[guard] = Preparer(core_of(guard), choices)
+    return preparer
 
 
 def _trainable(row: Row) -> Conversation:
@@ -112,55 +154,3 @@ def _trainable(row: Row) -> Conversation:
     if conversations[0].objection:
         raise RequestError(conversations[0].objection)
     return conversations[0]
-
-
-def _remarks_on(conversation: Conversation, labelled: Labelled) -> Iterator[Remark]:
-    messages, noted = conversation.messages, {note.field for note in labelled.notes}
-    has_tools = conversation.tools and any(origin.path[:1] == ("tools",) for _, origin in labelled.rendered.runs)
-    if conversation.tools and not has_tools:
-        yield Remark("lost", "tools")
-    for path in labelled.unused:
-        if path not in noted and (kind := _kind_of_unused(path, messages, bool(has_tools))):
-            yield Remark(kind, path)
-    for found in labelled.kept_as_text:
-        match = _MESSAGE_KEY.match(found.field)
-        if match and messages[int(match[1])]["role"] == "assistant" and int(match[1]) not in conversation.skip:
-            yield Remark("spelled", found.field, found.marker)
-
-
-def _remarks_on_row(given: Conversation, repaired: Conversation) -> Iterator[tuple[str, str]]:
-    """These look at the row before its repairs, which can turn parts and arguments into text."""
-    if given.second_reply:
-        yield "second_reply", given.second_reply
-    if any(isinstance(message.get("content"), list) for message in given.messages):
-        yield from (("unused", path) for path in lost_in_joining(given.messages, repaired.messages))
-    for index, message in enumerate(given.messages):
-        if isinstance(parts := message.get("content"), list) and any(_is_media(part, message) for part in parts):
-            yield "media", f"messages[{index}].content"
-        for number, call in enumerate(message.get("tool_calls") or ()):
-            if index not in given.skip and not isinstance(call.get("function", call).get("arguments", {}), dict):
-                yield "arguments", f"messages[{index}].tool_calls[{number}].function.arguments"
-
-
-def _is_media(part: Any, message: dict[str, Any]) -> bool:
-    kind = str(part.get("type")) if isinstance(part, dict) else ""
-    # A tool's result can be any list, such as a folder's entries of type "file".
-    return bool(_MEDIA_TYPES.search(kind)) and not (message["role"] in TOOL_ROLES and "file" in kind)
-
-
-def _kind_of_unused(path: str, messages: list[Any], has_tools: bool) -> str | None:
-    """None for what is not news, such as the ids and names that only tie a result to its call."""
-    if path.startswith("tools["):
-        return "unused" if has_tools else None
-    if not (match := _MESSAGE_KEY.match(path)):
-        return "lost" if path.startswith("documents[") and path.endswith((".text", ".content")) else "unused"
-    role, key, rest = messages[int(match[1])]["role"], match[2], match[3]
-    if (key == "tool_calls" and re.fullmatch(r"\[\d+\]\.id", rest)) or key == "tool_call_id":
-        return None
-    if role in TOOL_ROLES and key in ("id", "name"):
-        return None
-    if key == "tool_calls" and re.fullmatch(r"\[\d+\]\.index", rest):
-        return None  # A streamed call's position in its list.
-    if key == "content" and role != "assistant" and (not rest or rest.endswith(".text")):
-        return "lost" if str(messages[int(match[1])]["content"]).strip() else None
-    return "unused"

@@ -13,6 +13,7 @@ import pyarrow.ipc
 import pyarrow.parquet
 
 from chatproof.data.arrow_rows import arrow_rows
+from chatproof.data.messages import WrittenNumber
 from chatproof.data.text_files import text_rows
 from chatproof.support import limits
 from chatproof.support.errors import InputError
@@ -33,6 +34,7 @@ class Chunk:
     #: JSON that is still to be parsed, parsed rows, errors, or an Arrow batch.
     content: Any
     size: int
+    file_index: int = 0
 
     @property
     def is_arrow(self) -> bool:
@@ -46,8 +48,9 @@ class Chunk:
                     continue
                 try:
                     # Only `parse_object` checks the depth, which a row with few brackets cannot exceed.
-                    parse = parse_object if row.count(b"{") + row.count(b"[") > limits.NESTING else parse_json
-                    row = parse(row.rstrip(), "this row", ONE_TO_A_LINE)
+                    if row.count(b"{") + row.count(b"[") > limits.NESTING:
+                        parse_object(row.rstrip(), "this row", ONE_TO_A_LINE)
+                    row = parse_json(row.rstrip(), "this row", ONE_TO_A_LINE, WrittenNumber)
                 except InputError as error:
                     row = error
             yield number, row

@@ -4,7 +4,7 @@ import os
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Future
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
@@ -33,22 +33,22 @@ def run_in_order(
     else:
         pool = worker_pool(work, size)
         try:
-            yield from _in_order(partial(pool.submit, call_prepared), chunks, 2 * size)
+            yield from _in_order(partial(pool.submit, call_prepared), Future.result, chunks, 2 * size)
         except BrokenExecutor:
             raise InputError("a worker process died, perhaps for want of memory; try fewer --workers") from None
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def _in_order(submit: Callable[[Chunk], Any], chunks: Iterable[Chunk], window: int) -> Iterator[Any]:
+def _in_order(submit: Callable[[Chunk], Any], wait: Any, chunks: Iterable[Chunk], window: int) -> Iterator[Any]:
     """Only `window` chunks are in flight, which keeps memory flat."""
     pending: deque[Any] = deque()
     for chunk in chunks:
         pending.append(submit(chunk))
         if len(pending) >= window:
-            yield pending.popleft().result()
+            yield wait(pending.popleft())
     while pending:
-        yield pending.popleft().result()
+        yield wait(pending.popleft())
 
 
 _on_this_worker: dict[bytes, Callable[[Chunk], Any]] = {}
@@ -78,7 +78,8 @@ def _on_ray(work: Any, chunks: Iterable[Chunk], address: str, workers: int | Non
         task = ray.remote(lambda *args: _ray_task(*args))
         job, shared = os.urandom(16), ray.put(pickle.dumps(work))
         window = 2 * (workers or int(ray.cluster_resources().get("CPU", 1)))
-        yield from _in_order(lambda chunk: task.remote(job, shared, chunk).future(), chunks, window)
+        # `ray.get` unpacks results on this thread. Futures would do it on Ray's own, even while it shuts down.
+        yield from _in_order(partial(task.remote, job, shared), ray.get, chunks, window)
     except ray.exceptions.RayError as error:
         cause = str(error).strip().rpartition("\n")[2]
         raise InputError(f"{address}: the cluster failed ({cause}); install this chatproof on every node") from None

@@ -1,15 +1,13 @@
-"""Splits JSON Lines, JSON arrays and CSV into rows. JSON rows stay bytes, so one parser reads them all."""
+"""Splits JSON Lines and JSON arrays into rows. They stay bytes, so one parser reads them all."""
 
 import codecs
-import csv
 import io
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
+from chatproof.data.tables import csv_rows
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 
@@ -18,7 +16,6 @@ Sized = tuple[Any, int]
 
 _BLOCK = limits.MIB
 _TOO_LONG = f"longer than the {limits.ROW_BYTES // limits.MIB} MiB limit"
-_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _SPACE = re.compile(r"[ \t\r\n]*")
 # This only finds where a value ends, so it is lenient and converts no numbers.
 _EXTENT = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
@@ -32,7 +29,7 @@ def text_rows(stream: io.BufferedReader, name: str) -> Iterator[Sized]:
     if head.startswith(codecs.BOM_UTF8):
         head = head[len(stream.read(len(codecs.BOM_UTF8))) :]
     if name.endswith((".csv", ".tsv")):
-        return _csv_rows(stream)
+        return csv_rows(stream)
     head = head[:4096].lstrip()
     first_line = head.partition(b"\n")[0].strip()
     if first_line in (b"[", b"{") or (re.match(rb"\[\s*\{", head[:80]) and first_line == head.strip()):
@@ -118,36 +115,3 @@ class _JsonValues:
 
 def _unreadable(cause: str) -> InputError:
     return InputError(f"the file cannot be read from this row on ({cause}); repair it")
-
-
-def _csv_rows(stream: io.BufferedReader) -> Iterator[Sized]:
-    # A byte that is not UTF-8 becomes a lone surrogate, which fails only the row that holds it.
-    text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
-    lines = iter(lambda: text.readline(limits.ROW_BYTES), "")
-    header = next((line for line in lines if line.strip()), "")
-    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
-    unquoted = re.sub('"[^"]*"', "_", header)  # A quoted name may hold any of the separators.
-    separator = max(",\t;", key=unquoted.count)
-    is_spaced = 0 < unquoted.count(f"{separator} ") == unquoted.count(separator)
-    records = csv.reader(chain([header], lines), delimiter=separator, skipinitialspace=is_spaced, strict=True)
-    try:
-        names = [name.strip() for name in next(records, [])]
-        if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
-            raise InputError(f"the header names the column {repeated[0][:80]!r} twice; keep one")
-        names = [name or f"column {number}" for number, name in enumerate(names, 1)]
-        for cells in records:
-            if any(cell.strip() for cell in cells):
-                yield _csv_row(names, cells), sum(map(len, cells))
-    except csv.Error as error:
-        raise _unreadable(f"line {records.line_num}: {error}") from None
-
-
-def _csv_row(names: list[str], cells: list[str]) -> Any:
-    if len(cells) < len(names) or any(cells[len(names) :]):
-        return InputError(
-            f"the row has {len(cells)} cells and the header has {len(names)}; "
-            "put the header on the first line, and quote every cell that holds the separator"
-        )
-    if any(not cell.isascii() and _BAD_BYTE.search(cell) for cell in cells):
-        return InputError("the row is not valid UTF-8; save it as UTF-8")
-    return dict(zip(names, cells, strict=False))

@@ -4,7 +4,7 @@
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -15,7 +15,7 @@ from chatproof.chat.paths import Found
 from chatproof.guard.allowances import Allow, Allowances
 from chatproof.guard.ids.encoder import Encoder
 from chatproof.guard.loading import Loaded, unusable
-from chatproof.guard.sealing import Seals
+from chatproof.guard.sealing import Seals, untraced_prompt
 from chatproof.guard.tracing.renderer import Rendered, Renderer
 from chatproof.guard.tracing.traced import Span
 from chatproof.model.markers import Markers
@@ -51,7 +51,7 @@ class GuardCore:
         self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
         self.allowances = Allowances(self.markers, reasoning=reasoning).extended(self._checked(allow))
         self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes, fast)
-        self._reject = reject
+        self._reject, self._handover = reject, handover
         self._seals = Seals(lock, surface.variables, handover) if lock and lock.seals else None
 
     @property
@@ -120,6 +120,14 @@ class GuardCore:
                     "documents and variables always stay text. If it is a role, add it to roles"
                 )
         return allow
+
+    def untraced(self, request: Mapping[str, Any]) -> str:
+        """The prompt without origins, which is several times quicker. It is sealed, but `request` is not validated."""
+        source, now = self.renderer.source(None, request["tools"]), datetime.now()
+        text = untraced_prompt(self.surface.variables, self._handover, source, now, request)
+        if self._seals:
+            self._seals.check(source, request, text, now)
+        return text
 
     def _continued(self, source: str, field: bool | str, now: datetime, request: dict[str, Any]) -> str:
         variables = dict(request)

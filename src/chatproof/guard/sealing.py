@@ -28,7 +28,7 @@ class Seals:
 
     def __init__(self, lock: Lock, variables: Mapping[str, str], handover: Handover | None) -> None:
         self._arguments = (lock, variables, handover)
-        self._variables, self._handover = variables, handover
+        self._render = partial(untraced_prompt, variables, handover)
         templates = sorted(lock.surface.templates, key=lambda template: template.language != "jinja")
         self._checks = {_as_loaded(t.text): SealCheck(lock.seals[t.sha256], variables) for t in templates}
         self.check_of = lru_cache(maxsize=64)(self._check_of)
@@ -60,21 +60,24 @@ class Seals:
         continued: RenderOutline | None = None,
     ) -> None:
         """`continued` renders a request whose last message the model is to continue."""
-        render = continued or partial(self._render, source, now.strftime)
+        render = continued or partial(self._render, source, now)
         self.check_of(source).check(prompt, partial(Outline, request), render, now, continued is not None)
 
     def render_and_check(self, source: str, request: Mapping[str, Any], now: datetime | None = None) -> None:
         now = now or datetime.now()
-        self.check(source, request, self._render(source, now.strftime, request), now)
+        self.check(source, request, self._render(source, now, request), now)
 
-    def _render(self, source: str, strftime: Callable[[str], str], request: Mapping[str, Any]) -> str:
-        # Jinja lets a block `set` write into a dictionary, and what a prompt is compared with must not change.
-        copy = pickle.loads(pickle.dumps(request))
-        context = template_context({**self._variables, "strftime_now": strftime}, copy, self._handover)
-        try:
-            return _compiled(source).render(context)
-        except Exception as error:  # A template can raise anything.
-            raise RequestError(str(error)[:300]) from None
+
+def untraced_prompt(
+    variables: Mapping[str, str], handover: Handover | None, source: str, now: datetime, request: Mapping[str, Any]
+) -> str:
+    # Jinja lets a block `set` write into a dictionary, and what a prompt is compared with must not change.
+    copy = pickle.loads(pickle.dumps(request))
+    context = template_context({**variables, "strftime_now": now.strftime}, copy, handover)
+    try:
+        return _compiled(source).render(context)
+    except Exception as error:  # A template can raise anything.
+        raise RequestError(str(error)[:300]) from None
 
 
 @lru_cache(maxsize=32)

@@ -17,11 +17,11 @@ from chatproof.masks.turns import Turn
 from chatproof.model.markers import Markers
 
 NoteKind = Literal[
-    "no_stop", "history_end", "stop_added", "emptied", "cut", "split", "inline_reasoning", "garbled", "moved",
+    "no_stop", "history_end", "emptied", "cut", "split", "inline_reasoning", "garbled", "moved",
     "untrained", "unknown", "empty", "after_result",
 ]  # fmt: skip
 _INDENT = re.compile(r"(?:\s*\n)?([ \t]*)")
-_THINK_BLOCK = re.compile(r"<think>.*?</think>", re.DOTALL)
+THINK_BLOCK = re.compile(r"<think>(.*?)</think>", re.DOTALL)
 
 
 class Note(NamedTuple):
@@ -134,7 +134,7 @@ class TextCheck:
             return self._rewritten(path, words, pieces)
         if indent not in ("", " ") and indent + words not in printed:
             return Note("cut", json_path(path))
-        is_misplaced = path[2] == "content" and _THINK_BLOCK.match(words) and self._shape.misplaces_inline_reasoning
+        is_misplaced = path[2] == "content" and THINK_BLOCK.match(words) and self._shape.misplaces_inline_reasoning
         return Note("inline_reasoning", json_path(path)) if is_misplaced else None
 
     def _rewritten(self, path: Path, source: str, pieces: list[MessageField]) -> Note | None:

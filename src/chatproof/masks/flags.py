@@ -54,6 +54,8 @@ def is_masked(holder: Mapping[str, Any], path: Path) -> bool:
 
 def _is_reply_masked(reply: Mapping[str, Any], path: Path) -> bool:
     """A flag on every part and call of a reply counts as one on the reply."""
+    if len(reply) == 2 and type(reply.get("content")) is str:
+        return False
     if is_masked(reply, path):
         return True
     pieces = []

@@ -42,7 +42,7 @@ RESULT = {"role": "tool", "tool_call_id": "call00001", "name": "zq_lookup", "con
 
 _CALL_FORMS: list[CallForm] = [CallForm(*each) for each in product((False, True), repeat=3)]
 _SAMPLE = "zq_sample"
-_THINKING_TYPES = ("thinking", "reasoning")
+THINKING_TYPES = ("thinking", "reasoning")
 _CONTENT_FORMS: dict[str, Any] = {
     "string": _SAMPLE,
     "parts": [{"type": "text", "text": _SAMPLE}],
@@ -163,7 +163,7 @@ class Forms:
         return '{"name": "zq_lookup"}' in self._text([*self.messages([USER]), caller], self.tools(TOOLS))
 
     def _with_parts(self, message: Message, role: str, parts: list[Any], path: Path) -> Message:
-        thoughts = [part for part in parts if isinstance(part, Mapping) and part.get("type") in _THINKING_TYPES]
+        thoughts = [part for part in parts if isinstance(part, Mapping) and part.get("type") in THINKING_TYPES]
         has_reasoning = any(message.get(key) for key in REASONING_FIELDS)
         if thoughts and role == "assistant" and not has_reasoning and not self._takes(role, "thinking"):
             texts = [part.get(part["type"]) or part.get("text") or "" for part in thoughts]

@@ -14,6 +14,7 @@ from chatproof.masks.forms import CALLER, REPLY, RESULT, TOOLS, USER, Forms, Ren
 from chatproof.model.markers import REASONING, closes
 from chatproof.support.errors import ChatproofError, OriginError
 
+_INLINE = "<think>Thought</think>Reply"
 _SPEAKER = re.compile(r"assistant|\bmodel\b|\bbot\b", re.IGNORECASE)
 
 
@@ -146,16 +147,30 @@ class TurnShape:
         gap = self._call_ending if is_call and self._call_ending.text else self._earlier_ending
         return next((marker for marker in gap.markers if marker in self.stops), None)
 
+    def _printed(self, **reply: str) -> str:
+        """A last reply's prompt without white space, or nothing if the template refuses it."""
+        try:
+            return "".join(self._render(self.forms.messages([USER, REPLY | reply]), None, False).text.split())
+        except ChatproofError:
+            return ""
+
     @cached_property
     def misplaces_inline_reasoning(self) -> bool:
         """Whether a `<think>` block in the content lands outside the block that the template has for reasoning."""
-        inline = {**REPLY, "content": "<think>Thought</think>Reply"}
-        try:
-            text, apart = (
-                "".join(self._render(self.forms.messages([USER, reply]), None, False).text.split())
-                for reply in (inline, {**REPLY, "reasoning_content": "Thought"})
-            )
-        except ChatproofError:
-            return False
+        text, apart = self._printed(content=_INLINE), self._printed(reasoning_content="Thought")
         is_doubled = "</think><think>Thought" in text or "<think><think>Thought" in text
         return is_doubled or ("Thought" in apart and "<think>Thought</think>" not in apart)
+
+    @cached_property
+    def cuts_inline_reasoning(self) -> bool:
+        return "Thought" not in self._printed(content=_INLINE)
+
+    @cached_property
+    def markers_inside_reply(self) -> list[str]:
+        """What follows the text beside a call, which generation must not stop at."""
+        try:
+            rendered = self._render(self.forms.messages([USER, {**CALLER, "content": "Zq"}]), TOOLS, False)
+        except ChatproofError:
+            return []
+        start, end = rendered.text.find("Zq"), rendered.text.rfind("zq_value")
+        return [rendered.text[a:b] for a, b in markers_between(rendered, start, end)] if start >= 0 else []

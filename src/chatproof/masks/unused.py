@@ -15,22 +15,23 @@ from chatproof.masks.flags import FLAGS, is_fraction, truth_of
 
 #: What a template may look up: an attribute of anything but Jinja's `loop`, or a quoted word.
 _KEY = re.compile(r"""(?<!\bloop)\.(\w+)|["'](\w+)(?=["'])""")
+RENDER_OPTIONS = "add_generation_prompt continue_final_message tokenize return_dict padding truncation".split()
 _PART_KEYS = frozenset({"type", *PROSE_KEYS, *FLAGS})
 
 
-def unused_fields(
-    rendered: Rendered, messages: Sequence[Message], variables: Mapping[str, Any], source: str
-) -> Iterator[str]:
+def unused_fields(rendered: Rendered, messages: Sequence[Message], variables: Mapping[str, Any]) -> Iterator[str]:
     """JSON paths. Origins follow only text, so a number or a boolean counts as read if the template names its key."""
-    reached = {origin.path for _, origin in rendered.runs}
+    reached, source = {origin.path for _, origin in rendered.runs}, rendered.source
     for path in rendered.fields:
+        if path[0] == "tools" and path[-2] == "required" and "required" in _keys(source):
+            continue  # Templates compare these names, and print a mark instead.
         if path not in reached and not (path[0] == "messages" and path[-1] in FLAGS and len(path) == 3):
             yield json_path(path)
     for index, (message, role) in enumerate(zip(messages, rendered.roles, strict=True)):
         if len(message) > 2 or type(message.get("content")) is not str:
             yield from map(json_path, _unused_in(message, ("messages", index), role, source))
     for name, value in variables.items():
-        if _holds_only_scalars(value) and name not in _words(source):
+        if _holds_only_scalars(value) and name not in _words(source) and name not in RENDER_OPTIONS:
             yield json_path((name,))
 
 

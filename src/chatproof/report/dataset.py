@@ -11,10 +11,10 @@ from math import ceil
 from typing import IO, Any, TypeVar
 
 from chatproof.data.jobs import EXAMPLES, ChunkResult, Shown, field_kind
+from chatproof.data.kinds import FAULTS, NOTES, wording
 from chatproof.data.paths import DataFiles
-from chatproof.data.preparing import Remark
+from chatproof.data.remarks import Remark
 from chatproof.report.console import paint, plural, say, table
-from chatproof.report.remarks import WARNINGS, rank, wording
 from chatproof.support.errors import some_of
 from chatproof.support.invisible import escaped
 
@@ -64,10 +64,7 @@ class AuditReport:
             return
         lines = [(row, f"{field}: {marker}") for row, field, marker in result.findings]
         lines += [(row, f"{self._verb}: {reason}") for row, reason in result.unreadable]
-        self._list([escaped(f"{result.file}:{row}: {text}") for row, text in sorted(lines, key=lambda line: line[0])])
-
-    def _list(self, lines: list[str]) -> None:
-        say(lines)
+        say([escaped(f"{result.file}:{row}: {text}") for row, text in sorted(lines, key=lambda line: line[0])])
 
     def finish(self) -> None:
         say(self._json() if self._as_json else self._text())
@@ -99,22 +96,20 @@ class AuditReport:
     def _text(self) -> Iterator[str]:
         yield from self._markers_and_files()
         stray, expected = plural(self._summary.total(), "stray marker"), plural(self._expected, "expected marker")
-        yield f"{plural(self.rows, 'row')}: {stray}, {expected} in assistant turns, {self.unreadable:,} unreadable."
+        yield f"{plural(self.rows, 'row')}: {stray}, {expected}, {self.unreadable:,} unreadable."
 
 
 class PrepareReport(AuditReport):
-    """Leads with what would harm the training run, so the listed rows wait until the end."""
-
     _verb = "not written"
 
     def __init__(self, files: DataFiles, as_json: bool, output: str | None) -> None:
         super().__init__(files, as_json)
-        self._output, self._listed = output, self._spool()
+        self._output = output
         self.shown: list[Shown] = []
         self._counts: Counter[Remark] = Counter()
         self._examples: dict[Remark, list[tuple[str, int]]] = {}
         self._lengths: Counter[int] = Counter()
-        self._trained = self._without_stop = 0
+        self._trained = self._without_stop = self._kept = 0
 
     @property
     def fails(self) -> bool:
@@ -125,6 +120,8 @@ class PrepareReport(AuditReport):
         super().add(result)
         self._lengths.update(result.lengths)
         self._trained += result.trained
+        written = set(result.numbers)
+        self._kept += sum(row in written for row, _, _ in result.findings)
         self._without_stop += len({row for r, rows in result.remarks.items() if r.kind == "no_stop" for row in rows})
         for remark, rows in result.remarks.items():
             if remark not in self._counts and len(self._counts) >= _MOST_KINDS:
@@ -133,12 +130,9 @@ class PrepareReport(AuditReport):
             examples = self._examples.setdefault(remark, [])
             examples += [(result.file, row) for row in rows[: EXAMPLES - len(examples)]]
 
-    def _list(self, lines: list[str]) -> None:
-        self._listed.writelines(json.dumps(line) + "\n" for line in lines)
-
     def _remarks(self, are_warnings: bool) -> list[Remark]:
-        found = (remark for remark in self._counts if (remark.kind in WARNINGS) == are_warnings)
-        return sorted(found, key=lambda remark: (rank(remark), -self._counts[remark], remark))
+        found = (remark for remark in self._counts if (remark.kind in FAULTS) == are_warnings)
+        return sorted(found, key=lambda remark: ([*FAULTS, *NOTES].index(remark.kind), -self._counts[remark], remark))
 
     def _tokens(self) -> dict[str, int]:
         lengths = sorted(self._lengths)
@@ -156,7 +150,9 @@ class PrepareReport(AuditReport):
         return {
             "status": "prepared",
             "output": self._output,
-            "written": self._lengths.total() if self._output else 0,
+            "written": self.rows - self.unreadable if self._output else 0,
+            "sequences": self._lengths.total(),
+            "files": self._files.files,
             "warnings": list(map(self._entry, self._remarks(True))),
             "notes": list(map(self._entry, self._remarks(False))),
             "held_out_files": self._files.held_out,
@@ -171,20 +167,18 @@ class PrepareReport(AuditReport):
 
     def _entry(self, remark: Remark) -> dict[str, Any]:
         examples = [{"file": file, "row": row} for file, row in self._examples[remark]]
-        return {**remark._asdict(), "message": wording(remark), "rows": self._counts[remark], "examples": examples}
+        return {**remark._asdict(), "message": wording(*remark), "rows": self._counts[remark], "examples": examples}
 
     def _text(self) -> Iterator[str]:
+        yield from self._markers_and_files()
         for remark in self._remarks(True):
             places = ", ".join(f"{file}:{row}" for file, row in self._examples[remark])
             more = ", ..." if self._counts[remark] > EXAMPLES else ""
-            yield escaped(f"warning: {plural(self._counts[remark], 'row')} ({places}{more}): {wording(remark)}")
+            yield escaped(f"warning: {plural(self._counts[remark], 'row')} ({places}{more}): {wording(*remark)}")
         if held_out := self._files.held_out:
-            yield escaped(f"warning: these look like held-out data, and are included: {some_of(held_out)}")
-        self._listed.seek(0)
-        yield from map(json.loads, self._listed)
-        yield from self._markers_and_files()
+            yield escaped(f"note: left out as test or validation data; name a file to include it: {some_of(held_out)}")
         for remark in self._remarks(False):
-            yield escaped(f"note: {wording(remark)} ({plural(self._counts[remark], 'row')})")
+            yield escaped(f"note: {wording(*remark)} ({plural(self._counts[remark], 'row')})")
         for row in self.shown:
             yield from _marked(row)
         yield from [""] if self.shown else []
@@ -195,14 +189,16 @@ class PrepareReport(AuditReport):
             tokens = self._tokens()
             spread = ", ".join(f"{name} {tokens[name]:,}" for name in _PERCENTILES)
             share = self._trained / tokens["total"]
-            yield f"Tokens in a row: {spread}. {self._trained:,} of {tokens['total']:,} trained ({share:.1%})."
-        rows, stray = plural(self.rows, "row"), plural(self._summary.total(), "stray marker")
+            yield f"Tokens in a sequence: {spread}. {self._trained:,} of {tokens['total']:,} trained ({share:.1%})."
+        rows, stray = plural(self.rows, "row"), plural(self._kept, "stray marker")
         if not self._output:
             yield f"Looked at the first {rows}, and wrote nothing; pass --output to prepare them all."
         elif not self._lengths:
             yield f"0 of {rows} written, so {escaped(self._output)} was left as it was."
         else:
-            yield f"{self._lengths.total():,} of {rows} written to {escaped(self._output)}; {stray} kept as text."
+            written, count = self.rows - self.unreadable, self._lengths.total()
+            split = f" as {count:,} sequences" if count > written else ""
+            yield f"{written:,} of {rows} written to {escaped(self._output)}{split}; {stray} kept as text."
 
 
 def _marked(row: Shown) -> Iterator[str]:

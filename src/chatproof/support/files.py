@@ -72,9 +72,9 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def parse_json(data: bytes | str, label: StrPath, remedy: str = _CORRECT_IT) -> Any:
+def parse_json(data: bytes | str, label: StrPath, remedy: str = _CORRECT_IT, parse_float: Any = None) -> Any:
     try:
-        return json.loads(data, object_pairs_hook=_unique_keys)
+        return json.loads(data, object_pairs_hook=_unique_keys, parse_float=parse_float)
     except RecursionError:
         raise _too_deep(label) from None
     except AmbiguousJSON as error:
