@@ -1,7 +1,7 @@
 """Holds the guard's prompts to a lock's seals."""
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
