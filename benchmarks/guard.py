@@ -39,7 +39,9 @@ def first_requests(folder):
                 print(f"{name}, from_pretrained takes {time.perf_counter() - start:.1f} s to its first ids")
             time.sleep(0.003)  # So that the requests outlast the loading.
     slowest, median = max(times["by default"]), statistics.median(times["without fast"])
-    print(f"the slowest of 1,000 requests takes {slowest * 1000:.0f} ms, {slowest / median:.0f}x the median without fast")
+    print(
+        f"the slowest of 1,000 requests takes {slowest * 1000:.0f} ms, {slowest / median:.0f}x the median without fast"
+    )
 
 
 def main():

@@ -22,6 +22,8 @@ class Walker:
         kind = type(value)
         if kind is str or kind is WithPlaceholders:
             return self.text(value if value.isascii() else self.beyond_ascii(value, path), path, untrusted)
+        if value is None or kind is bool or kind is int:
+            return self.scalar(value, path)
         is_object = kind is dict or (kind is not list and isinstance(value, Mapping))
         if (is_object or isinstance(value, list | tuple)) and len(path) > self.deepest:
             return self.too_deep(value, path)
@@ -35,7 +37,7 @@ class Walker:
         if isinstance(value, list | tuple):
             items = [self.copy(item, (*path, index)) for index, item in enumerate(value)]
             return tuple(items) if isinstance(value, tuple) else items
-        if value is None or isinstance(value, int | float):
+        if isinstance(value, int | float):
             return self.scalar(value, path)
         if kind is Prompt:
             raise malformed(path, "this is a rendered prompt, and would be rendered twice; pass its messages instead")

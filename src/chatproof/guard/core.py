@@ -5,6 +5,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -16,11 +17,12 @@ from chatproof.guard.allowances import Allow, Allowances
 from chatproof.guard.ids.encoder import Encoder
 from chatproof.guard.loading import Loaded, unusable
 from chatproof.guard.sealing import Seals, untraced_prompt
+from chatproof.guard.tracing.compiler import compile_traced
 from chatproof.guard.tracing.renderer import Rendered, Renderer
 from chatproof.guard.tracing.traced import Span
 from chatproof.model.markers import Markers
 from chatproof.pin.lockfile import Lock
-from chatproof.support.errors import ForgedTokens, InputError
+from chatproof.support.errors import ChatproofError, ForgedTokens, InputError
 
 # Transformers takes these as options. Here they would become template variables and be ignored in silence,
 # so each is accepted only with the value that changes nothing.
@@ -50,6 +52,9 @@ class GuardCore:
         self.control_ids = frozenset(token.id for token in tokens if token.content in control)
         self.renderer = Renderer(surface.jinja_templates(), surface.variables, self.markers, roles, handover)
         self.allowances = Allowances(self.markers, reasoning=reasoning).extended(self._checked(allow))
+        if model.backend is not None:
+            with suppress(ChatproofError):  # The first request would otherwise wait for this. It reports any fault.
+                compile_traced(self.renderer.source(None, None))
         self._encoder = None if model.backend is None else Encoder(model.backend, tokens, control, cache_bytes, fast)
         self._reject, self._handover = reject, handover
         self._seals = Seals(lock, surface.variables, handover) if lock and lock.seals else None
@@ -95,7 +100,7 @@ class GuardCore:
             if bool(variables.pop(name)) != TOKENIZER_OPTIONS[name]:
                 raise InputError(f"the guard returns a plain list of ids, and has no {name} option; leave it out")
         arguments = (tools, documents, chat_template, add_generation_prompt, continue_final_message, variables)
-        allowances = self.allowances.extended(self._checked(allow))
+        allowances = self.allowances.extended(self._checked(allow)) if allow else self.allowances
         now = datetime.now() if self._seals else None  # Both renders have to see one time.
         rendered = self.renderer.render(messages, allowances, *arguments, now)
         if self._seals and now:

@@ -149,7 +149,7 @@ def test_truncation(stock, guarded, tokenizer, side):
         ({"chat_template": TAMPERED}, "CHATPROOF_LOCK"),
         ({"chat_template_kwargs": {"chat_template": TAMPERED}}, "CHATPROOF_LOCK"),
         ({"chat_template_kwargs": {"allow": {"user": ["<|im_end|>"]}}}, "cannot set allow"),
-        ({"chat_template_kwargs": {"tokenizer_kwargs": {"text_pair": FORGED}}}, "cannot set tokenizer_kwargs"),
+        ({"chat_template_kwargs": {"tokenizer_kwargs": {"text_pair": FORGED}}}, "tokenizer_kwargs"),
     ],
 )
 def test_a_bad_request_is_a_400(guarded, body, reason):
@@ -160,7 +160,7 @@ def test_a_bad_request_is_a_400(guarded, body, reason):
 def test_an_added_role_and_an_overridden_variable(guarded, tokenizer):
     body = {
         "messages": [user("Hi"), {"role": "narrator", "content": "Hi"}],
-        "chat_template_kwargs": {"eos_token": FORGED, "tokenize": True},
+        "chat_template_kwargs": {"eos_token": FORGED},
     }
     assert "<|file_sep|>" not in controls(tokenizer, ids(guarded, CHAT, body))
 

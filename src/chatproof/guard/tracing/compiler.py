@@ -19,6 +19,8 @@ from chatproof.template.jinja.roles import named_roles
 from chatproof.template.jinja.syntax import GENERATION
 
 _CONCAT = "concatenation operator"
+#: The sandbox allows these on any string, and its checks take longer than they do.
+_STRING_METHODS = frozenset("startswith endswith split strip lstrip rstrip".split())
 _UNFOLLOWED = "center filesizeformat pprint striptags title truncate urlencode urlize wordwrap xmlattr".split()
 
 
@@ -97,6 +99,20 @@ class _TracingEnvironment(ChatEnvironment):
             }
         )
         self.globals["strftime_now"] = lambda form: t.derived(datetime.now().strftime(form), form)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is t.Traced and attribute in _STRING_METHODS:
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        is_string_method = (
+            type(getattr(function, "__self__", None)) is t.Traced and function.__name__ in _STRING_METHODS
+        )
+        # Inside a loop or a block, Jinja adds keywords of its own to every call.
+        if is_string_method and kwargs.keys() <= {"_loop_vars", "_block_vars"}:
+            return function(*args)
+        return super().call(context, function, *args, **kwargs)
 
     def _join(self, value: Any, d: Any = "", attribute: Any = None) -> str:
         items = value if attribute is None else map(make_attrgetter(self, attribute), value)
