@@ -105,7 +105,7 @@ class _TracingEnvironment(ChatEnvironment):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
-    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_string_method = (
             type(getattr(function, "__self__", None)) is t.Traced and function.__name__ in _STRING_METHODS
         )
