@@ -37,7 +37,7 @@ def as_one(source: StrPath, models: Sequence[Surface]) -> Surface:
                 "name one of them, or give each a lock with `chatproof lock -o chatproof.locks/`"
             )
     formats: dict[str, str] = {format_digest(other): other.kind for other in others if other.kind != first.kind}
-    return replace(first, unread=(*first.unread, *unread), other_formats=formats)
+    return replace(first, unread=(*first.unread, *unread), other_formats={**first.other_formats, **formats})
 
 
 def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Comparison:
