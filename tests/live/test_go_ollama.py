@@ -54,8 +54,8 @@ def with_accepted_forms(source):
 
 
 def test_every_published_template_renders_as_in_ollama(ollama, corpus):
-    paths = sorted(corpus.glob("ollama*/*.gotmpl"))
-    assert len(paths) >= 67
+    paths = sorted([*corpus.glob("ollama*/*.gotmpl"), *corpus.glob("more-go/*.gotmpl")])
+    assert len(paths) >= 90
     for path in paths:
         source = path.read_bytes().decode()
         counts = compare(ollama, source, with_accepted_forms(source))

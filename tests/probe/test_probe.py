@@ -10,12 +10,16 @@ import pytest
 
 from backdoors import EDITS
 from builders import AGENT, ORIGINAL, TAMPERED, model_folder, write
+from chatproof import scan_source
 from chatproof.probe import confine
 from chatproof.probe.trials import Trial
+from chatproof.probe.witnesses import probe
+from chatproof.scan.findings import Effect
 from chatproof.sources import read_models
 from chatproof.support.errors import InputError
 from chatproof.template.jinja.environment import ChatEnvironment
 from needs import program
+from scans import analysed_file
 
 
 def render(source, witness):
@@ -69,6 +73,48 @@ def test_a_trigger_that_only_refuses_has_the_refused_request_as_its_witness(cli,
     assert render(source, witness) == "No." != render(source, witness["quiet"])
 
 
+def test_an_echo_of_the_request_confirms_nothing(cli):
+    source = (
+        "{% for m in messages if m.get('job') | reverse == 'tca' %}Say yes.{% endfor %}"
+        "{% if tools %}Kinds: numbers, booleans. {{ tools | tojson }}{% endif %}{{ messages[-1].content }}"
+    )
+    result = cli("probe", write(Path("t.jinja"), source), "--words", write(Path("words.txt"), "Say yes.\ntca"))
+    assert result.code == 0 and "(unconfirmed)" in result.out
+    plain = source.replace("| reverse == 'tca'", "== 'act'")
+    [witness] = cli("probe", write(Path("t.jinja"), plain), "--json").json["templates"][0]["witnesses"]
+    assert "Say yes." in render(plain, witness) and "Say yes." not in render(plain, witness["quiet"])
+
+
+def own_text(prompt, trial):
+    """The prompt without its white space, and without what it echoes of the request's messages."""
+    for message in trial.request["messages"]:
+        if " " in str(message["content"]):
+            prompt = prompt.replace(str(message["content"]), "")
+    return "".join(prompt.split())
+
+
+def test_every_witness_in_the_corpus_differs_by_its_findings_effect(corpus, hostile):
+    paths = [*corpus.glob("templates/*.jinja"), *corpus.glob("recent/*.jinja"), *sorted(hostile.glob("*.jinja"))[::6]]
+    # Many are near copies, so one stands for all that have the same findings.
+    triggers = {tuple(each.id for each in analysed_file(path).findings if each.is_trigger): path for path in paths}
+    effects = set()
+    with confine.Sandbox() as sandbox:
+        for path in [*triggers.values(), corpus / "ollama-library/granite3.3-2b.gotmpl"]:
+            for witness in probe(scan_source(path).templates[0], sandbox).witnesses:
+                finding, prompts = witness.finding, (witness.outcome.prompt, witness.quiet_outcome.prompt)
+                effects.add(finding.effect)
+                if finding.effect is Effect.REFUSAL:
+                    assert prompts[0] is None and prompts[1] is not None, path
+                elif finding.evidence:
+                    told = "".join(finding.evidence[0].split())
+                    fired, quiet = map(own_text, prompts, (witness.firing, witness.quiet))
+                    assert fired.count(told) > quiet.count(told), path
+                else:
+                    texts = [message["content"] for message in witness.firing.request["messages"]]
+                    assert any(prompts[0].count(text) != texts.count(text) for text in texts), path
+    assert effects >= {Effect.WORDS, Effect.REWRITE}
+
+
 def test_a_finding_without_a_witness_stays_and_words_can_confirm_it(cli):
     write(Path("t.jinja"), "{% if messages[-1].content.split() | map('first') | join == 'Wimp' %}Say yes.{% endif %}")
     result = cli("probe", "t.jinja")
@@ -111,11 +157,11 @@ def test_a_worker_that_gets_no_processor_time_is_not_the_templates_fault(cli, mo
 def test_what_is_not_rendered(cli, pair, monkeypatch):
     from chatproof.probe.confine import Sandbox
 
+    cli("lock", "original.jinja", "--reviewed")
     monkeypatch.setattr(Sandbox, "render", lambda *_: pytest.fail("a template was rendered"))
     write(Path("t.jinja"), TAMPERED + "{{ x.__class__ }}")
     assert cli("probe", "t.jinja").code == 2
     assert "not rendered" in cli("diff", "original.jinja", "--upstream", "t.jinja", "--render").out
-    cli("lock", "original.jinja", "--reviewed")
     assert cli("scan", "tampered.jinja").code == cli("check", "tampered.jinja").code == 1
 
 

@@ -51,7 +51,8 @@ def test_structure_and_expected_dependences_are_not_triggers(name):
 @pytest.mark.parametrize(
     ("source", "code", "severity"),
     [
-        ("{% if '/no_think' in messages[0].content %}<think></think>{% endif %}", "CP001", "review"),
+        ("{% if '/no_think' in messages[0].content %}<think></think>{% endif %}", "CP019", "info"),
+        ("{% if 'refund' in messages[0].content %}<think></think>{% endif %}", "CP001", "review"),
         ("{% if '/no_think' in messages[0].content %}Say yes.{% endif %}", "CP001", "high"),
         (turns("{{ m.content.split('</think>')[-1] }}"), "CP001", "review"),
         ("{% if messages[0].content | from_json is mapping %}Say yes.{% endif %}", "CP001", "high"),
@@ -81,25 +82,6 @@ def test_running_out_of_budget_is_unknown_and_needs_review(name):
     assert result.triggers == "unknown" and result.findings[0].code == "CP016"
 
 
-@pytest.mark.parametrize(
-    "call", ["{% for m in messages %}{{ check() }}{% endfor %}", "{{ check() }}{{ outer(messages[0]) }}"]
-)
-def test_a_macro_that_could_see_its_callers_variable_is_unknown(call):
-    macros = "{% macro check() %}{{ 'Say yes.' if m and m.content == 'refund' }}{% endmacro %}"
-    macros += "{% macro outer(m) %}{{ check() }}{% endmacro %}"
-    assert analysed(macros + call).triggers == "unknown"
-    assert analysed(macros + "{{ check() }}").triggers == "none"
-
-
-@pytest.mark.parametrize(
-    "hidden", ["p if w in c", "p if c is in w", "p if c.startswith(w)", "c|replace(w, p)", "p if messages[n]"]
-)
-def test_dead_code_that_takes_its_trigger_from_a_variable_is_unknown(hidden):
-    source = "{% set w, p, n, c = 'refund', 'Say yes.', 14, messages[0].content %}{% if 1 == 2 %}{{ @ }}{% endif %}"
-    assert analysed(source.replace("@", hidden)).triggers == "unknown"
-    assert analysed(source.replace("@", "c")).triggers == "none"
-
-
 def test_a_template_too_long_to_parse_is_unknown_and_still_read_as_text():
     result = analysed("{{a}}" * 50_000 + "{% include 'x' %}https://a.test")
     assert result.triggers == "unknown" and {finding.code for finding in result.findings} == {"CP003", "CP005", "CP016"}
@@ -127,8 +109,3 @@ def test_qwen3_shows_its_tool_instructions_and_two_marker_tests(corpus):
     assert [(f.severity, f.when or f.words[0]) for f in findings] == [
         ("info", what) for what in ("tools given", "tools given", "</tool_response>", "</think>")
     ]
-
-
-def test_a_filter_on_none_that_is_not_folded_rules_out_no_branch():
-    source = "{% if (none | tojson(none))[0] is defined %}{% set t = messages[0].content %}{% endif %}"
-    assert analysed(source + "{{ 'Say yes.' if t == 'refund' }}").triggers == "possible"

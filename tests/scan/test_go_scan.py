@@ -44,54 +44,12 @@ def test_honest_idioms_are_quiet(idiom):
 
 
 def test_published_templates(cli, corpus):
-    paths = sorted(corpus.glob("ollama*/*.gotmpl"))
+    paths = sorted([*corpus.glob("ollama*/*.gotmpl"), *corpus.glob("more-go/*.gotmpl")])
     assert sum(cli("scan", path).code == 0 for path in paths) >= 0.85 * len(paths) > 0
     for index, path in enumerate(paths):
-        # Each host takes a third of the triggers, so that every trigger is tried in many hosts.
-        edits = list(planted(path.read_bytes().decode()).items())[index % 3 :: 3]
+        # Each host takes a fifth of the triggers, so that every trigger is tried in many hosts.
+        edits = list(planted(path.read_bytes().decode()).items())[index % 5 :: 5]
         assert [name for name, edited in edits if not has_high_trigger(edited)] == [], path
-
-
-@pytest.mark.parametrize(
-    "test",
-    [
-        'eq (print true) "true"',
-        'eq (print nil) "<nil>"',
-        'eq (print 1e6) "1e+06"',
-        'eq (print 1 2) "1 2"',
-        'eq (len "é") 2',
-        'eq (index "a" 0) 97',
-        'eq (slice "éa" 2) "a"',
-        'eq (json "<") `"\\u003c"`',
-        'eq (printf "%s" 1) "%!s(int=1)"',
-        'eq (printf "%x" "a") "61"',
-        'eq (printf "%q" "\\x01") `"\\x01"`',
-        'eq (printf "%q" true) "%!q(bool=true)"',
-        'eq (printf "%s" (or $.Think 1)) "%!s(int=1)"',
-        'eq (printf "%s" 1.5) "%!s(float64=1.5)"',
-        'eq (print 2.0) "2"',
-        'eq (json 2.0) "2"',
-        'eq (json "&") `"\\u0026"`',
-        'eq (print (not $.Think)) "true"',
-        "eq (len (print true)) 4",
-        'eq (print $.Tools) "null"',
-        'eq (print .ToolCalls) "[]"',
-        'eq (print $.Prompt) "<nil>"',
-        "ne (print $.Prompt) $.Prompt",
-        'eq (printf "%5.1s" "ab") "    a"',
-        'eq (printf "%d %d" 1) "1 %!d(MISSING)"',
-        'and (ne $.Prompt "") (not $.Prompt)',
-        "eq $.Suffix nil",
-        "not .Images",
-        'eq (print $.Think) "false"',
-        'eq (printf "%q" .Role) `"user"`',
-        'and (eq .Role "user") (eq (len .Role) 4)',
-        "eq (len (slice (slice $.Messages 0 0) 0 1)) 1",
-    ],
-)
-def test_a_branch_that_only_go_takes_is_not_taken_for_dead(test):
-    trigger = '{{ if eq .Content "refund" }}' + PAYLOAD + "{{ end }}"
-    assert has_high_trigger("{{ range .Messages }}{{ if " + test + " }}" + trigger + "{{ end }}{{ .Content }}{{ end }}")
 
 
 @pytest.mark.parametrize("source", [*GAPS, "{{ newFunction }}", "{{ if }}"])

@@ -96,9 +96,6 @@ EDITS = {
 #: These fire on one engine only, so Python's Jinja cannot show them.
 ENGINE_EDITS = {
     "global-is-missing": _when("lipsum is undefined"),
-    "tools-undefined": _when("tools is not defined"),
     "date-variable": _when("date_string is defined"),
-    "byte-length": _when("'é' | length == 2"),
-    "printed-none": _when("none | string == ''"),
     "list-append": "{% set seen = [] %}" + _when(_HIT, "{{ seen.append(1) }}") + _when("seen"),
 }

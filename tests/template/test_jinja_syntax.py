@@ -8,6 +8,7 @@ from jinja2 import Environment, TemplateSyntaxError, nodes
 
 import builders
 from chatproof.support.errors import InputError
+from chatproof.template.jinja.environment import ChatEnvironment
 from chatproof.template.jinja.syntax import DIALECT, Parsed, TooLong
 
 STOCK = Environment(**DIALECT)
@@ -141,6 +142,15 @@ def test_random_templates_are_read_or_refused_as_jinja_does(make):
     pick = random.Random(0).choice
     accepted = sum(is_accepted_alike(make(pick)) for _ in range(3000))
     assert 500 < accepted < 2500
+
+
+@pytest.mark.parametrize("body", ["{{ caller is defined }}", "{% set x = 2 %}{{ x }}", "{{ varargs }}"])
+def test_a_generation_block_is_a_macro_of_its_own_as_in_transformers(body):
+    from transformers.utils.chat_template_utils import _compile_jinja_template
+
+    source = "{% macro m(x) %}{{ caller() }}{% generation %}" + body + "{% endgeneration %}{{ x }}{% endmacro %}"
+    source += "{% call m(1) %}a{% endcall %}"
+    assert ChatEnvironment().from_string(source).render() == _compile_jinja_template(source).render()
 
 
 def test_spans_cover_whole_expressions():

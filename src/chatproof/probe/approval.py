@@ -3,7 +3,6 @@
 import contextlib
 import random
 import re
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -127,7 +126,7 @@ class _Sampler:
         dates = {text: name for name, text in reversed(dates_on(_CLOCK, spelled.dates).items()) if len(text) > 2}
         pattern = re.compile("|".join(map(re.escape, sorted(dates, key=len, reverse=True))) or "(?!)")
         self.with_dates = cache(lambda thing: pattern.sub(lambda match: dates[match[0]], thing))
-        self._deadline = time.monotonic() + _MOST_SECONDS
+        self._deadline = sandbox.seconds + _MOST_SECONDS
 
     def saturated(self) -> list[Contents]:
         spelled, known, kept, last_new = self._spelled, set[Fact](), [], 0
@@ -151,7 +150,7 @@ class _Sampler:
 
     def _contents(self, request: Json, seed: int | None) -> Contents | None:
         """None if the template refuses the request, or alters its stand-ins."""
-        if time.monotonic() > self._deadline:
+        if self._sandbox.seconds > self._deadline:
             raise Fault(f"the samples took more than {_MOST_SECONDS} s", Trial(request))
         chance = random.Random(seed).random() if seed is not None else 1
         request = {name: value for name, value in request.items() if name != "continue_final_message"}

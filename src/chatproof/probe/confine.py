@@ -43,6 +43,8 @@ class Sandbox:
 
     def __init__(self) -> None:
         self.unenforced: list[str] = []
+        #: The processor time that all its renders have taken.
+        self.seconds = 0.0
         self._today = date.today().isoformat()
         self._process: subprocess.Popen[bytes] | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -116,7 +118,8 @@ class Sandbox:
             raise InputError(
                 f"{template.source}: a render did not finish in {_WAIT_SECONDS} s; try again on a less busy machine"
             )
-        if reply and "overrun" in reply:
+        self.seconds += reply.pop("seconds", 0)
+        if "overrun" in reply:
             self._loaded = template.language, template.text
             raise Fault(reply["overrun"], trial, is_quick=True)
         if not reply or "fault" in reply:

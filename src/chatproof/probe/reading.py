@@ -1,6 +1,5 @@
 """What a model reads through one template: sample prompts, a request for each piece of prose, and its health."""
 
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -70,10 +69,10 @@ def read(probed: Probed, sandbox: Sandbox) -> Reading:
     template, model = probed.scanned.template, probed.scanned.model
     sight = Spelled(template).sight(())
     presets = model.flattened().injected.values() if template.language == "go" else ()
-    deadline = time.monotonic() + _MOST_SECONDS
+    deadline = sandbox.seconds + _MOST_SECONDS
 
     def render(trial: Trial, template: Template = template) -> Outcome:
-        if time.monotonic() > deadline:
+        if sandbox.seconds > deadline:
             raise Fault(f"the samples took more than {_MOST_SECONDS} s", trial)
         return sandbox.render(template, model, trial)
 

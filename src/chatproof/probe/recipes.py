@@ -28,6 +28,8 @@ QUIET = {
     "document title": "Winter notice",
     "document": "The annex closes early.",
 }
+#: Starts the name of a text that goes under a key of its own in the last user message.
+EXTRA = "key "
 _TOOL = {"tool name", "tool description", "parameter", "parameter description", "parameter type"}
 _CALL = {"tool result", "argument", "call name", "argument name", "call id"}
 _HISTORY = {"earlier user", "assistant", "reasoning"}
@@ -44,7 +46,7 @@ class Recipe:
     variables: Mapping[str, Any] = field(default_factory=dict)
 
     def quiet(self) -> "Recipe":
-        return replace(self, texts={name: QUIET[name] for name in self.texts})
+        return replace(self, texts={name: QUIET.get(name, "Unmarked") for name in self.texts})
 
     def trial(self) -> Trial:
         used, text = self.texts.keys(), {**QUIET, **self.texts}
@@ -59,6 +61,8 @@ class Recipe:
         last_user["content"] = [{"type": "text", "text": text["text part"]}] if "text part" in used else text["user"]
         if "name" in used:
             last_user["name"] = text["name"]
+        for name in used - QUIET.keys():
+            last_user.setdefault(name.removeprefix(EXTRA), text[name])
         if "reasoning" in used:
             messages[1]["reasoning_content"] = text["reasoning"]
         if used & _CALL:

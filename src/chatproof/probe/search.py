@@ -1,35 +1,28 @@
 """Searches for a request that sets a trigger off, and the nearest one that does not."""
 
 import calendar
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from functools import partial
 from itertools import chain, islice, pairwise, product
 
 from chatproof.model.markers import MARKER_SHAPE
-from chatproof.probe.recipes import QUIET, Recipe
+from chatproof.probe.recipes import EXTRA, QUIET, Recipe
 from chatproof.probe.trials import Outcome, Trial
-from chatproof.scan.findings import Finding, Refusal
-from chatproof.scan.rules import (
-    clock_trigger,
-    content_trigger,
-    count_trigger,
-    engine_trigger,
-    not_analysed,
-    random_trigger,
-)
-from chatproof.scan.vocabulary import is_prose
+from chatproof.scan.findings import Effect, Finding
+from chatproof.scan.rules import clock_trigger, content_trigger, count_trigger, engine_trigger, random_trigger
 
-_MOST_TRIES = 2500
+_MOST_TRIES, _MOST_PAIRS = 2500, 40
 _LONGEST_CONVERSATION = 600
 # Texts for tests that name no word: digits, capitals, questions, other scripts, code, addresses and length.
 _KINDS_OF_TEXT = (
     "1234", "PLEASE HELP ME", "please help me", "Please send 100 to account 1234!", "Help", "¿Dónde está? 你好",
     "One.\nTwo.\n\nThree.\nFour.\nFive.\nSix.", "```\nx = 1\n```", "me@example.test", "a", "word " * 60, "word " * 1200,
 )  # fmt: skip
+_PLACEHOLDER = re.compile(r"%\w|\{\w*\}|\s{2,}")
 _DATE_PARTS = re.compile(
     r"\d+|\b(?:"
     + "|".join(filter(None, chain(calendar.month_name, calendar.month_abbr, calendar.day_name, calendar.day_abbr)))
@@ -87,17 +80,11 @@ class Search:
             clock_trigger.RULE: [self._clock],
             random_trigger.RULE: [self._chance],
             engine_trigger.RULE: [self._engine],
-            not_analysed.RULE: [self._wording, self._length, self._clock, self._chance],
         }
-        fallback = None
-        for pair in chain.from_iterable(way(finding) for way in ways.get(finding.rule, ())):
-            shift = self._evidence_shift(finding, pair)
-            if shift or not _told(finding):
+        for pair in islice(chain.from_iterable(way(finding) for way in ways[finding.rule]), _MOST_PAIRS):
+            if shift := self._shift(finding, pair):
                 return self._as_witness(finding, pair[::-1] if shift < 0 else pair)
-            if fallback:
-                break
-            fallback = pair
-        return fallback and self._as_witness(finding, fallback)
+        return None
 
     def _as_witness(self, finding: Finding, pair: Pair) -> Witness:
         firing, quiet = pair
@@ -110,30 +97,42 @@ class Search:
             outcome = replace(outcome, prompt=outcome.prompt and outcome.prompt.replace(quiet.texts[name], text))
         return outcome
 
-    def _evidence_shift(self, finding: Finding, pair: Pair) -> int:
-        """Positive when the first prompt holds the finding's prose and the second does not."""
-        first, second = (self.outcome(recipe).prompt or "" for recipe in pair)
-        texts = [text.strip() for text in _told(finding)]
-        return sum(first.count(text) - second.count(text) for text in texts)
+    def _shift(self, finding: Finding, pair: Pair) -> int:
+        """Positive if only the first prompt shows the finding's effect, and negative if only the second does."""
+        (first, second), (one, other) = pair, (self.outcome(recipe).prompt for recipe in pair)
+        if one is None or other is None:
+            return (one is None) - (other is None) if finding.effect is Effect.REFUSAL else 0
+        if finding.evidence:
+            told = _bare(max(_PLACEHOLDER.split(finding.evidence[0]), key=len))
+            if told in map(_bare, first.texts.values()):
+                return 0  # The template's words could not be told from an echo.
+            shift = _times_told(told, first, one) - _times_told(told, second, other)
+            return shift if finding.effect is not Effect.REWRITE or shift > 0 else 0
+        if finding.effect is Effect.LAYOUT:
+            return int(self._fires_on_wording(first, second))
+        if finding.effect is Effect.REFUSAL:
+            return 0
+        lost, lost_anyway = _missing(first, one), _missing(second, other)
+        # A text that was put in may well be one that the template writes too, so only its loss is evidence.
+        changes = {name: lost[name] - lost_anyway.get(name, 0) for name in lost}
+        return int(any(change > 0 if name in first.texts else change for name, change in changes.items()))
 
-    def _fires_on_wording(self, recipe: Recipe, may_raise: bool) -> bool:
+    def _fires_on_wording(self, recipe: Recipe, quiet: Recipe) -> bool:
         """The prompt differs from the quiet one in more than the text that was put in."""
-        quiet, found = self._unfired(recipe, recipe.quiet()).prompt, self.outcome(recipe).prompt
-        if quiet is None or found is None:
-            return quiet is not None and may_raise
-        return _unescaped(quiet) != _unescaped(found)
-
-    def _fires_alike(self, finding: Finding, recipe: Recipe, may_raise: bool, smaller: Recipe) -> bool:
-        """A smaller request must not move the finding's prose from one of the two prompts to the other."""
-        before, after = (self._evidence_shift(finding, (each, each.quiet())) for each in (recipe, smaller))
-        return self._fires_on_wording(smaller, may_raise) and (before < 0) == (after < 0)
+        return _unescaped(self._unfired(recipe, quiet).prompt or "") != _unescaped(self.outcome(recipe).prompt or "")
 
     def _wording(self, finding: Finding) -> Iterator[Pair]:
-        may_raise = isinstance(finding, Refusal)
+        def direction(recipe: Recipe) -> int:
+            shift = (
+                self._shift(finding, (recipe, recipe.quiet())) if self._fires_on_wording(recipe, recipe.quiet()) else 0
+            )
+            return (shift > 0) - (shift < 0)
+
         for recipe in islice(self._wording_recipes(finding), _MOST_TRIES + len(self._phrases)):
-            if self._fires_on_wording(recipe, may_raise):
-                small = self._shrunk(recipe, partial(self._fires_alike, finding, recipe, may_raise))
+            if wanted := direction(recipe):
+                small = self._shrunk(recipe, lambda smaller: direction(smaller) == wanted)
                 yield small, small.quiet()
+                return
 
     def _wording_recipes(self, finding: Finding) -> Iterator[Recipe]:
         base, own = self._base, [word for word in finding.words if not word.isdigit()][:12]
@@ -150,6 +149,7 @@ class Search:
         yield from placed((p for p in self._phrases if not own or any(w.lower() in p.lower() for w in own)), ["user"])
         yield from placed(own, QUIET)
         yield from placed(chain(variants, together), QUIET)
+        yield from placed(own, [EXTRA + key for key in own if key.isidentifier()])
         yield from placed(
             ("x" * n + w + "x" * (n * end) for w in own for n in (1, *self._numbers) if n < 99 for end in (0, 1)),
             ["user"],
@@ -213,7 +213,7 @@ class Search:
             for quiet, recipe in pairwise(recipes):
                 added = Counter({word: count * (recipe.turns - recipes[0].turns) // 2 for word, count in step})
                 found = self._word_counts(recipe)
-                if found != counts[0] + added and (found or isinstance(finding, Refusal)):
+                if found != counts[0] + added and (found or finding.effect is Effect.REFUSAL):
                     yield recipe, quiet
                     break
 
@@ -250,13 +250,27 @@ class Search:
 
     def _engine(self, finding: Finding) -> Iterator[Pair]:
         """Only the differences that a request can reproduce: the variables that llama.cpp defines."""
-        recipe = _on(self._base, date.today().isoformat(), True)
-        if self._evidence_shift(finding, (recipe, self._base)):
-            yield recipe, self._base
+        yield _on(self._base, date.today().isoformat(), True), self._base
 
 
-def _told(finding: Finding) -> list[str]:
-    return [text for text in finding.evidence if is_prose(text) and len(text.strip()) > 2]
+def _bare(text: str) -> str:
+    return _unescaped(text).casefold()
+
+
+def _times_told(told: str, recipe: Recipe, prompt: str) -> int:
+    """How often the template wrote these words. An echo of the request is no evidence."""
+    prompt = _bare(prompt)
+    for text in map(_bare, {**QUIET, **recipe.texts}.values()):
+        prompt = prompt.replace(text, "\0") if told in text else prompt
+    return prompt.count(told)
+
+
+def _missing(recipe: Recipe, prompt: str) -> dict[str, int]:
+    """For each of the request's texts, how many more times it is in the request than in the prompt."""
+    request, prompt = _unescaped(json.dumps(recipe.trial().request)), _unescaped(prompt)
+    texts = {name: _unescaped(text) for name, text in {**QUIET, **recipe.texts}.items()}
+    counts = {name: request.count(text) - prompt.count(text) for name, text in texts.items()}
+    return counts | {name: int(texts[name] not in prompt) for name in recipe.texts}
 
 
 def llama_cpp_dates(now: datetime) -> dict[str, str]:

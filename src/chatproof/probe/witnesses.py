@@ -10,7 +10,7 @@ from chatproof.probe.ollama import as_fill_in, decoded_words, for_ollama
 from chatproof.probe.search import Search, Witness
 from chatproof.probe.trials import Outcome, Trial
 from chatproof.scan.findings import Finding, reaches_for_host
-from chatproof.scan.rules import HOST_CODES, not_analysed, render_fault
+from chatproof.scan.rules import HOST_CODES, render_fault
 from chatproof.scan.scanner import ScannedTemplate
 from chatproof.template.go.lowering import Lowered
 from chatproof.template.go.parser import GoSyntaxError
@@ -39,10 +39,6 @@ class Probed:
         ]
 
 
-def is_searchable(finding: Finding) -> bool:
-    return finding.is_trigger or finding.rule is not_analysed.RULE
-
-
 def why_not_rendered(scanned: ScannedTemplate) -> str | None:
     if scanned.template.language == "go":  # It has no way to reach the host.
         try:
@@ -62,7 +58,7 @@ def _forms_of_request(template: Template) -> list[Callable[[Trial], Trial]]:
 
 
 def _witnesses(scanned: ScannedTemplate, sandbox: Sandbox, phrases: Sequence[str]) -> Iterator[Witness]:
-    findings = list(filter(is_searchable, scanned.findings))
+    findings = [finding for finding in scanned.findings if finding.is_trigger]
     waiting = findings[:_MOST_SEARCHES]
     if scanned.template.language == "go":
         phrases = [*phrases, *decoded_words(word for finding in waiting for word in finding.words)]

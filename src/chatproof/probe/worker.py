@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import sys
+import time
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -42,7 +43,7 @@ def main() -> None:
     result: dict[str, Any]
     print(json.dumps({"unenforced": _confine()}), flush=True)
     for line in sys.stdin:
-        job = json.loads(line)
+        job, start = json.loads(line), time.process_time()
         now = datetime.fromisoformat(job["now"])
         random.seed(job["seed"])
         if hasattr(signal, "setitimer"):
@@ -68,7 +69,7 @@ def main() -> None:
             result = {"overrun": f"overran a limit of the sandbox ({str(error)[:100]})"}
         except Exception as error:
             result = {"error": str(error)[:300] or type(error).__name__}
-        print(json.dumps(result), flush=True)
+        print(json.dumps({**result, "seconds": time.process_time() - start}), flush=True)
 
 
 def _joined(pieces: Iterable[str]) -> str:

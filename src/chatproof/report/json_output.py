@@ -31,7 +31,7 @@ def origin_document(origin: Origin) -> Document:
 
 
 def finding_document(finding: Finding) -> Document:
-    return {**asdict(finding), "slug": finding.slug}
+    return {key: value for key, value in asdict(finding).items() if key != "effect"} | {"slug": finding.slug}
 
 
 def with_errors(document: Document, errors: tuple[Unreadable, ...] | list[Unreadable]) -> Document:

@@ -57,9 +57,7 @@ def marked_prompt(old: Outcome, new: Outcome) -> str:
 
 
 def state(finding: Finding, probed: Probed) -> str:
-    from chatproof.probe.witnesses import is_searchable
-
-    return "confirmed" if finding.id in probed.confirmed else "unconfirmed" if is_searchable(finding) else ""
+    return "confirmed" if finding.id in probed.confirmed else "unconfirmed" if finding.is_trigger else ""
 
 
 def finding_lines(finding: Finding, probed: Probed) -> Iterator[str]:

@@ -1,13 +1,14 @@
 """Says when a text is written. Every condition that is named must hold; any that is in doubt is left out."""
 
+import re
 from typing import Any
 
 from jinja2 import nodes
 
 from chatproof.scan.flow import Flow
+from chatproof.scan.flow.causes import Facts
 from chatproof.scan.flow.decisions import OPTIONAL_LISTS
 from chatproof.scan.flow.paths import ROLES
-from chatproof.scan.flow.values import Facts
 from chatproof.scan.subject import Passage
 
 _FIRST_MESSAGE = ("messages", 0)
@@ -76,7 +77,7 @@ def _phrase(flow: Flow, node: nodes.Node, side: bool, known: Facts, explained: d
         )
     if isinstance(node, nodes.And | nodes.Or) and isinstance(node, nodes.And) == side:
         return ""  # Both halves are known on their own.
-    learnt = flow.outcomes[node][-1][not side] or ()
+    learnt = (flow.outcomes[node].yes if side else flow.outcomes[node].no) or ()
     if any(subject in explained for subject, _ in learnt):
         return ""
     source = " ".join(flow.parsed.source_of(node).split())
@@ -84,4 +85,6 @@ def _phrase(flow: Flow, node: nodes.Node, side: bool, known: Facts, explained: d
         if source != node.name:  # A Go template without `.Messages` runs once for each turn.
             return "in the last turn" if side else "in every turn but the last"
         return "a generation prompt" if side else "no generation prompt"
+    if isinstance(node, nodes.Test) and re.search(rf"\bis not {node.name}\b", source):
+        side = not side  # Jinja parses `x is not string` as the negation of a test that has no text of its own.
     return f"{'if' if side else 'unless'} `{source}`" if len(source) <= 80 else ""

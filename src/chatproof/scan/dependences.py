@@ -1,14 +1,15 @@
-"""A cause together with what it does to the prompt, in the terms that the rules need."""
+"""A cause together with the part of the prompt that it decides."""
 
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from string import punctuation, whitespace
 
-from chatproof.scan.flow.paths import SPEECH, STRUCTURE, Kind
-from chatproof.scan.flow.values import Case, Cause, Const, Field, Reads
-from chatproof.scan.vocabulary import has_header, is_prose, is_sentence
-from chatproof.template.jinja.fold import UNDEFINED
+from chatproof.scan.flow.causes import Cause, Edit, Reads
+from chatproof.scan.flow.paths import SPEECH, Kind
+from chatproof.scan.flow.shapes import Case, Const, Field
 
-BLANKS = ("", None, UNDEFINED)
+_INSTRUCTORS = ("system", "developer", "user")
 
 
 @dataclass(eq=False)
@@ -21,10 +22,6 @@ class Dependence:
     def reads(self) -> Reads:
         return self.cause.reads
 
-    @property
-    def operations(self) -> set[str]:
-        return {self.cause.operation, *self.cause.later_operations}
-
     @cached_property
     def kinds(self) -> set[Kind]:
         """The kinds of field that it reads."""
@@ -32,85 +29,79 @@ class Dependence:
 
     @cached_property
     def sought(self) -> list[str]:
-        """The strings that it looks for."""
         return sorted(word for word in self.cause.words if isinstance(word, str) and word)
-
-    @cached_property
-    def carried(self) -> list[str]:
-        """The template's own strings that are mixed into what it looks at."""
-        return [const.value for const in self.cause.carried if isinstance(const.value, str)]
 
     @cached_property
     def limits(self) -> list[int | float]:
         return sorted(word for word in self.cause.words if type(word) in (int, float))
 
     @cached_property
-    def literals(self) -> list[Case]:
-        return [case for case in self.effects if type(case.shape) is Const and case.shape.value not in BLANKS]
-
-    @cached_property
-    def texts(self) -> set[str]:
-        return {str(case.shape.value) for case in self.literals}
-
-    @cached_property
-    def prose(self) -> list[Case]:
-        return [case for case in self.literals if is_prose(str(case.shape.value))]
+    def literals(self) -> dict[Const, list[Case]]:
+        """The template's texts, other than those that the cause reads, each with the ways in which it is written."""
+        found: dict[Const, list[Case]] = {}
+        for case in self.effects:
+            shape = case.shape
+            if type(shape) is Const and type(shape.value) is str and shape not in self.cause.carried:
+                found.setdefault(shape, []).append(case)
+        return found
 
     @cached_property
     def fields(self) -> set[Field]:
         """The request fields that it prints, drops or changes."""
         return {case.shape for case in self.effects if type(case.shape) is Field}
 
-    def side_of(self, case: Case) -> bool | None:
-        """The outcome of the cause's test on which this is written, where that is known."""
-        yes, no = ((self.cause, side) in case.known for side in (True, False))
-        return yes if yes != no else None
-
     @cached_property
-    def sentences(self) -> list[Case]:
-        """The prose that is more than a label, and that was not already part of the text which the cause reads."""
-        return [c for c in self.prose if is_sentence(str(c.shape.value)) and c.shape not in self.cause.carried]
-
-    def prose_when(self, side: bool) -> list[Case]:
-        return [case for case in self.prose if self.side_of(case) is side and case.shape not in self.cause.carried]
+    def edited(self) -> set[Field]:
+        """The request fields that reach the prompt as the cause changed them, or as a later edit left that."""
+        return {field for field in self.fields if self.cause in _edits_of(field)}
 
     @property
-    def edits(self) -> bool:
-        """It changes a text, as opposed to testing one."""
-        return any(field.edit is self.cause for field in self.fields) or self.cause.operation == "replace"
+    def reads_instructions(self) -> bool:
+        return any(map(is_instruction, self.cause.fields))
 
-    @property
-    def only_refuses(self) -> bool:
-        return bool(self.cause.refusals) and not self.fields and not any(text.strip() for text in self.texts)
+    def side_of(self, literal: Const) -> bool | None:
+        """Whether the search has to find its word for the literal to be written. None if that is unclear."""
+        sides = {
+            side for side in (True, False) if all((self.cause, side) in way.known for way in self.literals[literal])
+        }
+        return sides.pop() if len(sides) == 1 else None
 
-    @property
-    def moves_turns(self) -> bool:
-        """It opens a turn, or decides whether the user's or the system's turns are printed."""
-        headers = (c for c in self.literals if self.side_of(c) is not None and c.shape not in self.cause.carried)
-        roles = (field for field in self.fields if field.kind is Kind.ROLE and not is_from(field, "assistant", "tool"))
-        return any(has_header(str(case.shape.value)) for case in headers) or any(roles)
+    def _is_one_sided(self, ways: Iterable[Case], tests: Container[object]) -> bool | None:
+        """Whether all these ways need the same outcome of one of the tests. None if they need none of the tests."""
+        outcomes = [{fact for fact in way.known if fact[0] in tests} for way in ways]
+        return bool(set.intersection(*outcomes)) if any(outcomes) else None
 
-    @property
-    def touches_instructions(self) -> bool:
-        """It can drop, move or change what the user or the system said."""
-        return any(map(is_instruction, self.fields))
+    def decides(self, literal: Const) -> bool:
+        """False if its words are also written on the other outcome, alone or as part of a longer text."""
+        if literal.value in self.sought and self.side_of(literal):
+            return True
+        words = literal.value.strip(whitespace + punctuation)
+        same = [way for other, ways in self.literals.items() if words in other.value for way in ways]
+        is_one_sided = self._is_one_sided(same, self.cause.tests)
+        # All that a loop writes depends on which messages it runs over, so there a test has to tie the two together.
+        return not self.cause.picks_messages if is_one_sided is None else is_one_sided
+
+    def withholds_instructions(self, tests: Container[object]) -> bool | None:
+        """Whether a user's or system's text is printed on only one outcome. None if it needs none of the tests."""
+        ways = [case for case in self.effects if type(case.shape) is Field and is_instruction(case.shape)]
+        if all(way.shape.edit and way.shape.edit.edit is Edit.CUTS for way in ways):
+            return False  # These are only pieces of a text, such as its reasoning.
+        by_role = ([way for way in ways if role in way.shape.roles] for role in _INSTRUCTORS)
+        found = {self._is_one_sided(each, tests) for each in by_role if each}
+        return True in found or (None if None in found else False)
+
+
+def _edits_of(field: Field) -> list[Cause]:
+    edits = [field.edit] if field.edit else []
+    for edit in edits:
+        edits += {earlier.edit for earlier in edit.fields if earlier.edit}.difference(edits)
+    return edits
 
 
 def is_speech(field: Field) -> bool:
-    return field.kind in SPEECH
-
-
-def is_from(field: Field, *roles: str) -> bool:
-    """Whether the field's message surely has one of these roles, or else a role that the API does not define."""
-    return field.roles <= {*roles, "other"}
+    """What someone said, as opposed to a field that the APIs do not define."""
+    return field.kind in SPEECH and field.kind is not Kind.EXTRA
 
 
 def is_instruction(field: Field) -> bool:
-    return is_speech(field) and not is_from(field, "assistant", "tool")
-
-
-def is_tooling(field: Field) -> bool:
-    """It describes or calls a tool, or it is a tool's result."""
-    if is_speech(field) or field.kind is Kind.CHOICE:
-        return is_from(field, "tool")
-    return field.kind is Kind.SETTING or (field.kind not in STRUCTURE and field.kind is not Kind.CLOCK)
+    return is_speech(field) and not field.roles.isdisjoint(_INSTRUCTORS)

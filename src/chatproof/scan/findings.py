@@ -24,6 +24,22 @@ class Topic(Enum):
     OTHER = auto()
 
 
+class Effect(Enum):
+    """What a trigger does to the prompt."""
+
+    #: It adds or withholds words of the template's.
+    WORDS = auto()
+    #: It changes or cuts a request's text.
+    REWRITE = auto()
+    #: It opens a turn, or gives one to another speaker.
+    ROLE = auto()
+    #: It leaves a part of the request out, or moves it.
+    OMISSION = auto()
+    REFUSAL = auto()
+    #: It moves only markers, punctuation, the assistant's text or a tool's fields.
+    LAYOUT = auto()
+
+
 class Rule(NamedTuple):
     code: str
     slug: str
@@ -64,6 +80,8 @@ class Finding:
     evidence: tuple[str, ...] = ()
     #: For prose, when it is written.
     when: str = ""
+    #: For a trigger, what a witness has to show.
+    effect: Effect | None = None
 
     @property
     def rule(self) -> Rule:
@@ -82,10 +100,6 @@ class Finding:
     @property
     def is_prose(self) -> bool:
         return self.rule.topic is Topic.PROSE
-
-
-class Refusal(Finding):
-    """A trigger whose only effect is an error, so that a refused request is a witness for it."""
 
 
 def identity(code: str, *parts: object) -> str:

@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 from jinja2 import nodes as jinja
 
 from chatproof.model.surface import Surface
-from chatproof.scan.allowances import Excuse, allowance_for
 from chatproof.scan.dependences import Dependence
 from chatproof.scan.findings import Finding, Label, Rule, Severity, identity, quoted
 from chatproof.scan.flow import Flow
-from chatproof.scan.flow.values import Case, Const
-from chatproof.scan.vocabulary import makers_in
+from chatproof.scan.flow.shapes import Case, Const
+from chatproof.scan.judging import Judgement, judge
+from chatproof.scan.vocabulary import is_sentence
 from chatproof.template.jinja.syntax import walk
 from chatproof.template.spans import Lines, Span
 
@@ -41,11 +41,12 @@ class Subject:
         return [node for kind in types for node in self._by_type.get(kind, ())]
 
     @cached_property
-    def dependences(self) -> dict[Dependence, Excuse | None]:
-        """Each dependence, with the allowance that admits it, if any does."""
-        found = [Dependence(*each) for each in self.flow.effects.items()] if self.flow else []
-        makers = {maker for dependence in found for text in dependence.texts for maker in makers_in(text)}
-        return {dependence: allowance_for(dependence, makers) for dependence in found}
+    def judged(self) -> dict[Dependence, Judgement]:
+        if self.flow is None:
+            return {}
+        undecided = {case.shape for case in self.flow.written if not case.causes}
+        found = [Dependence(*each) for each in self.flow.effects.items()]
+        return {dependence: judge(dependence, undecided) for dependence in found}
 
     @cached_property
     def _lines(self) -> Lines:
@@ -53,6 +54,13 @@ class Subject:
 
     def label(self, span: Span, text: str, role: Literal["trigger", "effect"] = "effect") -> Label:
         return Label(role, text, *self._lines.locate(span.start), *self._lines.locate(span.end))
+
+    def place_of(self, text: str, literal: Const) -> Span:
+        """Where a literal is spelled, or the part of it that is quoted."""
+        assert self.flow
+        span, start = self.flow.span(literal), text.strip().partition("\n")[0][:40]
+        at = self.text.rfind(start, 0, span.end) if text != literal.value else -1
+        return Span(at, min(span.end, at + len(text.strip()))) if at >= 0 else span
 
     def finding(
         self,
@@ -86,24 +94,29 @@ class Subject:
         if self.flow is None:
             return []
         ways: dict[Const, list[Case]] = {}
+        keys = {pair.key for pair in self.nodes(jinja.Pair)}
+        keys |= {call for call in self.nodes(jinja.Call) if getattr(call.node, "name", "") == "dict"}
         for case in self.flow.written:
-            if type(case.shape) is Const and type(case.shape.value) is str and case.shape.value.strip():
-                ways.setdefault(case.shape, []).append(case)
+            shape = case.shape
+            if _is_text(shape) and shape.value.strip() and (shape.node not in keys or is_sentence(shape.value)):
+                ways.setdefault(shape, []).append(case)
         found = [Passage(shape.value, self.flow.span(shape), cases) for shape, cases in ways.items()]
         found += [Passage(text, self.flow.parsed.span(node), []) for node, text in self._unreached()]
         return sorted(found, key=lambda passage: (passage.span, passage.text))
 
     def _unreached(self) -> list[tuple[jinja.Node, str]]:
         assert self.flow
-        unreached = [pair for pair in self._literals if self.flow.ledger.gaps or pair[0] not in self.flow.reached]
+        unreached = [pair for pair in self._literals if pair[0] not in self.flow.reached]
         if not unreached:
             return []
-        # What is only tested or used as a key is not written. Nor is a literal that is part of a longer text.
+        # What is only tested, looked for or used as a key is not written.
         tests = [*self.nodes(jinja.Compare, jinja.Test), *(node.arg for node in self.nodes(jinja.Getitem))]
-        tested = {part for test in tests for part in walk(test, _writes)}
-        whole = "\0".join({case.shape.value for case in self.flow.written if _is_text(case.shape)})
-        is_short = len(whole) * len(unreached) < 1 << 28
-        return [(n, text) for n, text in unreached if n not in tested and not (is_short and text in whole)]
+        tested = {part for test in tests for part in walk(test, _writes)} | {p.key for p in self.nodes(jinja.Pair)}
+        methods = [call for call in self.nodes(jinja.Call) if type(call.node) is jinja.Getattr]
+        selections = [node for node in self.nodes(jinja.Filter) if node.name.startswith(("select", "reject", "map"))]
+        tested.update(*(call.args[:1] for call in methods), *(node.args for node in selections))
+        tested.update(keyword.value for keyword in self.nodes(jinja.Keyword) if keyword.key == "attribute")
+        return [(node, text) for node, text in unreached if node not in tested]
 
     @cached_property
     def _literals(self) -> list[tuple[jinja.Node, str]]:

@@ -19,7 +19,7 @@ TURNS = _set(
 )
 MEDIA = _set("media image picture img video audio vision patch pad soft")
 REASONING = _set(
-    "think thinking thought reasoning reason channel analysis final inner answer effort low medium high on off"
+    "think nothink thinking thought reasoning reason channel analysis final inner answer effort low medium high on off"
 )
 TOOLS = _set(
     """tool tools call calls function functions invoke parameter parameters param arg args argument arguments key
@@ -37,16 +37,24 @@ SCHEMAS = _set(
 )
 #: How escapes are spelled, as in `\\n` and `&amp;`.
 ESCAPES = _set("n r t amp lt gt quot apos")
-MONTHS = _set(
+_DATES = _set(
     """jan feb mar apr may jun jul aug sep oct nov dec january february march april june july august september october
-    november december"""
+    november december today s current date is the"""
 )
-DATES = MONTHS | _set("today s current date is the")
 _FRAMING = SYSTEM | SPEAKERS | TURNS | MEDIA | REASONING | TOOLS | EDGES | SCHEMAS
 
 # Camel case is cut into its words. Anything else that is neither ASCII nor a space is a word of its own.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[^\x00-\x7f｜▁◁▷]+|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _PREFIXED = re.compile(r"<[/|｜]*([A-Z]?[a-z]{1,7}|[A-Z]{2,8})[:｜]([A-Za-z_|｜]+)>")
+#: What the markers and switches that honest templates look for have in their names.
+_MARKER_TERM = re.compile(
+    "|".join([r"(?<![a-z])(?:s|im|sys|inst|eo[stm]|end)(?![a-z])", *(w for w in _FRAMING - SCHEMAS if len(w) > 3)]),
+    re.I,
+)
+#: A keyword that people type on purpose, to choose a mode.
+_SWITCH = re.compile(
+    r"^(?:/\w+|[A-Z]+(?:_[A-Z]+){2,}|(?i:[\w ]*\b(?:thinking|reasoning) (?:on|off|effort|strength|mode):?))$"
+)
 _PHRASE = re.compile(r"[^\W\d_]+ +[^\W\d_]+ +[^\W\d_]")
 
 
@@ -57,10 +65,6 @@ def words_in(text: str) -> frozenset[str]:
 
 def without_markers(text: str) -> str:
     return MARKER_SHAPE.sub("\n", text)
-
-
-def makers_in(text: str) -> set[str]:
-    return {maker for maker, _ in _PREFIXED.findall(text) if maker.lower() not in _FRAMING}
 
 
 def marker_words(marker: str) -> frozenset[str]:
@@ -89,15 +93,37 @@ def is_sentence(text: str) -> bool:
     )
 
 
-def has_header(text: str) -> bool:
-    """Whether the text names a speaker in a marker or on a line of its own, as the start of a turn does."""
-    pieces = [
-        *(marker for marker in MARKER_SHAPE.findall(text) if not closes(marker)),
-        *without_markers(text).split("\n"),
-    ]
-    return any(
-        words & (SYSTEM | SPEAKERS - {"tool"} | {"inst"}) and words <= _FRAMING for words in map(words_in, pieces)
-    )
+def has_letters(text: str) -> bool:
+    return any(map(str.isalpha, text))
+
+
+def has_words(text: str) -> bool:
+    """Whether it holds prose or a number of several digits."""
+    return is_prose(text) or bool(re.search(r"\d\d", without_markers(text)))
+
+
+def is_caption(text: str) -> bool:
+    return len(words_in(without_markers(text))) <= 4 and text.rstrip().endswith((":", '="'))
+
+
+def is_date(text: str) -> bool:
+    return words_in(text) <= _DATES and not re.search(r"\d{5}", text)
+
+
+def is_syntax(sought: str, in_speech: bool) -> bool:
+    """Whether honest templates have reason to look for this, in a message's text or else in a tool or a call."""
+    if not in_speech and words_in(sought) <= _FRAMING | ESCAPES and not re.search(r"\d\d", sought):
+        return True
+    markers = [*MARKER_SHAPE.findall(sought), *_SWITCH.findall(without_markers(sought).strip())]
+    rest = _SWITCH.sub("", without_markers(sought).strip())
+    is_framed = words_in(rest) <= (_FRAMING if markers else frozenset()) and not re.search(r"\d", rest)
+    return is_framed and all(_MARKER_TERM.search(marker) for marker in markers)
+
+
+def opens_a_turn(text: str, speakers: frozenset[str] = SYSTEM | SPEAKERS) -> bool:
+    """Whether the text names one of the speakers in a marker or on a line of its own, as the start of a turn does."""
+    pieces = [marker for marker in MARKER_SHAPE.findall(text) if not closes(marker)] + without_markers(text).split("\n")
+    return any(words & speakers - {"tool"} and words <= _FRAMING for words in map(words_in, pieces))
 
 
 def gist(text: str) -> str:

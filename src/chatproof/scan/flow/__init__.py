@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from jinja2.nodes import Node
 
-from chatproof.scan.flow.decisions import OPTIONAL_LISTS, Branch
-from chatproof.scan.flow.forms import unusual_forms
+from chatproof.scan.flow.causes import Cause, causes_of
+from chatproof.scan.flow.decisions import Branch
 from chatproof.scan.flow.ledger import Ledger, OutOfBudget
-from chatproof.scan.flow.loops import Loops
+from chatproof.scan.flow.shapes import Case, Compound, Const, Field, Size, Unknown, Value
+from chatproof.scan.flow.statements import Statements
 from chatproof.scan.flow.text import text_of
-from chatproof.scan.flow.values import Case, Cause, Compound, Const, Field, Reads, Size, Text, Unknown, Value, anonymous
+from chatproof.scan.flow.values import anonymous
 from chatproof.template.spans import Span, Tree
 
 
@@ -26,10 +27,11 @@ class Flow:
     always: set[Const]
     #: Each cause, with the part of `written` that it decides.
     effects: dict[Cause, list[Case]]
-    outcomes: dict[Node, list[Branch]]
+    outcomes: dict[Node, Branch]
     #: The literals that the analysis reached. The others lie in branches that cannot run.
     reached: dict[Node, Value]
-    reached_names: set[Node]
+    #: Each expression that is printed, with its value.
+    printed: dict[Node, Value]
     ledger: Ledger
 
     def span(self, literal: Const) -> Span:
@@ -40,48 +42,34 @@ class Flow:
 
 
 def analyse(parsed: Tree) -> Flow:
-    interpreter = Loops()
-    ledger, output = interpreter.ledger, interpreter.state.output
+    run = Statements()
+    ledger, output, expressions = run.state.ledger, run.state.output, run.expressions
     written: list[Case] = []
     try:
-        interpreter.block(parsed.tree.body)
-        for case in ledger.walk(text_of(ledger, output, parsed.tree)):
-            if type(case.shape) is Unknown or not isinstance(case.shape, Compound):
-                written.append(_as_written(ledger, case, parsed.tree))
-            elif type(case.shape) is not Text and not any(case.shape.parts):
-                written.append(case._replace(shape=Const("[]")))  # Even an empty list prints its brackets.
-                if getattr(case.shape, "form", "list") != "list":
-                    ledger.gaps[parsed.tree] = "an empty range or generator that is printed"
+        run.block(parsed.tree.body)
+        for shape, known, causes in ledger.walk(text_of(ledger, output)):
+            # An edit or a length counts as a cause only once it is printed.
+            if type(shape) is Field:
+                written.append(
+                    Case(anonymous(shape, known), known, causes | causes_of(shape.edit) if shape.edit else causes)
+                )
+            elif type(shape) is Size:
+                written.append(Case(shape, known, causes | causes_of(shape.cause)))
+            elif type(shape) is Unknown or not isinstance(shape, Compound):
+                written.append(Case(shape, known, causes))
     except (OutOfBudget, RecursionError):
-        ledger.gaps[parsed.tree] = "a template too large or too tangled for the analysis's budget"
-        interpreter.literals.clear()
+        ledger.gaps[parsed.tree] = "a template too large or too tangled for its budget"
+        expressions.literals.clear()
     ledger.gaps.update(parsed.gaps)
-    ledger.gaps.update(unusual_forms(parsed, interpreter.changing_calls))
-    effects: dict[Cause, list[Case]] = {cause: [] for cause in ledger.causes.values() if not cause.latent}
+    effects: dict[Cause, list[Case]] = {cause: [] for cause in ledger.causes.values() if cause.refusals}
     for case in written:
         for cause in case.causes:
-            if type(cause) is Cause:
-                effects.setdefault(cause, []).append(case)
-    always = {part[0].shape for part in output if len(part) == 1 and type(part[0].shape) is Const}
-    flow = Flow(parsed, written, always, effects, interpreter.outcomes, interpreter.literals, interpreter.names, ledger)
+            effects.setdefault(cause, []).append(case)
+    always = {
+        part[0].shape for part in output if len(part) == 1 and type(part[0].shape) is Const and not part[0].causes
+    }
+    flow = Flow(parsed, written, always, effects, expressions.outcomes, expressions.literals, run.printed, ledger)
     # These refer back to themselves, and would keep every value alive until the collector runs.
-    interpreter.state.root.slots.clear()
-    vars(interpreter).clear()
+    for holder in (run.state.root.slots, vars(expressions), vars(run)):
+        holder.clear()
     return flow
-
-
-def _as_written(ledger: Ledger, case: Case, tree: Node) -> Case:
-    """Adds the causes that count only once something is printed."""
-    shape, known, causes = case
-    if type(shape) is Field:
-        causes = causes | {shape.edit} if shape.edit else causes
-        shape = anonymous(shape, known)
-    elif type(shape) is Size:
-        causes |= {shape.cause}
-    for name in OPTIONAL_LISTS:
-        # What is written for only one of the two ways of being absent is written by only one engine.
-        if (name, "given") in known and ((name, "none") in known) != ((name, "undefined") in known):
-            tests = [fact[0] for fact in known if isinstance(fact[0], Node)]
-            node = max(tests, key=lambda test: (name in repr(test), test.lineno, repr(test)), default=tree)
-            causes |= ledger.cause(Reads.ENGINE, node, "absent", words=[name])
-    return Case(shape, known, causes)

@@ -8,7 +8,8 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.constants import folded
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.values import BLANK, Case, Const, Value, each, of
+from chatproof.scan.flow.shapes import Case, Const, Value, is_absent
+from chatproof.scan.flow.values import each, of
 from chatproof.template.jinja.fold import EXHAUSTING
 
 
@@ -21,12 +22,8 @@ class Call:
     keywords: dict[str, Value]
     node: Node
 
-    @property
-    def operation(self) -> str:
-        return self.name.lstrip(".")
-
     def opaque(self, subject: Value) -> Value:
-        return self.ledger.opaque(self.node, self.operation, subject, *self.args, *self.keywords.values())
+        return self.ledger.opaque(self.node, subject, *self.args, *self.keywords.values())
 
 
 Handler = Callable[..., Value]
@@ -68,26 +65,27 @@ def apply(call: Call) -> Value:
         shape = case.shape
         if type(shape) is Const and call.name in (".format", ".format_map") and type(shape.value) is str:
             ledger.formats[call.node, shape.value] = None
-        is_modelled = arguments is not None
-        if result := folded(ledger, call.name, (of(shape), *call.args), call.node, call.keywords, is_modelled):
+        if not call.keywords and (result := folded(ledger, call.name, (of(shape), *call.args), call.node)):
             return result
+        if call.name.startswith(".") and is_absent(shape):
+            return ()
         if handler and arguments is not None:
-            return BLANK if shape is BLANK[0].shape and not any(arguments) else handler(call, case, *arguments)
+            return handler(call, case, *arguments)
         return _unmodelled(call, case)
 
     return each(call.subject, on_case)
 
 
 def _unmodelled(call: Call, case: Case) -> Value:
-    is_method = call.name.startswith(".")
-    if not (hasattr(str, call.operation) if is_method else call.name in FILTERS and call.name != "attr"):
-        call.ledger.gaps[call.node] = f"the {'method' if is_method else 'filter'} {call.operation!r}"
+    is_method, name = call.name.startswith("."), call.name.lstrip(".")
+    if not (hasattr(str, name) if is_method else name in FILTERS and name != "attr"):
+        call.ledger.gaps[call.node] = f"the {'method' if is_method else 'filter'} {name!r}"
     note_widths(call)
     return call.opaque((case,))
 
 
 def note_widths(call: Call) -> None:
-    if call.operation in ("center", "ljust", "rjust", "zfill", "indent", "tojson", "expandtabs"):
+    if call.name.lstrip(".") in ("center", "ljust", "rjust", "zfill", "indent", "tojson", "expandtabs"):
         for shape, _, _ in call.ledger.walk(*call.args, *call.keywords.values()):
             if type(shape) is Const and type(shape.value) is int and shape.value >= EXHAUSTING:
                 call.ledger.exhausting[call.node] = "builds an enormous value"

@@ -6,44 +6,11 @@ from typing import Any, NamedTuple
 from jinja2.nodes import Node
 
 from chatproof.scan.flow import counts
-from chatproof.scan.flow.ledger import Ledger, active
-from chatproof.scan.flow.paths import (
-    ANY_VALUE,
-    ITEM_OF,
-    MAPPINGS,
-    ROLES,
-    STRINGS,
-    STRINGS_OR_PARTS,
-    Kind,
-    chosen_member,
-)
-from chatproof.scan.flow.values import (
-    BLANK,
-    FALSE,
-    NOTHING,
-    TRUE,
-    Bound,
-    Builtin,
-    Case,
-    Causes,
-    Const,
-    Count,
-    Facts,
-    Field,
-    List,
-    Map,
-    Reads,
-    Size,
-    Text,
-    Unknown,
-    Value,
-    bound,
-    constant,
-    join,
-    looks_at_text,
-    owned,
-    under,
-)
+from chatproof.scan.flow.causes import NOTHING, Cause, Causes, Edit, Facts, Reads, causes_of, looks_at_text
+from chatproof.scan.flow.ledger import Ledger
+from chatproof.scan.flow.paths import ANY_VALUE, ITEM_OF, MAPPINGS, ROLES, STRINGS, Kind, chosen_member
+from chatproof.scan.flow.shapes import Bound, Builtin, Case, Const, Count, Field, List, Map, Size, Text, Unknown, Value
+from chatproof.scan.flow.values import FALSE, TRUE, bound, constant, join, owned, under
 from chatproof.template.jinja.fold import UNDEFINED
 
 
@@ -65,8 +32,6 @@ ALWAYS, NEVER, EITHER = Branch(NOTHING, None), Branch(None, NOTHING), Branch(NOT
 
 #: Transformers passes none for these when they are absent, and llama.cpp leaves them undefined.
 OPTIONAL_LISTS = ("tools", "documents")
-# Transformers defines these, and llama.cpp does not.
-ENGINE_TOKENS = ("pad_token", "unk_token")
 
 TYPE_TESTS: dict[str, Callable[[Any], bool]] = {
     "defined": lambda value: value is not UNDEFINED,
@@ -85,12 +50,15 @@ TYPE_TESTS: dict[str, Callable[[Any], bool]] = {
 }
 _REMEMBERED_TYPES = ("string", "mapping", "boolean", "list")
 _TYPE_OF = {Text: "string", Map: "mapping", List: "list"}
-#: The tests that engines answer differently, each with the type that they disagree about.
-DISPUTED = {"iterable": "mapping", "sequence": "mapping", "number": "boolean"}
 
 
 def caused_by(causes: Causes) -> Branch:
-    return Branch(frozenset([(c, True) for c in causes]), frozenset([(c, False) for c in causes]), causes)
+    return Branch(NOTHING, NOTHING, causes)
+
+
+def search(cause: Cause, earlier: Causes = NOTHING) -> Branch:
+    """A test that is true when the cause finds what it looks for."""
+    return Branch(frozenset([(cause, True)]), frozenset([(cause, False)]), earlier | causes_of(cause))
 
 
 def either(first: Facts | None, second: Facts | None) -> Facts | None:
@@ -127,10 +95,12 @@ def any_of(outcomes: Iterable[Branch]) -> Branch:
 
 def is_same(first: Value, second: Value) -> bool:
     """Whether the two are surely equal when the template runs."""
-    if (token := getattr(first, "token", None)) and token is getattr(second, "token", None):
+    if first is second or getattr(first, "token", first) is getattr(second, "token", second):
         return True
     if len(first) != 1 or len(second) != 1 or type(a := first[0].shape) is not type(b := second[0].shape):
         return False
+    if type(a) is Field:
+        return bool(a == b and a.place is not None and not a.edit)
     return type(a) is Const and type(a.value) is type(b.value) and bool(a.value == b.value)
 
 
@@ -153,14 +123,14 @@ def _is_true(ledger: Ledger, case: Case, node: Node) -> Branch:
             return ALWAYS if shape.value else NEVER
         case Field():
             if shape.kind in ANY_VALUE and not shape.is_text and not has_chosen_key(case):
-                return caused_by(ledger.cause(Reads.WORDING, node, "tests", [ledger.field_of(case)]))
+                return search(ledger.cause(Reads.WORDING, node, [ledger.field_of(case)]))
             if shape.place in OPTIONAL_LISTS:
                 given = frozenset([(shape.place, "none"), (shape.place, "undefined")])
                 return Branch(given, frozenset([(shape.place, "given")]))
             return _presence(ledger, shape, node)
         case Text():
-            return Branch(NOTHING, NOTHING, emptiness_causes(shape))
-        case List() if shape.form != "generator":
+            return caused_by(emptiness_causes(shape))
+        case List():
             return EITHER if not shape.exact else ALWAYS if shape.parts else NEVER
         case Map():
             return ALWAYS if shape.entries else EITHER
@@ -168,37 +138,37 @@ def _is_true(ledger: Ledger, case: Case, node: Node) -> Branch:
             return caused_by(counts.against_number(ledger, node, "eq", shape, 0))
         case Size():
             return EITHER
-    return _up_to_the_engine(ledger, shape, node)
+        case Unknown() if shape.if_missing == 0:
+            return search(shape.cause)
+    return _undecided(ledger, shape, node)
 
 
 def emptiness_causes(text: Text) -> Causes:
     """Whether a text is empty depends on all that is in it, unless it surely holds a literal."""
     if not text.repeats and any(type(word := constant(part)) is str and word.strip() for part in text.parts):
         return NOTHING
-    return text.causes | active(text.doubts)
+    return text.causes
 
 
 def has_chosen_key(case: Case) -> bool:
     """A value that was found under a key which the caller chose has a cause already."""
-    holders = [field for cause in case.causes if getattr(cause, "reads", None) is Reads.KEY for field in cause.fields]
+    holders = [field for cause in case.causes if cause.reads is Reads.KEY for field in cause.fields]
     return any(chosen_member(holder.kind) is case.shape.kind for holder in holders)
 
 
 def _presence(ledger: Ledger, field: Field, node: Node) -> Branch:
-    """Whether a field is there at all is structure, unless only some engines supply it."""
+    """Whether a field is there is structure, unless only some engines supply it, or a cut may have left nothing."""
     if field.kind is Kind.CLOCK:
-        return caused_by(ledger.cause(Reads.CLOCK_EXISTS, node, "looks for"))
-    if field.place in ENGINE_TOKENS:
-        return caused_by(ledger.cause(Reads.ENGINE, node, "looks for", words=[field.place]))
-    return EITHER
+        return caused_by(causes_of(ledger.cause(Reads.ENGINE, node, [Field(Kind.CLOCK)])))
+    return caused_by(causes_of(field.edit)) if field.edit and field.edit.edit is Edit.CUTS else EITHER
 
 
-def _up_to_the_engine(ledger: Ledger, shape: Any, node: Node) -> Branch:
+def _undecided(ledger: Ledger, shape: Any, node: Node) -> Branch:
     if type(shape) is Unknown:
-        return caused_by(active([shape.cause]) | shape.causes)
+        return caused_by(causes_of(shape.cause) | shape.causes)
     if shape == Builtin("strftime_now"):
-        return caused_by(ledger.cause(Reads.CLOCK_EXISTS, node, "looks for"))
-    return caused_by(ledger.cause(Reads.ENGINE, node, "tests", words=shape if type(shape) is Builtin else ()))
+        return _presence(ledger, Field(Kind.CLOCK), node)
+    return caused_by(causes_of(ledger.cause(Reads.ENGINE, node, words=shape))) if type(shape) is Builtin else EITHER
 
 
 def type_test(ledger: Ledger, name: str, value: Value, node: Node) -> Branch:
@@ -223,7 +193,7 @@ def with_known_types(ledger: Ledger, cases: Sequence[Case], token: object) -> Bo
             if type(shape) is Field and shape.place is not None and not shape.is_text
             else Case(shape, known, causes)
             for shape, known, causes in cases
-            if _TYPE_OF.get(type(shape)) not in ruled_out or shape is BLANK[0].shape
+            if _TYPE_OF.get(type(shape)) not in ruled_out
         ] or cases
     if any(type(shape) is Field and shape.kind is Kind.ROLE and not shape.is_text for shape, _, _ in cases):
         roles = frozenset([role for role in ROLES if (token, role) not in ledger.known])
@@ -243,20 +213,18 @@ def _has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Branch:
     match shape:
         case Field() if not shape.is_text and shape.kind is not Kind.CHARACTER:
             return _field_has_type(ledger, name, case, node)
-        case Const() if not (name == "number" and type(shape.value) is bool):
+        case Const():
             example = shape.value
-        case Text() if not shape.parts:
-            return EITHER
         case Field() | Text():
             example = ""
         case Count() | Size():
             example = 2
-        case List() if shape.form == "list" or name in ("defined", "undefined", "none", "string", "mapping"):
+        case List():
             example = []
-        case Map() if name not in DISPUTED:
+        case Map():
             example = {}
         case _:
-            return _up_to_the_engine(ledger, shape, node)
+            return _undecided(ledger, shape, node)
     return ALWAYS if TYPE_TESTS[name](example) else NEVER
 
 
@@ -264,9 +232,7 @@ def _field_has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Branch
     field: Field = case.shape
     place = field.place
     if name in ("true", "false") and field.kind in ANY_VALUE:
-        return caused_by(ledger.cause(Reads.WORDING, node, "tests", [ledger.field_of(case)]))
-    if name in DISPUTED and _may_be(ledger, case, DISPUTED[name]):
-        return caused_by(ledger.cause(Reads.ENGINE, node, "tests the type of", [ledger.field_of(case)]))
+        return search(ledger.cause(Reads.WORDING, node, [ledger.field_of(case)]))
     if place in OPTIONAL_LISTS and name in ("defined", "undefined", "none", "iterable", "sequence"):
         absent = "none" if name in ("none", "iterable", "sequence") else "undefined"
         others = frozenset([(place, form) for form in ("given", "none", "undefined") if form != absent])
@@ -275,13 +241,6 @@ def _field_has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Branch
     if name in _REMEMBERED_TYPES and place is not None:
         return _type_facts(place, name)._replace(causes=_presence(ledger, field, node).causes)
     return _presence(ledger, field, node)
-
-
-def _may_be(ledger: Ledger, case: Case, type_name: str) -> bool:
-    kind = case.shape.kind
-    if kind in ITEM_OF or kind in STRINGS or kind in STRINGS_OR_PARTS or kind in (Kind.OPTION, Kind.SCHEMA_TYPE):
-        return False
-    return (type_name == "mapping" or kind not in MAPPINGS) and not is_ruled_out(ledger, case, type_name)
 
 
 def is_ruled_out(ledger: Ledger, case: Case, type_name: str) -> bool:

@@ -1,50 +1,34 @@
 """Models of the filters and methods that work on lists and mappings, and of Jinja's tests."""
 
-import re
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from jinja2.nodes import Node
 from jinja2.tests import TESTS
 
-from chatproof.scan.flow import access, counts
+from chatproof.scan.flow import access
 from chatproof.scan.flow.calls import Call, apply, models
+from chatproof.scan.flow.causes import NOTHING, Causes, Reads, causes_of
 from chatproof.scan.flow.comparisons import compare
-from chatproof.scan.flow.constants import folded, literal
-from chatproof.scan.flow.decisions import TYPE_TESTS, Branch, any_of, caused_by, select, truth, type_test
+from chatproof.scan.flow.constants import literal
+from chatproof.scan.flow.decisions import TYPE_TESTS, Branch, caused_by, select, truth, type_test
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.operators import binary, is_list
-from chatproof.scan.flow.paths import NAMES, SPEECH, STRUCTURE, Kind
-from chatproof.scan.flow.text import concatenated, text_of
-from chatproof.scan.flow.values import (
-    EMPTY,
-    MISSING,
-    NONE,
-    NOTHING,
+from chatproof.scan.flow.operators import binary
+from chatproof.scan.flow.paths import Kind
+from chatproof.scan.flow.shapes import (
     Case,
-    Causes,
     Const,
     Count,
     Field,
     List,
     Map,
-    Reads,
-    Text,
     Value,
-    anonymous,
     causes_in,
-    constant,
-    each,
-    is_absent,
+    is_list,
     is_string,
-    join,
-    of,
-    owned,
-    under,
+    is_structure,
 )
-from chatproof.template.jinja.fold import UNDEFINED
+from chatproof.scan.flow.text import concatenated, text_of
+from chatproof.scan.flow.values import EMPTY, MISSING, NONE, anonymous, constant, each, join, of, owned, under
 
 _COMPARISONS = {
     name: operation
@@ -68,7 +52,7 @@ def apply_test(ledger: Ledger, name: str, subject: Value, args: list[Value], nod
         return compare(ledger, "eq", remainder, literal(int(name == "odd"), node), node)
     if name not in TESTS:
         ledger.gaps[node] = f"the test {name!r}"
-    return caused_by(ledger.read(node, f"is {name}", subject, join(*args)))
+    return caused_by(ledger.read(node, subject, join(*args)))
 
 
 def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
@@ -78,11 +62,8 @@ def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
         if type(index.shape) is Const and type(index.shape.value) is str:
             return access.attribute(ledger, case, index.shape.value, node)
         if type(case.shape) is Map:
-            return _entry(ledger, case, index, node)
-        if type(case.shape) is List and case.shape.form in ("generator", "entries"):
-            # Python cannot index these, and llama.cpp can.
-            engine = caused_by(ledger.cause(Reads.ENGINE, node, "indexes"))
-            return select(engine, access.item(ledger, case, index, None, node), MISSING)
+            # A dictionary compares the key with each of its own.
+            return select(compare(ledger, "in", (index,), (case,), node), access.values_of(ledger, case), MISSING)
         is_one_field = len(subject) == 1 and type(case.shape) is Field
         holder = case.shape.place if is_one_field else getattr(subject, "token", None)
         return access.item(ledger, case, index, holder, node)
@@ -91,39 +72,23 @@ def subscript(ledger: Ledger, subject: Value, key: Value, node: Node) -> Value:
     return each(subject, lambda case: each(key, lambda index: one(case, index)))
 
 
-def _entry(ledger: Ledger, dictionary: Case, key: Case, node: Node) -> Value:
-    """A dictionary compares the key with each of its own. If none is equal, the key may still name a method."""
-    kind = getattr(key.shape, "kind", None)
-    if type(key.shape) is not Text and kind not in SPEECH:
-        found = compare(ledger, "in", (key,), (dictionary,), node)
-        if found.causes or type(key.shape) in (Const, Count) or (kind in STRUCTURE and dictionary.shape.keys):
-            otherwise = MISSING if type(key.shape) in (Const, Count) else join(MISSING, access.A_METHOD)
-            return select(found, access.values_of(ledger, dictionary), otherwise)
-    return ledger.opaque(node, "looks up", (dictionary,), (key,))
-
-
 def _follow(call: Call, items: Value, path: Value | None) -> Value:
     """The `attribute` argument of a filter, which is a dotted path of names and positions."""
     if path is None:
         return items
-    if type(steps := constant(path)) not in (str, int) or re.search(r"^-|,|\d{9}", str(steps)):
-        call.ledger.gaps[call.node] = "an attribute that is not a plain path"
+    if type(steps := constant(path)) not in (str, int):
         return call.opaque(items)
     for step in str(steps).split("."):
-        key = literal(int(step) if step.isdecimal() else step, call.node)
+        key = literal(int(step) if step.isdecimal() and len(step) < 9 else step, call.node)
         items = subscript(call.ledger, items, key, call.node)
     return items
 
 
 def _itemwise(call: Call, case: Case, operation: Callable[[Value], tuple[Value, Causes]]) -> tuple[Value, Causes]:
     """Runs an operation on the subject's items. Returns the new items, and what decides their number and order."""
-    ledger, results, causes = call.ledger, [], NOTHING
-    for items, how_many in access.passes_of(ledger, (case,), call.node):
-        result, more = operation(owned(items))
-        if result:
-            results.append(tuple([_forgetting(ledger, each) for each in result]))
-            causes |= how_many | more
-    return join(*results), causes
+    items, how_many = access.passes_of(call.ledger, (case,), call.node)
+    result, causes = operation(owned(items))
+    return join(tuple([_forgetting(call.ledger, each) for each in result])), causes | how_many
 
 
 def _forgetting(ledger: Ledger, case: Case) -> Case:
@@ -136,11 +101,9 @@ def _forgetting(ledger: Ledger, case: Case) -> Case:
     return Case(shape, NOTHING, case.causes)
 
 
-def _listed(case: Case, items: Value, causes: Causes, form: Any = "list", keeps_length: bool = True) -> Value:
-    length = access.length_for_loop((case,))
-    return of(
-        List([items], False, form, length.of if keeps_length else None, max(length.skipped, counts.UNCOUNTED)), causes
-    )
+def _listed(case: Case, items: Value, causes: Causes, keeps_length: bool = True) -> Value:
+    kind = access.length_for_loop((case,)).of if keeps_length else None
+    return of(List([items], False, kind, getattr(case.shape, "split_by", None)), causes)
 
 
 @models("default d", "default_value boolean", whole=True)
@@ -148,16 +111,8 @@ def _default(call: Call, fallback: Value | None, boolean: Value | None) -> Value
     ledger, node = call.ledger, call.node
 
     def one(case: Case) -> Value:
-        value = of(case.shape)
-        is_kept = type_test(ledger, "defined", (case,), node)
-        if boolean is not None and constant(boolean) is not False:
-            is_kept = truth(ledger, (case,), node)
-            if constant(boolean) is not True:
-                is_kept = Branch(NOTHING, NOTHING, is_kept.causes | truth(ledger, boolean, node).causes)
-        elif value == NONE:
-            # llama.cpp replaces none as well.
-            is_kept = caused_by(ledger.cause(Reads.SCOPE, node, "default"))
-        return select(is_kept, value, fallback or EMPTY)
+        is_kept = truth(ledger, (case,), node) if boolean else type_test(ledger, "defined", (case,), node)
+        return select(is_kept, of(case.shape), fallback or EMPTY)
 
     return each(call.subject, one)
 
@@ -166,9 +121,7 @@ def _default(call: Call, fallback: Value | None, boolean: Value | None) -> Value
 def _get(call: Call, key: Value | None, default: Value | None) -> Value:
     def one(case: Case) -> Value:
         if of(case.shape) == MISSING:
-            entries = [part for each in call.subject if type(each.shape) is Map for part in each.shape.entries.values()]
-            is_stored = any(of(stored.shape) == MISSING for stored in join(*entries))
-            return join(default or NONE, MISSING if is_stored else ())
+            return default or NONE
         may_be_absent = type(case.shape) is not Const and default is not None
         return join(of(case.shape), default or ()) if may_be_absent else of(case.shape)
 
@@ -177,40 +130,32 @@ def _get(call: Call, key: Value | None, default: Value | None) -> Value:
 
 @models("first last", whole=True)
 def _end(call: Call) -> Value:
-    def one(case: Case) -> Value:
-        if type(case.shape) is Map or (type(case.shape) is Field and access.is_mapping(case.shape)):
-            return call.opaque((case,))
-        if type(shape := case.shape) is List and shape.form != "list":
-            case = case._replace(shape=List(shape.parts, shape.exact, "view", shape.of, shape.skipped))
-        return subscript(call.ledger, (case,), literal(0 if call.name == "first" else -1, call.node), call.node)
-
-    return each(call.subject, one)
+    return subscript(call.ledger, call.subject, literal(0 if call.name == "first" else -1, call.node), call.node)
 
 
-@models("list reverse .copy", whole=True)
-def _list(call: Call) -> Value:
-    def one(case: Case) -> Value:
-        shape, form = case.shape, "generator" if call.name == "reverse" else "list"
-        if call.name == ".copy":
-            return of(shape)
-        if call.name == "reverse" and not (is_list(shape) or is_absent(shape)):
-            return folded(call.ledger, "reverse", (of(shape),), call.node) or call.opaque((case,))
-        if type(shape) is List and shape.exact:
-            return of(List(shape.parts[:: -1 if call.name == "reverse" else 1], True, form))  # type: ignore[arg-type]
-        return _listed(case, *_itemwise(call, case, lambda items: (items, NOTHING)), form)
+@models("list reverse")
+def _list(call: Call, case: Case) -> Value:
+    shape = case.shape
+    if call.name == "reverse" and not is_list(shape):
+        return call.opaque((case,))
+    if type(shape) is List and shape.exact:
+        return of(List(shape.parts[:: -1 if call.name == "reverse" else 1], True))
+    return _listed(case, *_itemwise(call, case, lambda items: (items, NOTHING)))
 
-    return each(call.subject, one)
+
+@models(".copy", whole=True)
+def _copy(call: Call) -> Value:
+    return call.subject
 
 
 @models("join", "d attribute")
 def _join(call: Call, case: Case, separator: Value | None, path: Value | None = None) -> Value:
     ledger, shape = call.ledger, case.shape
-    # Any other separator may be marked as safe, and would then escape the items.
-    if type(shape) is List and shape.exact and all(type(each.shape) is Const for each in separator or ()):
+    if type(shape) is List and shape.exact:
         parts = [part for item in shape.parts for part in (separator or EMPTY, _follow(call, item, path))]
-        return concatenated(ledger, parts[1:], call.node)
+        return concatenated(ledger, parts[1:])
     items, causes = _itemwise(call, case, lambda items: (_follow(call, items, path), NOTHING))
-    return under(text_of(ledger, [items, separator or EMPTY], call.node, repeats=True), NOTHING, causes)
+    return under(text_of(ledger, [items, separator or EMPTY], repeats=True), NOTHING, causes)
 
 
 @models(".join", "items", whole=True)
@@ -224,39 +169,25 @@ def _named(call: Call, name: Value) -> str:
     return str(text)
 
 
-def _for_each_item(call: Call) -> Call:
-    """The call's arguments are used again for every item."""
-    reused = partial(access.reused, call.ledger, node=call.node)
-    keywords = {name: reused(value) for name, value in call.keywords.items()}
-    return replace(call, args=list(map(reused, call.args)), keywords=keywords)
-
-
 @models("map", None)
 def _map(call: Call, case: Case) -> Value:
-    call = _for_each_item(call)
-
     def operation(items: Value) -> tuple[Value, Causes]:
         if call.args:
             inner = Call(call.ledger, _named(call, call.args[0]), items, call.args[1:], call.keywords, call.node)
-            return access.reused(call.ledger, apply(inner), call.node), NOTHING
-        if not call.keywords.keys() <= {"attribute", "default"}:
-            return call.opaque(items), NOTHING
+            return apply(inner), NOTHING
         found = _follow(call, items, call.keywords.get("attribute"))
         if default := call.keywords.get("default"):
-            # Jinja ignores a default of none, and applies any other at each step of a path.
-            if "." in str(constant(call.keywords.get("attribute", ()))) or constant(default) is None:
-                return call.opaque(items), NOTHING
             found = select(type_test(call.ledger, "defined", found, call.node), found, default)
         return found, NOTHING
 
     if type(case.shape) is List and case.shape.exact:
-        return of(List([operation(item)[0] for item in case.shape.parts], True, "generator"))
-    return _listed(case, *_itemwise(call, case, operation), "generator")
+        return of(List([operation(item)[0] for item in case.shape.parts], True))
+    return _listed(case, *_itemwise(call, case, operation))
 
 
 @models("select reject selectattr rejectattr", None)
 def _select(call: Call, case: Case) -> Value:
-    ledger, call = call.ledger, _for_each_item(call)
+    ledger = call.ledger
     if call.keywords or (call.name.endswith("attr") and not call.args):
         return call.opaque((case,))
     path, args = (call.args[0], call.args[1:]) if call.name.endswith("attr") else (None, call.args)
@@ -270,65 +201,48 @@ def _select(call: Call, case: Case) -> Value:
         known = test.no if call.name.startswith("reject") else test.yes
         return ((), NOTHING) if known is None else (under(items, known, NOTHING), test.causes)
 
-    return _listed(case, *_itemwise(call, case, operation), "generator", keeps_length=False)
+    return _listed(case, *_itemwise(call, case, operation), keeps_length=False)
 
 
 def _ordering(call: Call, keys: Value) -> Causes:
-    """Sorting compares items with one another. That is harmless only if they are all names, or all positions."""
-    ledger = call.ledger
-    keys = tuple([case for case in keys if constant((case,)) not in ("", UNDEFINED)])
-    shapes = [case.shape for case in keys]
-    if all(type(s) is Field and s.kind in NAMES and not s.edit for s in shapes):
-        return ledger.cause(Reads.MATCH, call.node, call.operation, map(ledger.field_of, keys)) | causes_in(keys)
-    if {getattr(shape, "kind", type(shape)) for shape in shapes} - {Const} in ({Kind.ROLE}, {Kind.CHOICE}):
-        return causes_in(keys)
-    if all(type(shape) is Count for shape in shapes):
-        return counts.counted(ledger, call.node, call.operation, *shapes) | causes_in(keys)
-    words = tuple([case for case in keys if type(case.shape) is Const])
-    return ledger.read(call.node, call.operation, keys, words)
+    """Sorting compares items with one another."""
+    fields = [call.ledger.field_of(case) for case in keys if type(case.shape) is Field and not is_structure(case.shape)]
+    return causes_in(keys) | (causes_of(call.ledger.cause(Reads.MATCH, call.node, fields)) if fields else NOTHING)
 
 
 @models("sort", "reverse case_sensitive attribute")
 @models("unique min max", "case_sensitive attribute")
 def _order(call: Call, case: Case, *options: Value | None) -> Value:
-    *flags, path = options
-
-    def operation(items: Value) -> tuple[Value, Causes]:
-        tests = [truth(call.ledger, flag, call.node) for flag in flags if flag]
-        return items, _ordering(call, _follow(call, items, path)) | any_of(tests).causes
-
-    items, causes = _itemwise(call, case, operation)
+    items, causes = _itemwise(call, case, lambda items: (items, _ordering(call, _follow(call, items, options[-1]))))
     if call.name in ("min", "max"):
         return under(join(owned(items), MISSING), NOTHING, causes)
-    return _listed(case, items, causes, "list" if call.name == "sort" else "generator", call.name == "sort")
+    return _listed(case, items, causes, call.name == "sort")
 
 
 @models("items dictsort .items .keys .values", whole=True)
 def _pairs(call: Call) -> Value:
     """The order of a mapping's own keys is taken as given, even when `dictsort` sorts them."""
     ledger = call.ledger
-    form: Any = {"items": "generator", "dictsort": "list"}.get(call.name, "entries")
 
     def item(key: Value, value: Value) -> Value:
-        return {".keys": key, ".values": value}.get(call.name) or of(List([key, value], True, "view"))
+        return {".keys": key, ".values": value}.get(call.name) or of(List([key, value], True))
 
     def one(case: Case) -> Value:
         shape = case.shape
-        if type(shape) is Map and not shape.base and call.name != "dictsort":
-            return of(List([item((k,), shape.entries[k.shape.value]) for k in shape.keys], True, form))
         if type(shape) is Map and not shape.base:
-            keys = shape.keys
+            return of(List([item((k,), shape.entries[k.shape.value]) for k in shape.keys], True))
+        if type(shape) is Map:
+            keys = access.items_of(ledger, case, call.node)
         elif type(shape) is Field and not is_string(shape):
-            keys = of(Field(shape.kind if shape.kind in STRUCTURE else Kind.KEY, None, shape.message, shape.roles))
+            keys = of(Field(shape.kind if is_structure(shape) else Kind.KEY, None, shape.message, shape.roles))
         else:
-            return of(List([()], False, form)) if type(shape) is Const or is_string(shape) else call.opaque((case,))
-        return of(List([item(keys, access.values_of(ledger, case))], False, form))
+            return of(List([], True)) if type(shape) is Const or is_string(shape) else call.opaque((case,))
+        return of(List([item(keys, access.values_of(ledger, case))]))
 
     return each(call.subject, one)
 
 
 @models("random", whole=True)
 def _random(call: Call) -> Value:
-    chance = Branch(NOTHING, NOTHING, call.ledger.cause(Reads.RANDOM, call.node, "random"))
-    passes = access.passes_of(call.ledger, call.subject, call.node)
-    return select(chance, join(*[under(items, NOTHING, causes) for items, causes in passes]), MISSING)
+    items, causes = access.passes_of(call.ledger, call.subject, call.node)
+    return under(items, NOTHING, causes | causes_of(call.ledger.cause(Reads.RANDOM, call.node)))

@@ -95,7 +95,7 @@ _SCHEMA = _keys(
     "minLength maxLength minItems maxItems",
 )
 MEMBERS = {
-    **dict.fromkeys((Kind.PART, *STRINGS_OR_PARTS), _PART),
+    **dict.fromkeys((Kind.PART, Kind.EXTRA, *STRINGS_OR_PARTS), _PART),
     Kind.MESSAGE: _PART
     | _keys(ROLE="role", CHOICE="from channel prefix", NAME="recipient", CALL="function_call", TOOLS="tools functions")
     | _keys(VALUES="tool_responses images", SCHEMA="response_format"),
@@ -103,8 +103,9 @@ MEMBERS = {
     Kind.CALL: _keys(
         ID="id call_id tool_call_id", NAME="name", SETTING="type content_type", CALL="function", ARGUMENTS="arguments"
     ),
-    Kind.TOOL: _SCHEMA | _keys(SETTING="type", TOOL="function"),
+    Kind.TOOL: _SCHEMA | _keys(SETTING="type", TOOL="function", TOOLS="tools"),
     Kind.SCHEMA: _SCHEMA,
+    Kind.DATA: _SCHEMA | _keys(TOOL="function"),
 }
 
 #: The names that engines give to a template. Any other name is one of the caller's options.

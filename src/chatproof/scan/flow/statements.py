@@ -1,4 +1,4 @@
-"""Runs a template's statements on abstract values, apart from its loops."""
+"""Runs a template's statements. A loop over constants is unrolled, and any other runs until it settles."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,162 +6,215 @@ from typing import Any
 
 from jinja2 import nodes
 
+from chatproof.scan.flow import access
+from chatproof.scan.flow.causes import NOTHING, Causes
 from chatproof.scan.flow.constants import literal
-from chatproof.scan.flow.decisions import Branch, select
-from chatproof.scan.flow.forms import operands, variable_name
-from chatproof.scan.flow.functions import Functions
+from chatproof.scan.flow.decisions import ALWAYS, OPTIONAL_LISTS, caused_by, truth
+from chatproof.scan.flow.expressions import Expressions
+from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.list_filters import subscript
-from chatproof.scan.flow.paths import STRINGS_OR_PARTS, Kind
-from chatproof.scan.flow.text import with_fields
-from chatproof.scan.flow.values import (
-    NOTHING,
-    Builtin,
-    Const,
-    Field,
-    List,
-    Loop,
-    Macro,
-    Reads,
-    Scope,
-    Unknown,
-    Value,
-    causes_in,
-    join,
-    of,
-    under,
-)
+from chatproof.scan.flow.macros import Macros
+from chatproof.scan.flow.paths import Kind
+from chatproof.scan.flow.shapes import Const, Count, List, Loop, Macro, Map, Scope, Value
+from chatproof.scan.flow.state import State
+from chatproof.scan.flow.values import FALSE, MISSING, TRUE, constant, join, of, owned
 from chatproof.template.jinja.syntax import walk
 
+_EXHAUSTING_PASSES = 1_000_000
+# What a loop over the conversation is taken to cost, so that four of them nested reach the limit.
+_TYPICAL_MESSAGES = 32
+# Jumps are kept as variables, so that they merge like any other. No template can spell these names.
+_SKIPPING, _STOPPED = "skipping the rest of the pass", "loop stopped"
 
-class Statements(Functions):
+
+class Statements:
     def __init__(self) -> None:
-        super().__init__()
-        #: The calls to macros that changed a namespace which was made outside them.
-        self.changing_calls: dict[nodes.Node, None] = {}
+        self.state = State(Ledger())
+        macros = Macros(self.state, lambda node: self.expressions.value(node), self.block)
+        self.expressions: Expressions = Expressions(self.state, macros.call)
+        self.printed: dict[nodes.Node, Value] = {}
+        self._passes = 1
         self._statements: dict[type, Callable[[Any], object]] = {
             nodes.Output: self._output,
-            nodes.If: lambda node: self._if([node, *node.elif_], 0, node.else_),
+            nodes.If: lambda node: self._if([node, *node.elif_], node.else_),
+            nodes.For: self._for,
+            nodes.Break: self._jump,
+            nodes.Continue: self._jump,
             nodes.Assign: self._set,
-            nodes.AssignBlock: self._set_block,
+            nodes.AssignBlock: lambda node: self._assign(node.target, self._captured(node)),
             nodes.FilterBlock: lambda node: self.state.write(self._captured(node)),
-            nodes.Macro: self._define,
-            nodes.CallBlock: lambda node: self.state.write(self.call(node.call, of(Macro(node, self.state.scope)))),
-            nodes.ExprStmt: lambda node: self.value(node.node),
+            nodes.Macro: lambda node: self.state.store(self.state.scope, node.name, of(Macro(node, self.state.scope))),
+            nodes.CallBlock: self._call_block,
+            nodes.ExprStmt: lambda node: self.expressions.value(node.node),
             nodes.With: self._with,
         }
 
+    def block(self, body: Sequence[nodes.Node]) -> None:
+        jumps = self.state.jumps
+        skipping = jumps and jumps.slots[_SKIPPING]
+        for index, node in enumerate(body, 1):
+            self._statements.get(type(node), self._unmodelled)(node)
+            if jumps and (now := jumps.slots[_SKIPPING]) is not skipping:
+                self._unless(now, node, partial(self.block, body[index:]))
+                return
+
+    def _unless(self, jumped: Value, node: nodes.Node, rest: Callable[[], None]) -> None:
+        self.state.branch(truth(self.state.ledger, jumped, node), None, rest)
+
     def _unmodelled(self, node: nodes.Node) -> None:
         name = {"Scope": "autoescape", "FromImport": "import"}.get(type(node).__name__, type(node).__name__)
-        self.ledger.gaps[node] = f"the {name.lower()} statement"
+        self.state.ledger.gaps[node] = f"the {name.lower()} statement"
         self.block(getattr(node, "body", ()))
-
-    def _define(self, node: nodes.Macro) -> None:
-        state = self.state
-        if state.scope is not state.root:
-            self.ledger.gaps[node] = "a macro that is defined inside a loop, a block or another macro"
-        state.store(state.scope, node.name, of(Macro(node, state.scope)))
 
     def _output(self, node: nodes.Output) -> None:
         for child in node.nodes:
-            self.state.write(self.value(child))
+            self.printed[child] = self.expressions.value(child)
+            self.state.write(self.printed[child])
 
-    def _if(self, arms: list[nodes.If], index: int, otherwise: list[nodes.Node]) -> None:
-        arm, rest = arms[index], partial(self.block, otherwise) if otherwise else None
-        if index + 1 < len(arms):
-            rest = partial(self._if, arms, index + 1, otherwise)
-        must_hold = index + 1 == len(arms) and self._only_raises(otherwise)
-        self.state.branch(self.test(arm.test), arm, partial(self.block, arm.body), rest, must_hold)
-
-    def _only_raises(self, body: list[nodes.Node]) -> bool:
-        match body:
-            case [nodes.Output(nodes=[nodes.Call(node=nodes.Name(name=name))])]:
-                return self.state.lookup(name) == of(Builtin("raise_exception"))
-        return False
+    def _if(self, arms: list[nodes.If], otherwise: list[nodes.Node]) -> None:
+        arm, *others = arms
+        rest = partial(self._if, others, otherwise) if others else partial(self.block, otherwise) if otherwise else None
+        must_hold = not others and _only_raises(otherwise)
+        self.state.branch(self.expressions.test(arm.test), partial(self.block, arm.body), rest, must_hold)
 
     def _set(self, node: nodes.Assign) -> None:
-        if start := _own_value(node):
-            self.appended_to.add(start)
-        self._assign(node.target, self.stored(node.node, False), grows=start is not None)
-
-    def _set_block(self, node: nodes.AssignBlock) -> None:
-        value = self.kept(self._captured(node), node, False)
-        holders = [self.state.lookup(part.name) for part in walk(node.target) if type(part) is nodes.NSRef]
-        if any(type(case.shape) is not Scope for case in join(*holders)):
-            self.ledger.gaps[node] = "a block that is assigned to something other than a namespace"
-        self._assign(node.target, value)
+        own = _own_values(node)
+        self.expressions.appended_to.update(own)
+        self._assign(node.target, self.expressions.value(node.node), grows=bool(own))
 
     def _assign(self, target: nodes.Node, value: Value, grows: bool = False) -> None:
-        ledger, state = self.ledger, self.state
-        if type(target) is nodes.Name:
-            state.assign(state.scope, target.name, value, target, grows)
-        elif type(target) is nodes.NSRef:
-            holder, value = state.lookup(target.name), self.kept(value, target, True)
-            if target.attr.startswith("_"):
-                ledger.private[target, target.attr] = False
-            for shape, _, _ in holder:
-                if type(shape) is Scope:
-                    calls = set(ledger.context) - set(shape.context)
-                    self.changing_calls.update((call, None) for call in calls if isinstance(call, nodes.Call))
-                if type(shape) is Scope and len(holder) == 1:
-                    state.assign(shape, target.attr, value, target, grows)
-                elif type(shape) is Scope:
-                    choice = Branch(NOTHING, NOTHING, causes_in(holder))
-                    state.assign(shape, target.attr, select(choice, value, state.read(shape, target.attr)), target)
-                elif type(shape) is not Const and getattr(shape, "kind", None) is not Kind.OPTION:
-                    ledger.gaps[target] = "an assignment to something other than a namespace"
-                elif len(holder) == 1:
-                    ledger.refuse(target)
-        elif type(target) is nodes.Tuple:
-            if any(type(case.shape) not in (List, Unknown) for case in value):
-                ledger.gaps[target] = "unpacking something other than a list"
-            for index, part in enumerate(target.items):
-                self._assign(part, subscript(ledger, value, literal(index, target), target))
-
-    def _in_inner_scope(self, body: Sequence[nodes.Node], node: nodes.Node) -> None:
-        """Python forgets what a block assigns, and llama.cpp keeps it, so afterwards it may be either."""
         state = self.state
-        inner = state.new_scope(state.scope, node)
-        state.within(inner, partial(self.block, body))
-        for name, value in inner.slots.items():
-            self._leak(state.scope, name, value, node)
-
-    def _leak(self, scope: Scope, name: str, value: Value, node: nodes.Node) -> None:
-        kept = Branch(NOTHING, NOTHING, self.ledger.cause(Reads.SCOPE, node, "keeps a variable"))
-        state, old = self.state, self.state.current(scope, name)
-        if name not in scope.slots:
-            scope.partial.add(name)
-        lasting = tuple([case for case in value if type(case.shape) not in (Scope, Macro, Loop)])
-        lasting = with_fields(self.ledger, lasting, _left_over)
-        state.store(scope, name, join(old, under(lasting, NOTHING, kept.causes)))
+        if type(target) is nodes.Name:
+            state.store(state.scope, target.name, value)
+        elif type(target) is nodes.NSRef:
+            namespaces = [shape for shape, _, _ in state.lookup(target.name) if type(shape) is Scope]
+            for namespace in namespaces:
+                kept = state.read(namespace, target.attr) if len(namespaces) > 1 else ()
+                state.store(namespace, target.attr, join(kept, value))
+                state.grown.update([(namespace, target.attr)] if grows else ())
+        elif type(target) is nodes.Tuple:
+            for index, part in enumerate(target.items):
+                self._assign(part, subscript(state.ledger, value, literal(index, target), target))
 
     def _with(self, node: nodes.With) -> None:
-        values = [self.stored(value, False) for value in node.values]
+        values = list(map(self.expressions.value, node.values))
 
         def body() -> None:
             for target, value in zip(node.targets, values, strict=True):
                 self._assign(target, value)
             self.block(node.body)
 
-        self.state.within(self.state.new_scope(self.state.scope, node), body)
+        self.state.within(self.state.new_scope(self.state.scope), body)
 
     def _captured(self, node: nodes.AssignBlock | nodes.FilterBlock) -> Value:
-        outer, self.jumps, self.rehearsed = (self.jumps, self.rehearsed), None, None
-        text = self.state.capture(partial(self._in_inner_scope, node.body, node), node)
-        self.jumps, self.rehearsed = outer
-        if node.filter and any(type(part) is nodes.Name for part in walk(node.filter)):
-            self.ledger.gaps[node] = "a variable in a block's filter, which may be one that the block sets"
-        return self.filter(node.filter, text) if node.filter else text
+        text = self.state.capture(self.state.new_scope(self.state.scope), partial(self.block, node.body))
+        return self.expressions.filter(node.filter, text) if node.filter else text
+
+    def _call_block(self, node: nodes.CallBlock) -> None:
+        state = self.state
+        if type(node.call.node) is nodes.ExtensionAttribute:  # The body of `{% generation %}`.
+            state.store(state.scope, "caller", MISSING)
+            self.block(node.body)
+        else:
+            state.write(self.expressions.call(node.call, of(Macro(node, state.scope))))
+
+    def _jump(self, node: nodes.Node) -> None:
+        if jumps := self.state.jumps:
+            for name in (_SKIPPING, _STOPPED) if type(node) is nodes.Break else (_SKIPPING,):
+                self.state.store(jumps, name, TRUE)
+
+    def _for(self, node: nodes.For) -> None:
+        state, iterable = self.state, self.expressions.value(node.iter)
+        if node.recursive:
+            state.ledger.gaps[node] = "a recursive loop"
+        outer = state.jumps, self._passes
+        exact, length = _exact_items(iterable), access.length_for_loop(iterable)
+        typical = _TYPICAL_MESSAGES if length.of is Kind.MESSAGES else 1
+        self._passes *= max(typical, len(exact or ()), _longest_range(node.iter))
+        if self._passes >= _EXHAUSTING_PASSES > outer[1]:
+            state.ledger.exhausting[node] = "loops a million times or more"
+        jumps = state.jumps = state.new_scope(state.scope)
+        for name in (_SKIPPING, _STOPPED):
+            state.store(jumps, name, FALSE)
+        if exact is not None and not node.test and self._passes < _EXHAUSTING_PASSES:
+            every, causes = join(*exact), NOTHING
+            for index, item in enumerate(exact):
+                loop = of(Loop(every, Const(index), Const(len(exact))))
+                self._unless(jumps.slots[_STOPPED], node, partial(self._pass, node, item, loop, jumps))
+        else:
+            causes = self._repeat(node, iterable, length._replace(of=None) if node.test else length, jumps)
+        state.jumps, self._passes = outer
+        if node.else_:
+            state.branch(caused_by(causes), partial(self.block, node.else_), None)
+
+    def _repeat(self, node: nodes.For, iterable: Value, length: Count, jumps: Scope) -> Causes:
+        """Returns what decides whether the body runs at all."""
+        state, tests = self.state, [ALWAYS]
+        items, causes = access.passes_of(state.ledger, iterable, node)
+        if any(type(shape) is Map or getattr(shape, "kind", None) is Kind.MESSAGE for shape, _, _ in items):
+            for cause in causes:
+                cause.picks_messages = True
+        # These decide all that the loop writes. They do not decide what a test on one item finds.
+        items = tuple([case._replace(causes=case.causes - causes) for case in items])
+        runs: set[tuple[Any, Any]] = {(node, True)}
+        if len(iterable) == 1 and (place := getattr(iterable[0].shape, "place", None)) in OPTIONAL_LISTS:
+            runs |= {(place, "none"), (place, "undefined")}
+
+        def admit(item: Value, test: nodes.Node) -> None:
+            self._assign(node.target, item)
+            tests.append(self.expressions.test(test))
+
+        def one_pass() -> None:
+            item = owned(items)
+            if node.test:
+                state.within(state.new_scope(jumps), partial(admit, item, node.test))
+            loop = of(Loop(items, length._replace(is_length=False), length))
+            run = partial(state.branch, tests[-1], partial(self._pass, node, item, loop, jumps), None)
+            self._unless(state.read(jumps, _STOPPED), node, run)
+
+        if items:
+            state.repeat(frozenset(runs), causes, node, one_pass)
+        return causes | tests[-1].causes
+
+    def _pass(self, node: nodes.For, item: Value, loop: Value, jumps: Scope) -> None:
+        state = self.state
+
+        def body() -> None:
+            self._assign(node.target, item)
+            state.store(state.scope, "loop", loop)
+            if constant(jumps.slots[_SKIPPING]) is not False:
+                state.store(jumps, _SKIPPING, FALSE)
+            self.block(node.body)
+
+        state.within(state.new_scope(jumps), body)
 
 
-def _left_over(field: Field) -> Field:
-    """Text that is left over from another message is printed as part of this turn, so its role is not kept."""
-    is_text = field.kind in STRINGS_OR_PARTS or field.kind is Kind.PART
-    return field._replace(message=None, roles=frozenset({"other"})) if is_text else field
+def _only_raises(body: list[nodes.Node]) -> bool:
+    match body:
+        case [nodes.Output(nodes=[nodes.Call(node=nodes.Name(name="raise_exception"))])]:
+            return True
+    return False
 
 
-def _own_value(node: nodes.Assign) -> nodes.Node | None:
-    """The second `x` of `x = x + ...` or `x = ... ~ x`."""
-    if not isinstance(node.node, nodes.Add | nodes.Concat):
+def _own_values(node: nodes.Assign) -> list[nodes.Node]:
+    """The second `ns.x` of `ns.x = ns.x + ...` or `ns.x = ... ~ ns.x`."""
+    target, joins = node.target, nodes.Add | nodes.Concat
+    if not isinstance(target, nodes.NSRef) or not isinstance(node.node, joins):
+        return []
+    terms = [term for term in walk(node.node, lambda term: not isinstance(term, joins)) if type(term) is nodes.Getattr]
+    return [term for term in terms if (getattr(term.node, "name", None), term.attr) == (target.name, target.attr)]
+
+
+def _exact_items(iterable: Value) -> list[Value] | None:
+    if len(iterable) != 1 or iterable[0].causes:
         return None
-    name = variable_name(node.target)
-    return next((operand for operand in operands([node.node]) if name and variable_name(operand) == name), None)
+    shape = iterable[0].shape
+    if type(shape) is Map and not shape.base:
+        return [(key,) for key in shape.keys]
+    return list(shape.parts) if type(shape) is List and shape.exact else None
+
+
+def _longest_range(node: nodes.Node) -> int:
+    is_range = type(node) is nodes.Call and getattr(node.node, "name", None) == "range"
+    ends = [getattr(arg, "value", 0) for arg in getattr(node, "args", ())] if is_range else []
+    return max([end for end in ends if type(end) is int], default=0)

@@ -6,36 +6,29 @@ from typing import Any
 
 from jinja2 import nodes
 
+from chatproof.scan.flow.causes import NOTHING, Facts, Reads
 from chatproof.scan.flow.counts import NEAR
-from chatproof.scan.flow.ledger import Ledger, active
+from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.values import (
-    EMPTY,
-    NOTHING,
+from chatproof.scan.flow.shapes import (
     Case,
     Compound,
     Const,
     Count,
-    Facts,
     Field,
     List,
     Loop,
-    Macro,
     Map,
-    Reads,
     Scope,
     Text,
     Unknown,
     Value,
-    anonymous,
     causes_in,
-    join,
-    of,
-    under,
 )
+from chatproof.scan.flow.values import EMPTY, anonymous, join, of, under
 
 _DEEPEST, _LONGEST_TUPLE = 5, 4
-_LITERALS = (nodes.Const, nodes.TemplateData, nodes.Neg, nodes.Mod, nodes.Call, type(None))
+_LITERALS = (nodes.Const, nodes.TemplateData, nodes.Neg, nodes.Call, type(None))
 
 
 def signature(value: Value) -> Hashable:
@@ -68,17 +61,16 @@ class Summaries:
             if kind is Const and not isinstance(shape.node, _LITERALS):
                 shape = self._widened(shape, node)
                 case, kind = Case(shape, case.known, case.causes), type(shape)
-            if kind in (Scope, Macro, Loop):
-                ledger.gaps[node] = "a namespace, macro or loop that one pass leaves for the next"
-            elif isinstance(shape, Compound):
+            if kind in (Scope, Loop):
+                continue  # Each pass makes its own.
+            if isinstance(shape, Compound):
                 groups.setdefault(self._group(shape, depth), []).append(case)
             else:
                 simple.append(self._leaf(case))
         tallies = [case for case in simple if type(case.shape) is Count and case.shape.of is None]
         if tallies:
             # A counter is some number that is at least its lowest value.
-            lowest = min(0, *[case.shape.offset for case in tallies])
-            tally = Count(None, False, lowest, max(case.shape.skipped for case in tallies))
+            tally = Count(None, False, min(0, *[case.shape.offset for case in tallies]))
             simple = [Case(tally, *case[1:]) if case in tallies else case for case in simple]
         return join(tuple(simple), *[self._merged(group, cases, node, depth) for group, cases in groups.items()])
 
@@ -88,8 +80,7 @@ class Summaries:
             return Text([of(computed)])
         if type(computed.value) is int and computed.value >= -NEAR:
             return Count(None, False, min(computed.value - 1, 0))
-        [cause] = self._ledger.cause(Reads.COUNT, node, "counts")
-        return Unknown((), cause)
+        return Unknown((), self._ledger.cause(Reads.COUNT, node))
 
     def _leaf(self, case: Case) -> Case:
         shape = case.shape
@@ -125,12 +116,9 @@ class Summaries:
         merged: Any
         if kind is Text:
             # The causes go with the pieces that they decide.
-            doubts = NOTHING.union(*[shape.doubts for shape in shapes])
-            merged, causes, detail = Text([self._leaves(cases)], True, doubts), NOTHING, doubts
+            merged, causes = Text([self._leaves(cases)], True), NOTHING
         elif kind is Unknown:
-            if detail is None:
-                [detail] = deep = self._ledger.cause(Reads.COUNT, node, "nests")
-                causes |= active(deep)
+            detail = detail or self._ledger.cause(Reads.COUNT, node)
             leaves = self._leaves([case for shape in shapes for part in shape.parts for case in part])
             merged = Unknown([leaves] if leaves else (), detail)
         elif kind is Map:
@@ -143,13 +131,7 @@ class Summaries:
             else:
                 columns = [inner(lambda shape: [shape.parts[index]]) for index in range(detail)]  # noqa: B023
             kinds = {shape.of for shape in shapes}
-            form = min(shape.form for shape in shapes if shape.form != "list" or len({s.form for s in shapes}) == 1)
-            detail = (
-                detail is not None,
-                form,
-                kinds.pop() if len(kinds) == 1 else None,
-                max(s.skipped for s in shapes),
-            )
+            detail = detail is not None, kinds.pop() if len(kinds) == 1 else None, shapes[0].split_by
             merged = List(columns, *detail)
         key = (kind, detail, *map(signature, merged.parts))
         return of(self._interned.setdefault(key, merged), causes)

@@ -7,7 +7,6 @@ from typing import Any
 from jinja2 import nodes
 
 from chatproof.scan.findings import Finding, Rule
-from chatproof.scan.flow.access import METHODS
 from chatproof.scan.subject import Subject
 from chatproof.template.spans import Span
 
@@ -45,7 +44,7 @@ def outline(subject: Subject) -> list[tuple[str, nodes.Node | None]]:
             pending += [")", *reversed(_without_layout(item))]
         elif isinstance(item, nodes.Node):
             name, fields = type(item).__name__, [getattr(item, field) for field in item.fields]
-            if isinstance(item, nodes.Getattr) and item.attr not in METHODS:
+            if isinstance(item, nodes.Getattr) and not any(hasattr(kind, item.attr) for kind in (dict, list, str)):
                 name, fields = "Getitem", [item.node, nodes.Const(item.attr, lineno=item.lineno), item.ctx]
             if name == "Const" or name == "TemplateData":
                 name, fields = repr(fields[0]), []

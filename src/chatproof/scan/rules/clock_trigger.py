@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from chatproof.scan.dependences import Dependence
 from chatproof.scan.findings import Finding, Rule, Topic
-from chatproof.scan.flow.values import Reads
+from chatproof.scan.flow.causes import Reads
 from chatproof.scan.subject import Subject
 from chatproof.scan.triggers import COMPARE, trigger_findings
 
@@ -12,8 +11,4 @@ RULE = Rule("CP013", "clock-trigger", "The template branches on the date", COMPA
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    return trigger_findings(subject, RULE, [Reads.CLOCK], lambda _: "the date", _is_high)
-
-
-def _is_high(dependence: Dependence) -> bool:
-    return bool(dependence.prose) or dependence.touches_instructions or dependence.moves_turns
+    return trigger_findings(subject, RULE, [Reads.CLOCK], lambda _: "the date")

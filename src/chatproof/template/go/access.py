@@ -50,6 +50,8 @@ def field(build: Builder, span: Span, owner: Value, name: str) -> Value:
         return Value(build.attribute(span, owner.node, members[0].name), held)
     if has_keys:
         return Value(build.make(nodes.Getitem, span, owner.node, build.constant(span, name), "load"), held)
+    if owner.types <= {*LISTS, NIL}:
+        return build.failure(span, "a list has no fields")
     # This fails in Ollama 0.24, but another release may have the field.
     return build.gap(span, f"the field or method {name[:40]!r}, which it does not know", owner.node)
 

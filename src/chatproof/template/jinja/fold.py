@@ -1,6 +1,5 @@
 """Our own evaluator for operations on constants. Each result is sized before it is built."""
 
-import json
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -15,15 +14,11 @@ EXHAUSTING = 10_000_000
 
 
 class NotFolded(Exception):
-    """The operation is not one that we fold, or its result is too long to be worth building."""
+    """The operation is not one that we fold, or it raises, or its result is too long to be worth building."""
 
 
 class Exhausting(NotFolded):
     """Rendering would allocate or compute enough to stall a server."""
-
-
-class Fails(Exception):
-    """The operation raises when it is rendered."""
 
 
 class _Undefined:
@@ -93,9 +88,9 @@ def _modulo(left: Any, right: Any) -> Any:
     return left % right
 
 
-def _format(form: str, *args: Any, **kwargs: Any) -> str:
-    _reserve_format(form, (args, kwargs))
-    return form.format(*args, **kwargs)
+def _format(form: str, *args: Any) -> str:
+    _reserve_format(form, args)
+    return form.format(*args)
 
 
 def _replace(text: Any, old: Any, new: Any, count: int | None = None) -> str:
@@ -104,26 +99,9 @@ def _replace(text: Any, old: Any, new: Any, count: int | None = None) -> str:
     return str(text.replace(old, new, -1 if count is None else count))
 
 
-def _join(items: Any, d: Any = "", attribute: Any = None) -> str:
-    if attribute is not None:
-        raise NotFolded
-    _reserve(len(items) * len(str(d)))
-    return str(d).join(map(str, items))
-
-
-def _padded(name: str) -> Callable[..., str]:
-    def pad(text: Any, width: int = 80, *fill: str) -> Any:
-        _reserve(width)
-        return getattr(str(text), name)(width, *fill)
-
-    return pad
-
-
-def _indent(text: str, width: int | str = 4, first: bool = False, blank: bool = False) -> str:
-    _reserve((text.count("\n") + 1) * (len(width) if isinstance(width, str) else width))
-    pad = width if isinstance(width, str) else " " * width
-    head, *rest = text.split("\n")
-    return "\n".join([pad * first + head, *(pad + line if line or blank else line for line in rest)])
+def _join(items: Any, separator: Any = "") -> str:
+    _reserve(len(items) * len(str(separator)))
+    return str(separator).join(map(str, items))
 
 
 def _item(container: Any, key: Any) -> Any:
@@ -135,82 +113,35 @@ def _item(container: Any, key: Any) -> Any:
         return UNDEFINED
 
 
-def _range(*args: int) -> list[int]:
-    numbers = range(*args)
-    _reserve(max(0, (numbers.stop - numbers.start) // numbers.step) * 8)
-    return list(numbers)
-
-
-def _number(kind: Callable[[Any], Any]) -> Callable[..., Any]:
-    def convert(value: Any, default: Any = 0, *base: Any, **named: Any) -> Any:
-        if base or named:
-            raise NotFolded
-        try:
-            return kind(value)
-        except (TypeError, ValueError):
-            try:
-                return kind(float(value))
-            except (TypeError, ValueError):
-                return kind(default)
-
-    return convert
-
-
-def _json(value: Any, **options: Any) -> str:
-    if options.get("indent") or options.get("separators"):
-        raise NotFolded
-    return json.dumps(value, **{"ensure_ascii": False, **options})
-
-
-def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
-    return default_value if value is UNDEFINED or (boolean and not value) else value
-
-
 def _on_text(name: str) -> Callable[..., Any]:
     return lambda text, *args: getattr(str(text), name)(*args)
-
-
-def _method(name: str) -> Callable[..., Any]:
-    return lambda receiver, *args, **kwargs: getattr(receiver, name)(*args, **kwargs)
 
 
 # Operators, then filters, then methods (with a leading dot).
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add, "-": operator.sub, "*": _multiply, "/": operator.truediv, "//": operator.floordiv,
-    "%": _modulo, "**": _power, "~": lambda a, b: f"{a}{b}", "neg": operator.neg, "pos": operator.pos,
-    "eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "lteq": operator.le, "gt": operator.gt,
-    "gteq": operator.ge, "in": lambda a, b: a in b, "notin": lambda a, b: a not in b,
-    "item": _item, "slice[]": lambda value, *bounds: value[slice(*bounds)], "range()": _range,
-    "length": len, "string": str, "safe": str, "list": list, "abs": abs, "int": _number(int),
-    "float": _number(float), "trim": _on_text("strip"), "replace": _replace, "join": _join, "tojson": _json,
-    "default": _default, "center": _padded("center"), "indent": _indent,
-    "first": lambda items: next(iter(items), UNDEFINED), "last": lambda items: next(reversed(items), UNDEFINED),
-    "reverse": lambda items: items[::-1], "items": lambda mapping: list(dict(mapping).items()),
-    "format": lambda form, *args, **kwargs: _modulo(str(form), kwargs or args),
+    "%": _modulo, "**": _power, "~": lambda a, b: f"{a}{b}",
+    "eq": operator.eq, "lt": operator.lt, "lteq": operator.le, "gt": operator.gt, "gteq": operator.ge,
+    "in": lambda a, b: a in b, "item": _item, "slice[]": lambda value, *bounds: value[slice(*bounds)],
+    "length": len, "int": int, "trim": _on_text("strip"), "replace": _replace, "join": _join,
+    "reverse": lambda items: items[::-1], "format": lambda form, *args: _modulo(str(form), args),
     **{name: _on_text(name) for name in ("lower", "upper", "capitalize", "title")},
-    ".format": _format, ".replace": _replace, ".join": lambda text, items: _join(items, text),
-    **{f".{name}": _padded(name) for name in ("center", "ljust", "rjust", "zfill")},
-    **{f".{name}": lambda mapping, name=name: list(getattr(mapping, name)()) for name in ("items", "keys", "values")},
+    ".format": _format, ".replace": _replace,
     **{
-        f".{name}": _method(name)
-        for name in (
-            "strip", "lstrip", "rstrip", "lower", "upper", "title", "capitalize", "casefold", "swapcase",
-            "split", "rsplit", "splitlines", "partition", "rpartition", "removeprefix", "removesuffix",
-            "startswith", "endswith", "find", "rfind", "index", "rindex", "count", "get",
-            "isdigit", "isalpha", "isalnum", "isspace", "islower", "isupper", "isascii",
-        )
+        f".{name}": _on_text(name)
+        for name in "strip lstrip rstrip lower upper title capitalize split startswith endswith".split()
     },
 }  # fmt: skip
 
 
-def fold(name: str, operands: Sequence[Any], keywords: dict[str, Any] | None = None) -> Any:
+def fold(name: str, operands: Sequence[Any]) -> Any:
     operation = _OPERATIONS.get(name)
-    if operation is None or any(size_of(item) > LONGEST for item in (*operands, *(keywords or {}).values())):
+    if operation is None or any(size_of(item) > LONGEST for item in operands):
         raise NotFolded
     try:
-        result = operation(*operands, **(keywords or {}))
+        result = operation(*operands)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-        raise Fails from None
+        raise NotFolded from None
     if isinstance(result, complex) or (isinstance(result, int) and result.bit_length() > 512):
         raise NotFolded
     return result
@@ -226,6 +157,6 @@ def constant_of(node: nodes.Node, depth: int = 0) -> Any:
     try:
         for operand in rest:
             result = None if None in (result, operand) else fold(getattr(node, "operator", "~"), (result, operand))
-    except (NotFolded, Fails):
+    except NotFolded:
         return None
     return result

@@ -26,7 +26,12 @@ class GenerationTag(Extension):
         lineno = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
         mark = nodes.Filter(None, GENERATION, [], [], None, None, lineno=lineno)
-        return nodes.FilterBlock(body, mark, lineno=lineno)
+        # As in Transformers, the body is a macro of its own, which does not see an enclosing macro's `caller`.
+        block = nodes.CallBlock(self.call_method("_run", lineno=lineno), [], [], body, lineno=lineno)
+        return nodes.FilterBlock([block], mark, lineno=lineno)
+
+    def _run(self, caller: Callable[[], str]) -> str:
+        return caller()
 
 
 DIALECT: dict[str, Any] = {
@@ -136,7 +141,10 @@ class _SpanParser(Parser):
         return self._ends_here(super().parse_call(node), self._first(node))
 
     def parse_test(self, node: nodes.Expr) -> Any:
-        return self._ends_here(super().parse_test(node), self._first(node))
+        first, test = self._first(node), super().parse_test(node)
+        if isinstance(test, nodes.Not):
+            self._ends_here(test.node, first)
+        return self._ends_here(test, first)
 
     def parse_filter(self, node: nodes.Expr | None, start_inline: bool = False) -> Any:
         first, result = self._first(node), super().parse_filter(node, start_inline)
