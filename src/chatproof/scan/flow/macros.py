@@ -6,7 +6,7 @@ from functools import partial
 
 from jinja2 import nodes
 
-from chatproof.scan.flow.causes import NOTHING, Causes
+from chatproof.scan.flow.causes import NOTHING, Causes, Facts
 from chatproof.scan.flow.functions import Keywords
 from chatproof.scan.flow.ledger import OutOfBudget
 from chatproof.scan.flow.shapes import Case, List, Macro, Text, Value
@@ -26,6 +26,7 @@ class _Frame:
     macro: Macro
     arguments: Keywords
     control: Causes = NOTHING
+    known_at_start: Facts = NOTHING
 
 
 class Macros:
@@ -43,6 +44,8 @@ class Macros:
         state.ledger.spend(_STEPS_PER_CALL)
         if frame := self._frames.get(macro.node):
             self._recursive.add(macro.node)
+            if state.ledger.known == frame.known_at_start:
+                state.ledger.refuse(node)  # No test stands before this call, so the recursion never ends.
             frame.control |= state.ledger.control
             for name, value in arguments.items():
                 frame.arguments[name] = join(frame.arguments.get(name, ()), state.summaries.of(value, node))
@@ -55,6 +58,7 @@ class Macros:
         return result
 
     def _run(self, frame: _Frame) -> Value:
+        frame.known_at_start = self._state.ledger.known
         scope = self._state.new_scope(frame.macro.scope)
         for name, value in frame.arguments.items():
             self._state.store(scope, name, value)
