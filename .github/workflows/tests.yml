@@ -25,6 +25,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - name: Install PyTorch without CUDA, for the trainers' tests
         run: python -m venv .venv && .venv/bin/pip install --quiet torch --index-url https://download.pytorch.org/whl/cpu
+      - run: .venv/bin/pip install --quiet -e '.[test-torch]'
       # Tests that need the corpus or a model server skip here. .ci/run runs them all.
       - run: scripts/test
         env:

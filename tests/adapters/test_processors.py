@@ -16,6 +16,9 @@ from processor_classes import TEMPLATE, build, families, media, spelled_markers,
 
 pytestmark = pytest.mark.filterwarnings("error::chatproof.OriginsLost", "ignore::chatproof.UnprotectedDelimiters")
 TENSORS = {"tokenize": True, "return_dict": True, "add_generation_prompt": True, "return_tensors": "pt"}
+from needs import trainers
+
+trainers()
 
 
 def same(first, second):

@@ -21,6 +21,7 @@ import chatproof
 from builders import AGENT, TAMPERED, byte_tokenizer, model_folder, transformers_tokenizer
 from chatproof import Guard, InputError, OriginsLost, RequestError, wrap
 from conversations import assistant, shapes, user
+from needs import trainers
 
 pytestmark = pytest.mark.filterwarnings("ignore::chatproof.UnprotectedDelimiters", "ignore:`max_length` is ignored")
 CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -201,6 +202,8 @@ TAGGED = CHATML.replace("{{ m.content }}<|im_end|>", "{% if m.role == 'assistant
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("options", [{}, {"padding": True, "return_tensors": "pt"}])
 def test_masks_are_those_of_a_template_with_generation_tags(template, side, options):
+    if options:
+        trainers()
     reference = tokenizer_with(TAGGED + PROMPT, not_special=("<think>",), trim=False)
     wrapped = wrap(tokenizer_with(template + PROMPT, trim=False))
     for tokenizer in (reference, wrapped):

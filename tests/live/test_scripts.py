@@ -1,5 +1,9 @@
 """Ordinary Transformers and TRL scripts on SmolLM2, with one line added: `tokenizer = chatproof.wrap(tokenizer)`."""
 
+from needs import trainers
+
+trainers()
+
 import pytest
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline

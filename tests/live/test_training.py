@@ -5,7 +5,10 @@ from pathlib import Path
 
 from builders import write
 from conversations import assistant, user
+from needs import trainers
 from training_rows import chat, lines
+
+trainers()
 
 
 def test_two_steps_of_trls_sft_trainer(cli, smollm2, tmp_path, monkeypatch):

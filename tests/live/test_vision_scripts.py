@@ -1,5 +1,9 @@
 """SmolVLM's usual scripts, with one line added: `processor = chatproof.wrap(processor)`."""
 
+from needs import trainers
+
+trainers()
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, pipeline

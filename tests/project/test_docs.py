@@ -1,5 +1,6 @@
 """Runs the examples in the README and the docs."""
 
+import contextlib
 import doctest
 import re
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -16,7 +18,7 @@ from chatproof.scan.rules import RULES
 from needs import program
 from pages import ENVIRONMENT, blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture
@@ -24,6 +26,12 @@ def checkout(tmp_path, monkeypatch):
     for folder in ("examples", "tests/fixtures"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
+    yield
+    # The walk-through starts servers. If it fails before it stops them, they would hold its ports.
+    for pid in (tmp_path / "pids").read_text().split() if (tmp_path / "pids").exists() else ():
+        with contextlib.suppress(psutil.Error):
+            if (process := psutil.Process(int(pid))).cwd() == str(tmp_path):
+                process.terminate()
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:console|pycon)")], ids=lambda page: page.name)
