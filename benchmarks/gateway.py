@@ -18,9 +18,11 @@ from common import chat, corpus, prose
 
 # isort: split
 import chatproof
+from chatproof.pin.lockfile import _checksum
 from dialects import CHAT, GENERATE, MESSAGES, OLLAMA_CHAT, RESPONSES, ROUTES
 from processes import free_port, gateway, running
 
+TITLES = ("without the seal", "with the seal, on our own render")
 HEADERS = {"Content-Type": "application/json"}
 
 
@@ -98,10 +100,10 @@ def own_source():
     return "".join(path.read_text() for path in sorted(Path(chatproof.__file__).parent.rglob("*.py")))
 
 
-def agent_turn(route, calls):
+def agent_turn(route, calls, tools=10):
     """A coding agent that has read `calls` files of 4 KB each. The files are this project's own source."""
     schema = {"type": "object", "properties": {"path": {"type": "string", "description": "The file to read."}}}
-    functions = [{"name": f"tool{n}", "description": prose(n, 60), "parameters": schema} for n in range(10)]
+    functions = [{"name": f"tool{n}", "description": prose(n, 60), "parameters": schema} for n in range(tools)]
     history = [{"role": "user", "content": prose("task", 100)}]
     for number in range(calls):
         said, arguments, call_id = prose(number, 20), {"path": f"src/{number}.py"}, f"call{number}"
@@ -132,25 +134,43 @@ def agent_turn(route, calls):
     return body(messages=history, tools=[{"type": "function", "function": function} for function in functions])
 
 
-def throughput(bare, guarded):
+def measured(server, route, bodies, clients):
+    """Requests a second, the median seconds for one, and the processor's seconds for each, workers included."""
+    process = psutil.Process(server.process.pid)
+
+    def spent():
+        return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children()))
+
+    before = spent()
+    rate, wait, _ = asyncio.run(load(server.url + route, bodies, clients))
+    return rate, wait, (spent() - before) / len(bodies)
+
+
+def compared(servers, route, rounds, clients):
+    """Each server's medians, from rounds that the servers take in turn."""
+    results = [[measured(server, route, bodies, clients) for server in servers] for bodies in rounds]
+    return [list(map(statistics.median, zip(*each, strict=True))) for each in zip(*results, strict=True)]
+
+
+def throughput(*servers):
     for route in ROUTES:
-        bodies = [small_request(route, seed) for seed in range(300)] * 5
-        rounds = [[asyncio.run(load(each.url + route, bodies, 32))[0] for each in (bare, guarded)] for _ in range(5)]
-        rates = [statistics.median(rates) for rates in zip(*rounds, strict=True)]
-        waits = [asyncio.run(load(each.url + route, bodies[:300], 1))[1] for each in (bare, guarded)]
-        print(
-            f"{route}, {statistics.mean(map(len, bodies)):.0f}-byte requests: bare {rates[0]:.0f}/s, "
-            f"gateway {rates[1]:.0f}/s ({rates[1] / rates[0]:.2f}x), {(waits[1] - waits[0]) * 1000:.2f} ms added"
-        )
+        bodies = [small_request(route, seed) for seed in range(300)]
+        bare, *guarded = compared(servers, route, [bodies * 3] * 3, 32)
+        print(f"{route}, {statistics.mean(map(len, bodies)):.0f}-byte requests: bare {bare[0]:.0f}/s")
+        for title, (rate, _, seconds) in zip(TITLES, guarded, strict=True):
+            print(f"  {title}: {rate / bare[0]:.2f}x, and {bare[2] / seconds:.2f}x by processor time")
 
 
-def next_turn(bare, guarded):
-    for route in (CHAT, RESPONSES, MESSAGES, OLLAMA_CHAT):
-        turns = [agent_turn(route, calls) for calls in range(85, 116)]
-        pairs = [[asyncio.run(load(each.url + route, [turn], 1))[1] for each in (bare, guarded)] for turn in turns]
-        waits = [statistics.median(times) for times in zip(*pairs, strict=True)]
-        size = statistics.median(map(len, turns)) / 1000
-        print(f"{route}, the next turn of a {size:.0f} KB agent: {(waits[1] - waits[0]) * 1000:.1f} ms added")
+def next_turn(*servers):
+    for number, route in enumerate((CHAT, RESPONSES, MESSAGES, OLLAMA_CHAT)):
+        # The seal remembers each shape that it has passed, so no two turns may share one.
+        turns = [agent_turn(route, calls, 9 + number) for calls in range(85, 115)]
+        bare, *guarded = compared(servers, route, [turns[:10], turns[10:20], turns[20:]], 1)
+        print(f"{route}, the next turn of a {statistics.median(map(len, turns)) / 1000:.0f} KB agent")
+        for title, (_, wait, seconds) in zip(TITLES, guarded, strict=True):
+            print(
+                f"  {title}: {(wait - bare[1]) * 1000:.1f} ms added, {(seconds - bare[2]) * 1000:.0f} ms of processor"
+            )
 
 
 def memory_and_pauses(guarded):
@@ -174,6 +194,13 @@ def memory_and_pauses(guarded):
     print(f"beside a {len(large) / 1e6:.0f} MB request, a stream's longest 50 ms gap was {pause * 1000:.0f} ms")
 
 
+def without_its_seal(lock):
+    """A copy in version 2, which seals nothing."""
+    document = {**json.loads(lock.read_text()), "schema_version": 2}
+    (older := lock.with_name("older")).write_text(json.dumps({**document, "sha256": _checksum(document)}))
+    return older
+
+
 def main():
     model, ports = corpus() / "models/qwen3-0.6b", [free_port(), free_port()]
     with (
@@ -181,12 +208,14 @@ def main():
         running([sys.executable, __file__, "--serve", ports[0]], ports[0]) as stub,
     ):
         chatproof.lock_source(model, lock := Path(scratch, "lock"), reviewed=True)
+        older = without_its_seal(lock)
         with (
             running([sys.executable, __file__, "--serve", ports[1], stub.url], ports[1]) as bare,
+            gateway(model, older, stub.url, "--check-interval", 3600) as unsealed,
             gateway(model, lock, stub.url, "--check-interval", 3600) as guarded,
         ):
-            throughput(bare, guarded)
-            next_turn(bare, guarded)
+            throughput(bare, unsealed, guarded)
+            next_turn(bare, unsealed, guarded)
             memory_and_pauses(guarded)
 
 

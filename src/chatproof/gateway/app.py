@@ -90,7 +90,7 @@ class Gateway:
             self._bodies.release(request)
         if not isinstance(answer, Refused):
             return answer
-        self._metrics.count(answer.model, answer.code)
+        self._metrics.requests(answer.model, answer.code).inc()
         response = error_response(dialect, answer.status, answer.code, answer.message)
         notes = answer.notes or [Note("", answer.message)]
         response.headers.update(audit(request, "refused", answer.code, answer.model, notes))
@@ -149,7 +149,7 @@ class Gateway:
     async def _guarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
         path, start, router = request.path, time.perf_counter(), self._watch.router
         result = await self._inspect(body, path)
-        self._metrics.guard_seconds.labels(result.model).observe(time.perf_counter() - start)
+        self._metrics.guard_seconds(result.model).observe(time.perf_counter() - start)
         if isinstance(result, Refused):
             return result
         if refused := await self._sealed(request, result, router):
@@ -158,7 +158,7 @@ class Gateway:
         if result.changed:
             outgoing.reply_headers = audit(request, "changed", "neutralized", result.model, result.changed)
             outgoing.reply_headers["X-Chatproof-Changed"] = str(len(result.changed))
-        self._metrics.count(result.model, "changed" if result.changed else "unchanged")
+        self._metrics.requests(result.model, "changed" if result.changed else "unchanged").inc()
         return outgoing
 
     async def _sealed(self, request: web.Request, accepted: Accepted, router: Router) -> Refused | None:
@@ -179,7 +179,7 @@ class Gateway:
                 return Refused("upstream_failed", "the model server did not answer", status=502)
         if not breach:
             return None
-        self._metrics.breaches.labels(accepted.model, breach.rule).inc()
+        self._metrics.breaches(accepted.model, breach.rule).inc()
         note = Note("prompt", f"the template {breach.words}; {breach}")
         if self._settings.monitor:
             audit(request, "passed", "unapproved_prompt", accepted.model, [note])
@@ -216,7 +216,7 @@ class Gateway:
             return await self._relay.send(request, outgoing, passes_cors, partial(self._bodies.release, request))
         except UpstreamDown as down:
             audit(request, "failed", "upstream_failed", outgoing.model, [Note("", str(down))])
-            self._metrics.count(outgoing.model, "upstream_failed")
+            self._metrics.requests(outgoing.model, "upstream_failed").inc()
             self._watch.doubt()  # It may come back with another template.
             return down.response
         finally:

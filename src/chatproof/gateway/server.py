@@ -25,6 +25,7 @@ def run_gateway(settings: Settings, started: Callable[[str], None]) -> None:
     watch = Watch(settings)
     gc.collect()
     gc.freeze()  # Otherwise a large request sets off collections that go through every imported module.
+    gc.set_threshold(20_000)  # A request's objects hold no cycles, so looking for some while it is read is wasted.
     asyncio.run(_serve(settings, watch, started))
 
 

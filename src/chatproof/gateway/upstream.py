@@ -19,10 +19,10 @@ _OLLAMA_RENDERS_SINCE = (0, 12)
 _DESCRIPTIONS = {LLAMA_SERVER: "/props", OLLAMA: "/api/tags", VLLM: "/tokenizer_info"}
 
 
-def fingerprint(url: str, engine: str) -> str:
+def fingerprint(server: Server, engine: str) -> str:
     """One quick question, whose answer changes with the server's template or models. Empty if there is no answer."""
     try:
-        return digest_of(Server(url).ask(_DESCRIPTIONS[engine]))
+        return digest_of(server.ask(_DESCRIPTIONS[engine]))
     except InputError:
         return ""
 
@@ -41,7 +41,7 @@ class Upstream:
         self.fingerprint = ""
         with contextlib.suppress(Hidden):
             engine, names, _ = catalogue(server)
-            self.fingerprint = fingerprint(url, engine)  # First, so that it is no newer than what is checked.
+            self.fingerprint = fingerprint(server, engine)  # First, so that it is no newer than what is checked.
             if names is not None:
                 self.engine, self.listed = engine, [server.model] if server.model else names
             elif (model := next(read_server(url))).templates:

@@ -13,7 +13,7 @@ from chatproof.gateway.inspection import Inspector
 from chatproof.gateway.settings import Settings
 from chatproof.gateway.upstream import fingerprint
 from chatproof.gateway.workers import WorkerDied, Workers
-from chatproof.sources.server import NotReady
+from chatproof.sources.server import NotReady, Server
 from chatproof.support.errors import InputError
 
 _RETRY_SECONDS_WHILE_DOWN, _RETRY_SECONDS_WITH_A_PROBLEM = 1, 5
@@ -25,7 +25,7 @@ class Watch:
     """Makes the first check as it is built. Raises if no model can be served, unless the upstream is not up yet."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._server = settings, Server(settings.upstream)
         try:
             catalogue, inspectors, errors = drift.check(settings, Catalogue())
         except NotReady as error:
@@ -53,10 +53,7 @@ class Watch:
             return
         async with self._looking:
             if self._settled.is_set() and time.monotonic() >= self._trusted_until:
-                if (
-                    await asyncio.to_thread(fingerprint, self._settings.upstream, catalogue.engine)
-                    != catalogue.fingerprint
-                ):
+                if await asyncio.to_thread(fingerprint, self._server, catalogue.engine) != catalogue.fingerprint:
                     self.doubt()
                 # A client that can manage models can replace one at any moment.
                 self._trusted_until = time.monotonic() + (0 if self._settings.manages_models else _TRUSTED_SECONDS)

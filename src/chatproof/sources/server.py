@@ -50,6 +50,7 @@ class Server:
             raise InputError(f"write the server as http://HOST:PORT, and put its key in {KEY_VARIABLE}")
         self.root = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
         self.model = unquote(parts.fragment)
+        self._opener = urllib.request.build_opener(_NoRedirects)
 
     def ask(self, route: str, body: Any = None) -> dict[str, Any] | None:
         """The reply, or None if the server has no such route."""
@@ -58,7 +59,7 @@ class Server:
             headers["Authorization"] = f"Bearer {key}"
         request = urllib.request.Request(url, None if body is None else json.dumps(body).encode(), headers)
         try:
-            with urllib.request.build_opener(_NoRedirects).open(request, timeout=self.timeout) as response:
+            with self._opener.open(request, timeout=self.timeout) as response:
                 data = response.read(limits.CONFIG_BYTES + 1)
         except urllib.error.HTTPError as error:
             with error:

@@ -13,7 +13,6 @@ from chatproof.gateway.dialects.base import (
     Dialect,
     function_call,
     function_tool,
-    objects,
     text_keys,
     text_part,
     variables_of,
@@ -161,13 +160,14 @@ class Messages(Dialect):
 
     def conversation(self, request: Json) -> Request:
         messages = [{"role": "system", "content": _parts(request["system"])}] if request.get("system") else []
-        given, effort = list(request.get("tools") or ()), (request.get("output_config") or {}).get("effort")
+        effort = (request.get("output_config") or {}).get("effort")
         for message in request["messages"]:
             messages += _chat_messages(message["role"], message["content"])
-            # A tool that a message removes stays, since some servers ignore that block.
-            changes = (block.get("tool") or {} for block in objects(message["content"]))
-            given += [change["definition"] for change in changes if change.get("definition")]
             effort = (message.get("output_config") or {}).get("effort") or effort
+        # A tool that a message removes stays, since some servers ignore that block.
+        blocks = (block for each in request["messages"] if type(each["content"]) is list for block in each["content"])
+        added = [block["tool"].get("definition") for block in blocks if block.get("tool")]
+        given = filter(None, [*(request.get("tools") or ()), *added])
         tools = [function_tool(tool.get("name"), tool.get("description"), tool.get("input_schema")) for tool in given]
         return Request(messages, tools or None, variables_of(request, effort))
 
