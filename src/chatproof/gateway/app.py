@@ -27,7 +27,7 @@ from chatproof.sources.server import Server
 from chatproof.support.errors import UnapprovedPrompt
 
 # A body that is larger or slower than this is inspected in another process, since it would hold up every stream.
-_INLINE_BYTES, _INLINE_SECONDS = 1 << 20, 0.03
+_INLINE_BYTES, _INLINE_SEALED_BYTES, _INLINE_SECONDS = 1 << 20, 1 << 17, 0.03
 _WORKERS = 4
 _FOREIGN = Refused(
     "foreign_origin", "this Origin or Host is not local; the gateway's operator has --allow-origin", status=403
@@ -136,10 +136,9 @@ class Gateway:
     async def _manage(self, request: web.Request, dialect: Dialect) -> web.StreamResponse:
         """The body can be a whole model, so it is passed on as it arrives."""
         audit(request, "passed", "model_management", "", [Note("", "a request to change the server's models")])
+        outgoing = Outgoing(request.path, request.content if request.body_exists else b"", dialect)
         try:
-            return await self._forward(
-                request, Outgoing(request.path, request.content if request.body_exists else b"", dialect), True
-            )
+            return await self._forward(request, outgoing, passes_cors=True)
         finally:
             self._watch.doubt()
 
@@ -195,7 +194,8 @@ class Gateway:
         return Outgoing(request.path, body, dialect, kind)
 
     async def _inspect(self, body: bytes, path: str) -> Accepted | Refused:
-        if len(body) <= _INLINE_BYTES:
+        seals_here = any(each.seals and not each.asks_server for each in self._watch.router.inspectors.values())
+        if len(body) <= (_INLINE_SEALED_BYTES if seals_here else _INLINE_BYTES):
             try:
                 return self._briefly(self._watch.router, body, path)
             except Interrupted:

@@ -7,7 +7,7 @@ from chatproof.chat.paths import Path, json_path
 from chatproof.support.errors import ForgedTokens, RequestError
 
 MOST_FAULTS = 50
-_API_NAMES = re.compile(r"\w*(?:\[\d+\](?:\.\w+)?)?")
+_API_NAMES = re.compile(r"[\w ]*(?:\[\d+\](?:\.\w+)?)?")
 
 
 class Note(NamedTuple):
@@ -19,7 +19,7 @@ class Note(NamedTuple):
     @classmethod
     def inside(cls, field: str, reason: str) -> "Note":
         """Keeps only the start of a path, since a key in a call's arguments is message text."""
-        return cls(_API_NAMES.findall(field)[0], reason)
+        return cls(_API_NAMES.findall(field)[0].strip(), reason)
 
 
 class Faults(RequestError):

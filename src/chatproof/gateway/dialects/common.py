@@ -6,20 +6,8 @@ from typing import Any
 
 from chatproof.chat.paths import Path
 from chatproof.chat.validation import checked_variables
-from chatproof.gateway.dialects.rules import (
-    DROPPED,
-    FieldRule,
-    dropped,
-    fields,
-    on_request,
-    record,
-    refused,
-    scalar,
-    setting,
-    switch,
-    tool_data,
-    unrendered,
-)
+from chatproof.gateway.dialects import rules as r
+from chatproof.gateway.dialects.rules import FieldRule
 from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.gateway.settings import KWARGS
@@ -39,9 +27,9 @@ SERVER_TOOL = (
     "the server would run this tool itself, so its results would never pass the gateway; "
     "turn it off, or give the model a function that the client runs"
 )
-stored = refused(STORED)
-server_tool = refused(SERVER_TOOL)
-bypass = refused("this would bypass the pinned template, so the gateway never accepts it; leave it out")
+stored = r.refused(STORED)
+server_tool = r.refused(SERVER_TOOL)
+bypass = r.refused("this would bypass the pinned template, so the gateway never accepts it; leave it out")
 
 
 def media_url(value: Any, path: Path, screening: Screening, place: Place) -> Any:
@@ -65,24 +53,24 @@ def _unknown_variable(value: Any, path: Path, screening: Screening, place: Place
 def _template_variables(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     # A variable that is null would skip its rule, so it is not listed, and is left out.
     given = [name for name, item in checked_variables(value).items() if item is not None]
-    rules: dict[str, FieldRule] = {**dict.fromkeys(given, _unknown_variable), **fields(KWARGS, switch)}
-    rules |= dict.fromkeys(screening.settings.kwargs, setting)
-    return record(rules, extensible=False)(value, path, screening, place)
+    rules: dict[str, FieldRule] = {**dict.fromkeys(given, _unknown_variable), **r.fields(KWARGS, r.switch)}
+    rules |= dict.fromkeys(screening.settings.kwargs, r.setting)
+    return r.record(rules, extensible=False)(value, path, screening, place)
 
 
 #: Marks for a hosted service's cache, and notes that LiteLLM leaves on messages, calls and parts.
-CLIENT_NOTES = fields("cache_control prompt_cache_breakpoint provider_specific_fields extra_content", dropped)
+CLIENT_NOTES = r.fields("cache_control prompt_cache_breakpoint provider_specific_fields extra_content", r.dropped)
 
 #: Every request starts from these, so that --allow-field cannot open one dialect's side door in another dialect.
 SIDE_DOORS: dict[str, FieldRule] = {
-    **fields("chat_template template raw prompt messages prompt_embeds kv_transfer_params", bypass),
+    **r.fields("chat_template template raw prompt messages prompt_embeds kv_transfer_params", bypass),
     # llama-server lays the keys of `extra_params` over the request.
-    **fields("extra_params ec_transfer_params mm_payload", bypass),
+    **r.fields("extra_params ec_transfer_params mm_payload", bypass),
     # Ollama's `context` is a list of token ids.
-    **fields("input_ids prompt_token_ids context", bypass),
-    **fields("previous_response_id previous_input_messages conversation container thread resumption", stored),
-    **fields("background background_options", refused("the reply would be stored and fetched around the gateway")),
-    **fields("mcp_servers web_search_options", server_tool),
+    **r.fields("input_ids prompt_token_ids context", bypass),
+    **r.fields("previous_response_id previous_input_messages conversation container thread resumption", stored),
+    **r.fields("background background_options", r.refused("the reply would be stored and fetched around the gateway")),
+    **r.fields("mcp_servers web_search_options", server_tool),
     "chat_template_kwargs": _template_variables,
 }
 
@@ -97,27 +85,27 @@ _SAMPLING = """seed temperature top_p top_k min_p typical_p top_n_sigma min_keep
 #: The fields that the chat, Responses and Messages requests all take.
 SHARED: dict[str, FieldRule] = {
     **SIDE_DOORS,
-    **fields(f"stream {_SAMPLING}", scalar),
+    **r.fields(f"stream {_SAMPLING}", r.scalar),
     # These steer what the model writes, so they may rightly spell markers.
-    **fields("grammar structured_outputs regex ebnf bad_words stop_token_ids allowed_token_ids", unrendered),
-    **fields("samplers dry_sequence_breakers repetition_detection keep_alive", unrendered),
-    **fields("json_schema guided_json", setting),
-    **fields("documents lora mm_processor_kwargs vllm_xargs custom_params", on_request),
+    **r.fields("grammar structured_outputs regex ebnf bad_words stop_token_ids allowed_token_ids", r.unrendered),
+    **r.fields("samplers dry_sequence_breakers repetition_detection keep_alive", r.unrendered),
+    **r.fields("json_schema guided_json", r.setting),
+    **r.fields("documents lora mm_processor_kwargs vllm_xargs custom_params", r.on_request),
     # `cache_salt` is passed on, since vLLM keeps clients' caches apart by it.
-    **fields("model metadata cache_salt", unrendered),
+    **r.fields("model metadata cache_salt", r.unrendered),
     **CLIENT_NOTES,
-    "service_tier": setting,
+    "service_tier": r.setting,
 }
 
 #: The fields that both of OpenAI's requests take.
 OPENAI: dict[str, FieldRule] = {
     **SHARED,
-    **fields("parallel_tool_calls store top_logprobs", scalar),
-    **fields("user safety_identifier prompt_cache_key stream_options", unrendered),
-    **fields("prompt_cache_retention prompt_cache_options client_metadata usage", dropped),
-    "moderation": refused(HOSTED),
+    **r.fields("parallel_tool_calls store top_logprobs", r.scalar),
+    **r.fields("user safety_identifier prompt_cache_key stream_options", r.unrendered),
+    **r.fields("prompt_cache_retention prompt_cache_options client_metadata usage", r.dropped),
+    "moderation": r.refused(HOSTED),
     # Agents that are built on Vercel's AI SDK send their options for OpenAI's own service under these names.
-    **fields("promptCacheKey reasoningSummary textVerbosity", dropped),
+    **r.fields("promptCacheKey reasoningSummary textVerbosity", r.dropped),
 }
 
 
@@ -131,7 +119,7 @@ def or_left_out(tool: FieldRule) -> FieldRule:
         if not screening.is_lenient:
             raise malformed(path, SERVER_TOOL)
         screening.left_out[path] = kind[0]
-        return DROPPED
+        return r.DROPPED
 
     return rule
 
@@ -149,7 +137,7 @@ def chat_tool(value: Any, path: Path, screening: Screening, place: Place) -> Any
         raise malformed(path, "expected an object")
     if any(key.casefold() == "type" and kind not in ("function", "custom", "", None) for key, kind in value.items()):
         raise malformed(path, SERVER_TOOL)
-    return tool_data({key: item for key, item in value.items() if key not in CLIENT_NOTES}, path, screening, place)
+    return r.tool_data({key: item for key, item in value.items() if key not in CLIENT_NOTES}, path, screening, place)
 
 
 def fit_tool_choice(request: dict[str, Any], left_out: Collection[str]) -> None:

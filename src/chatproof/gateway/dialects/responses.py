@@ -8,14 +8,7 @@ from chatproof.chat.context import Request
 from chatproof.chat.forms import Json
 from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import rules as r
-from chatproof.gateway.dialects.base import (
-    Delta,
-    Dialect,
-    function_call,
-    function_tool,
-    text_part,
-    variables_of,
-)
+from chatproof.gateway.dialects.base import Delta, Dialect, function_call, function_tool, text_part, variables_of
 from chatproof.gateway.dialects.common import (
     CLIENT_NOTES,
     HOSTED,
