@@ -112,7 +112,7 @@ def test_the_gateway_checks_its_own_render_where_the_server_shows_none(cli, back
         assert "Say yes." in server.log and "--sees" in server.log and "I want" not in server.log
 
 
-@pytest.mark.parametrize("unsteady", ["[1, 2] | random", "strftime_now('%S')", "[[1]] | map('ran' ~ 'dom') | list", "(strftime_now or 1)('%Y')"])  # fmt: skip
+@pytest.mark.parametrize("unsteady", ["[1, 2] | random", "lipsum('%Y')", "strftime_now('%S')", "[[1]] | map('ran' ~ 'dom') | list", "(strftime_now or 1)('%Y')"])  # fmt: skip
 def test_the_gateway_does_not_seal_a_template_that_could_render_twice_differently(cli, unsteady):
     cli("lock", model_folder(Path("m"), AGENT + "{% set x = " + unsteady + " %}"), "--reviewed")
     with serving(lambda request: (404, {})) as upstream:

@@ -14,13 +14,14 @@ _NO_FINER_THAN_A_DAY = re.compile(r"(?:[^%]|%-?[aAbBCdDeFgGhjmuUVwWxyY%])*")
 def unsteadiness(template: Template) -> str | None:
     """Why two renders of one request could differ. A Go template has no chance, and only dates."""
     found = Parsed(template.text).all_nodes if template.language == "jinja" else []
-    harmless = {id(node.node) for node in found if _is_date(node) or _is_test_of_presence(node)}  # type: ignore[attr-defined]
-    harmless |= {id(node.test) for node in found if isinstance(node, nodes.If | nodes.CondExpr)}
+    only_tested = {id(node.node) for node in found if _is_test_of_presence(node)}  # type: ignore[attr-defined]
+    only_tested |= {id(node.test) for node in found if isinstance(node, nodes.If | nodes.CondExpr)}
+    harmless = only_tested | {id(node.node) for node in found if _is_date(node)}  # type: ignore[attr-defined]
     for node in found:
-        name = getattr(node, "name", None)
-        if (isinstance(node, nodes.Name) and name == "lipsum") or _may_choose_at_random(node):
+        name = node.name if isinstance(node, nodes.Name) else None
+        if (name == "lipsum" and id(node) not in only_tested) or _may_choose_at_random(node):
             return "it can choose at random"
-        if isinstance(node, nodes.Name) and name == _CLOCK and id(node) not in harmless:
+        if name == _CLOCK and id(node) not in harmless:
             return "it can read the time of day"
     return None
 
