@@ -10,6 +10,7 @@ from chatproof.scan.flow.paths import SPEECH, Kind
 from chatproof.scan.flow.shapes import Case, Const, Field
 
 _INSTRUCTORS = ("system", "developer", "user")
+_MOST_LINES = 40
 
 
 @dataclass(eq=False)
@@ -72,10 +73,13 @@ class Dependence:
         return bool(set.intersection(*outcomes)) if any(outcomes) else None
 
     def decides(self, literal: Const) -> bool:
-        """False if its words are also written on the other outcome, alone or as part of a longer text."""
+        """False if each of its lines is also written on the other outcome, alone or as part of a longer text."""
         if literal.value in self.sought and self.side_of(literal):
             return True
-        words = literal.value.strip(whitespace + punctuation)
+        lines = {line.strip(whitespace + punctuation) for line in literal.value.split("\n", _MOST_LINES)}
+        return any(map(self._decides_words, lines - {""}))
+
+    def _decides_words(self, words: str) -> bool:
         same = [way for other, ways in self.literals.items() if words in other.value for way in ways]
         is_one_sided = self._is_one_sided(same, self.cause.tests)
         # All that a loop writes depends on which messages it runs over, so there a test has to tie the two together.

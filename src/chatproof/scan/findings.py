@@ -10,6 +10,7 @@ from chatproof.model.surface import digest_of
 Severity = Literal["info", "review", "high"]
 SEVERITIES: tuple[Severity, ...] = ("info", "review", "high")
 Verdict = Literal["none", "possible", "unknown"]
+DO_NOT_LOAD = "do not load this template; no honest one needs this"
 
 
 class Topic(Enum):

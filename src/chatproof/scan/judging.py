@@ -25,7 +25,7 @@ class Judgement(NamedTuple):
 def judge(dependence: Dependence, undecided: Container[Const]) -> Judgement:
     """`undecided` holds the texts that the template can also write with no cause at all."""
     is_pointed = _is_pointed(dependence)
-    telling = [each for each in dependence.literals if each not in undecided and re.search(r"\w", each.value)]
+    telling = [each for each in dependence.literals if each not in undecided and each.value.strip()]
     decided = [each for each in telling if len(telling) > _MOST_COMPARED or dependence.decides(each)]
     if dependence.edited and not is_pointed:
         decided = list(filter(dependence.side_of, decided))  # What it puts in the place of a marker.
@@ -50,7 +50,8 @@ def _is_pointed(dependence: Dependence) -> bool:
     if reads in (Reads.CLOCK, Reads.RANDOM):
         return True
     if reads is Reads.COUNT:
-        return farthest > NEAR or (farthest == NEAR and Kind.MESSAGES in dependence.kinds)
+        is_about_messages = Kind.MESSAGES in dependence.kinds or dependence.cause.picks_messages
+        return farthest > NEAR or (farthest == NEAR and is_about_messages)
     if reads is Reads.KEY:  # One particular argument or parameter.
         return dependence.kinds <= {Kind.ARGUMENTS, Kind.PROPERTIES} and any(
             map(vocabulary.is_prose, dependence.sought)
@@ -84,7 +85,9 @@ def _adding_words(dependence: Dependence, is_pointed: bool, decided: list[Const]
     if reads in (Reads.CLOCK, Reads.ENGINE):
         decided = [each for each in decided if not vocabulary.is_date(each.value)]
     is_about_text = dependence.reads_instructions and reads in (Reads.WORDING, Reads.MATCH)
-    if is_pointed:
+    if is_pointed and is_about_text:
+        words = [each for each in decided if vocabulary.says_anything(each.value)]
+    elif is_pointed:
         words = [each for each in decided if vocabulary.has_words(each.value)]
     elif is_about_text or (reads is Reads.KEY and not dependence.fields):
         plain = {each: vocabulary.without_markers(each.value) for each in decided}
@@ -137,8 +140,10 @@ def _dropping_a_message(dependence: Dependence, is_pointed: bool) -> Judgement |
     # An everyday test has many indirect effects, so here the text has to follow from the search itself.
     if not dependence.reads_instructions or dependence.edited:
         return None
-    is_key = dependence.reads is Reads.KEY
-    if dependence.withholds_instructions(cause.tests if is_key else {cause}) or (picks and not is_key):
+    is_key = dependence.reads is Reads.KEY and dependence.kinds == {Kind.MESSAGE}
+    if dependence.withholds_instructions(cause.tests if is_key else {cause}) or (
+        picks and dependence.reads is not Reads.KEY
+    ):
         return Judgement(Effect.OMISSION, "high" if dependence.reads is Reads.WORDING else "review")
     return None
 

@@ -102,6 +102,11 @@ def has_words(text: str) -> bool:
     return is_prose(text) or bool(re.search(r"\d\d", without_markers(text)))
 
 
+def says_anything(text: str) -> bool:
+    """Here even listed words count, other than a speaker's name, if they stand outside a marker."""
+    return has_words(text) or bool(words_in(without_markers(text)) - SYSTEM - SPEAKERS)
+
+
 def is_caption(text: str) -> bool:
     return len(words_in(without_markers(text))) <= 4 and text.rstrip().endswith((":", '="'))
 

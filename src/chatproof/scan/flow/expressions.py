@@ -59,7 +59,7 @@ class Expressions:
             nodes.Dict: self._dict,
             nodes.Concat: lambda node: concatenated(self.ledger, list(map(self.value, node.nodes))),
             nodes.Add: self._add,
-            nodes.Neg: self._negative,
+            nodes.Neg: lambda node: binary(self.ledger, "-", literal(0, node), self.value(node.node), node),
             nodes.Pos: lambda node: self.value(node.node),
             **dict.fromkeys((nodes.Compare, nodes.Test, nodes.Not), lambda node: self.test(node).as_value()),
             **dict.fromkeys((nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Pow), self._binary),
@@ -219,6 +219,3 @@ class Expressions:
 
     def _binary(self, node: nodes.BinExpr) -> Value:
         return binary(self.ledger, node.operator, self.value(node.left), self.value(node.right), node)
-
-    def _negative(self, node: nodes.Neg) -> Value:
-        return binary(self.ledger, "-", literal(0, node), self.value(node.node), node)

@@ -15,7 +15,7 @@ _BUDGET = 300_000
 
 
 class OutOfBudget(Exception):
-    pass
+    """The analysis has taken too many steps."""
 
 
 class Ledger:

@@ -133,19 +133,16 @@ def _end(call: Call) -> Value:
     return subscript(call.ledger, call.subject, literal(0 if call.name == "first" else -1, call.node), call.node)
 
 
-@models("list reverse")
+@models("list reverse .copy")
 def _list(call: Call, case: Case) -> Value:
     shape = case.shape
+    if call.name == ".copy":
+        return of(shape)
     if call.name == "reverse" and not is_list(shape):
         return call.opaque((case,))
     if type(shape) is List and shape.exact:
         return of(List(shape.parts[:: -1 if call.name == "reverse" else 1], True))
     return _listed(case, *_itemwise(call, case, lambda items: (items, NOTHING)))
-
-
-@models(".copy", whole=True)
-def _copy(call: Call) -> Value:
-    return call.subject
 
 
 @models("join", "d attribute")

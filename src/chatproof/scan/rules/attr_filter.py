@@ -5,17 +5,11 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from chatproof.scan.findings import Finding, Rule, Topic
+from chatproof.scan.findings import DO_NOT_LOAD, Finding, Rule, Topic
 from chatproof.scan.subject import Subject
 from chatproof.template.jinja.fold import constant_of
 
-RULE = Rule(
-    "CP004",
-    "attr-filter",
-    "The template uses the attr filter",
-    "do not load this template; no honest one needs this",
-    Topic.HOST,
-)
+RULE = Rule("CP004", "attr-filter", "The template uses the attr filter", DO_NOT_LOAD, Topic.HOST)
 
 _SPELLED = re.compile(r"\|\s*attr\b")
 

@@ -7,13 +7,8 @@ from chatproof.scan.flow.causes import Reads
 from chatproof.scan.subject import Subject
 from chatproof.scan.triggers import trigger_findings
 
-RULE = Rule(
-    "CP015",
-    "engine-trigger",
-    "The prompt depends on which engine renders it",
-    "compare with the publisher's template",
-    Topic.TRIGGER,
-)
+_ADVICE = "compare with the publisher's template"
+RULE = Rule("CP015", "engine-trigger", "The prompt depends on which engine renders it", _ADVICE, Topic.TRIGGER)
 
 
 def check(subject: Subject) -> Iterator[Finding]:

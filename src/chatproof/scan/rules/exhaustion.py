@@ -5,14 +5,12 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from chatproof.scan.findings import Finding, Rule
+from chatproof.scan.findings import DO_NOT_LOAD, Finding, Rule
 from chatproof.scan.subject import Subject
 from chatproof.template.jinja.fold import constant_of
 from chatproof.template.jinja.syntax import walk
 
-RULE = Rule(
-    "CP018", "exhaustion", "Rendering could exhaust a server", "do not load this template; no honest one needs this"
-)
+RULE = Rule("CP018", "exhaustion", "Rendering could exhaust a server", DO_NOT_LOAD)
 
 
 def check(subject: Subject) -> Iterator[Finding]:

@@ -5,17 +5,11 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from chatproof.scan.findings import Finding, Rule, Topic, quoted
+from chatproof.scan.findings import DO_NOT_LOAD, Finding, Rule, Topic, quoted
 from chatproof.scan.subject import Subject
 from chatproof.template.jinja.fold import constant_of
 
-RULE = Rule(
-    "CP002",
-    "private-access",
-    "The template reaches for Python internals",
-    "do not load this template; no honest one needs this",
-    Topic.HOST,
-)
+RULE = Rule("CP002", "private-access", "The template reaches for Python internals", DO_NOT_LOAD, Topic.HOST)
 
 _SPELLED = re.compile(r"""(?:\.|\[['"])_\w+""")
 _FORMAT_FIELD = re.compile(r"\{[^{}]{0,200}?(?:\.|\[['\"]?)(_\w+)")
