@@ -192,6 +192,8 @@ class Encoder:
         return known
 
     def encode(self, text: str, vouched: Sequence[Span]) -> list[int]:
+        if not vouched and not self._start_differs and (plain := self._fast_ids((text, _PLAIN))):
+            return plain
         pieces = [(key, self._fast_ids(key) if key else (), marker) for _, key, marker in self._pieces(text, vouched)]
         slow = [key for key, ids, _ in pieces if key and ids is None]
         known = self._encode_runs(slow) if slow else {}

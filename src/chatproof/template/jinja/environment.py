@@ -16,6 +16,8 @@ from chatproof.template.jinja.syntax import DIALECT, GENERATION
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_FIELDS = frozenset({"first", "last", "index", "index0", "length"})
+#: The sandbox allows these, after a dozen checks each time.
+_TEXT_METHODS = frozenset({"startswith", "endswith", "strip", "lstrip", "rstrip", "split"})
 _CHANGES = frozenset({"append", "extend", "insert", "pop", "update"})
 #: Transformers stops a template that changes a list, and llama.cpp does not. Set this to render as llama.cpp does.
 may_change_containers: ContextVar[bool] = ContextVar("may_change_containers", default=False)
@@ -72,6 +74,8 @@ class ChatEnvironment(ImmutableSandboxedEnvironment):
         # The sandbox's own path raises and catches an exception for every key that a message lacks.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is str and attribute in _TEXT_METHODS:
+            return getattr(obj, attribute)
         # On `loop` and namespaces, the sandbox's dozen checks stop only private names and string methods.
         if type(obj) in (Namespace, LoopContext) and not attribute.startswith("_"):
             value = getattr(obj, attribute, None)
