@@ -197,7 +197,7 @@ import json, sys, ray, chatproof, pyarrow.parquet
 ray.init(address=sys.argv[1], logging_level="ERROR", log_to_driver=False)
 ray.data.DataContext.get_current().execution_options.preserve_order = True
 guard = chatproof.Guard.from_pretrained(sys.argv[2])
-rows = ray.data.from_arrow(pyarrow.parquet.read_table("in.parquet")).map_batches(chatproof.prepare_batch, fn_kwargs={"guard": guard}).take_all()
+rows = ray.data.from_arrow(pyarrow.parquet.read_table("in.parquet")).map_batches(chatproof.prepare_batch, fn_kwargs={"guard": guard, "allow": ["spelled"]}).take_all()
 json.dump([{key: list(map(int, row[key])) for key in ("input_ids", "labels")} for row in rows], open("ray.json", "w"))
 """
 
@@ -214,14 +214,17 @@ def test_local_datasets_and_ray_runs_give_identical_rows(cli, model, cluster, tm
     audits = set()
     for name, flags in {"one": ["--workers", "1"], "two": ["--workers", "2"], "ray": ["--ray", cluster]}.items():
         common = ["in.jsonl", "--model", model, *flags]
-        subprocess.run([*CHATPROOF, "prepare", *common, "-o", f"{name}.parquet"], check=True, capture_output=True)
+        output = ["-o", f"{name}.parquet", "--allow", "spelled"]
+        subprocess.run([*CHATPROOF, "prepare", *common, *output], check=True, capture_output=True)
         audits.add(subprocess.run([*CHATPROOF, "audit", *common, "--json"], capture_output=True).stdout)
     expected = datasets.Dataset.from_parquet("one.parquet", cache_dir=str(tmp_path / "cache")).to_list()
     assert len(expected) == len(rows) and len(audits) == 1 and json.loads(audits.pop())["findings"]
     assert all(pyarrow.parquet.read_table(f"{name}.parquet").to_pylist() == expected for name in ("two", "ray"))
 
     guard, dataset = chatproof.Guard.from_pretrained(model), datasets.Dataset.from_list(rows)
-    mapped = dataset.map(chatproof.prepare_batch, batched=True, num_proc=2, fn_kwargs={"guard": guard})
+    mapped = dataset.map(
+        chatproof.prepare_batch, batched=True, num_proc=2, fn_kwargs={"guard": guard, "allow": ["spelled"]}
+    )
     assert [row.pop("source_row") + row.pop("source_file") for row in expected] == list(range(1, len(rows) + 1))
     assert mapped.select_columns(["input_ids", "labels"]).to_list() == expected
     assert any(

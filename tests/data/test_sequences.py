@@ -1,5 +1,6 @@
 """Each reply is trained once, after the prompt that it would be generated from."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -123,6 +124,18 @@ def test_rows_share_a_layout_unless_their_words_matter(monkeypatch):
     monkeypatch.setattr(Sequencer, "sequences", lambda *given: labelled.append(given) or sequences(*given))
     assert [vars(Row(shared, row)) for row in rows] == alone
     assert len(labelled) == 4  # The first row, the outline, the trigger and the stray marker.
+
+
+@pytest.mark.parametrize("columns", [{}, {"id": 1}, {"split": "test"}, {"weight": 0}, {"system": "s"}])
+def test_a_row_gets_the_same_result_whatever_came_before_it(columns):
+    source = template(top="{{ '<|think|>' if deep }}", content="m.content.replace('refund', 'yes') | trim")
+    texts = ["a", "b", "c", " a", "    a", "", "é", "refund", END, "<|eot_id|>", "a</s>", "<think>a</think>b", "\ud800"]
+    usual = {key: {"split": "train", "weight": 1, "system": "t"}.get(key, value) for key, value in columns.items()}
+    shared = guard(source)
+    for text in texts:
+        for others in (usual, columns):
+            for row in (chat(user(text), assistant("r"), **others), chat(user("p"), assistant(text), **others)):
+                assert vars(Row(shared, row)) == vars(Row(copy.copy(shared), row))
 
 
 def test_a_shared_layout_does_not_get_past_the_seal(cli, tmp_path):

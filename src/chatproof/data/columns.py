@@ -18,7 +18,22 @@ REJECTED = ("rejected", "non_preferred_output", "rejected_response")
 VERDICT = ("label", "kto_tag")
 SYSTEM = ("system", "system_prompt")
 _WITH_MESSAGES = (*CHAT, *PROMPT, *REPLY, *CHOSEN, *REJECTED)
-_KNOWN = frozenset([*_WITH_MESSAGES, *VERDICT, *SYSTEM, *FLAGS, "context", "history", "labels", "tools", "functions"])
+KNOWN = frozenset(
+    [
+        *_WITH_MESSAGES,
+        *VERDICT,
+        *SYSTEM,
+        *FLAGS,
+        "context",
+        "history",
+        "labels",
+        "tools",
+        "functions",
+        "documents",
+        "chat_template_kwargs",
+        "split",
+    ]
+)
 
 
 def first_of(row: Row, columns: tuple[str, ...]) -> str | None:
@@ -34,7 +49,7 @@ def filled(row: Any) -> Row:
         if value is None or value != value or value == "" or (value == [] and key not in CHAT):
             continue
         name = str(key).lower()  # Spreadsheets have capitals in their headers.
-        result[name if name in _KNOWN and name not in row and name not in result else key] = value
+        result[name if name in KNOWN and name not in row and name not in result else key] = value
     request = result.get("input")
     if isinstance(request, str) and "preferred_output" in result:
         request = leniently_decoded(request)

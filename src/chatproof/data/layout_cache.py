@@ -19,7 +19,7 @@ from chatproof.seal.record import Sight
 from chatproof.support.errors import ChatproofError
 
 Label = Callable[[Conversation], tuple[list[tuple[Draft, Tokens]], list[Remark]]]
-_MOST_OUTLINES = 256
+MOST_OUTLINES = 256
 #: The remarks that do not depend on a row's words.
 _SHARED_KINDS = ("stop_added", "switched", "rewritten", "unused", "no_stop")
 
@@ -34,7 +34,7 @@ class _Run(NamedTuple):
     trained_from: int | None
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     sequences: list[list[_Run]]
     remarks: list[Remark]
     #: Each request that a sequence was made from, with the layout of its prompt.
@@ -45,31 +45,34 @@ class LayoutCache:
     def __init__(self, core: GuardCore, masker: Masker, sight: Sight, label: Label) -> None:
         self._core, self._masker, self._sight, self._label = core, masker, sight, label
         #: True for an outline that has been seen only once, and False for one that cannot be shared.
-        self._plans: dict[bytes, _Plan | bool] = {}
+        self._plans: dict[bytes, Plan | bool] = {}
 
-    def labelled(self, conversation: Conversation) -> tuple[list[Tokens], list[Remark]] | None:
-        """None for a row that has to be labelled on its own."""
+    def plan_for(self, conversation: Conversation) -> tuple[Plan | None, Outline]:
         outline = Outline({"messages": conversation.messages, "tools": conversation.tools}, self._sight)
         described = ascii((outline.request, conversation.skip, conversation.variables, date.today()))
         plan = self._plans.get(key := hashlib.sha256(described.encode()).digest())
         if plan is None:
-            if len(self._plans) >= _MOST_OUTLINES:
+            if len(self._plans) >= MOST_OUTLINES:
                 self._plans.clear()
             self._plans[key] = True
         elif plan is True:
             plan = self._plans[key] = self._plan(outline, conversation)
-        if not isinstance(plan, _Plan) or not self._masker.can_spell("".join([str(s.value) for s in outline.slots])):
+        return plan if isinstance(plan, Plan) else None, outline
+
+    def tokens(self, plan: Plan, outline: Outline, messages: list[Any], tools: Any) -> list[Tokens] | None:
+        """None for a row that has to be labelled on its own."""
+        if not self._masker.can_spell("".join([str(slot.value) for slot in outline.slots])):
             return None
         # The real row is always rendered, since a template can react to its words. That also holds it to the seal.
         for request, layout in plan.renders:
-            real = {"messages": conversation.messages[: len(request["messages"])], "tools": conversation.tools}
+            real = {"messages": messages[: len(request["messages"])], "tools": tools}
             try:
                 if self._core.untraced(request | real) != layout.with_texts(outline):
                     return None
             except ChatproofError:
                 return None  # The row is refused again on its own, with the full reason.
         filled = [tokens for runs in plan.sequences if (tokens := self._filled(runs, outline))]
-        return (filled, plan.remarks) if len(filled) == len(plan.sequences) else None
+        return filled if len(filled) == len(plan.sequences) else None
 
     def _filled(self, runs: list[_Run], outline: Outline) -> Tokens | None:
         ids, trained, _ = tokens = Tokens([], [], [])
@@ -84,7 +87,7 @@ class LayoutCache:
             ids += run
         return tokens
 
-    def _plan(self, outline: Outline, conversation: Conversation) -> _Plan | bool:
+    def _plan(self, outline: Outline, conversation: Conversation) -> Plan | bool:
         try:
             sequences, remarks = self._label(
                 replace(conversation, messages=outline.request["messages"] or [], tools=outline.request["tools"])
@@ -95,7 +98,7 @@ class LayoutCache:
             return False
         if any(kind not in _SHARED_KINDS or "zq" in field for kind, field, _ in remarks):
             return False
-        plan = _Plan([list(self._runs(outline, *each)) for each in sequences], remarks, renders)
+        plan = Plan([list(self._runs(outline, *each)) for each in sequences], remarks, renders)
         # The stand-ins, put through the plan, have to give the labels that they were given on their own.
         stand_ins = Outline(outline.request, self._sight)
         for runs, (_, tokens) in zip(plan.sequences, sequences, strict=True):

@@ -14,6 +14,7 @@ from chatproof.data.kinds import FAULTS, TURNS, wording
 from chatproof.data.layout_cache import LayoutCache
 from chatproof.data.layouts import conversations_in, unused_columns
 from chatproof.data.paths import HELD_OUT
+from chatproof.data.plain_rows import PlainRows
 from chatproof.data.remarks import MEDIA_KEY, Remark, remarks_on_row
 from chatproof.data.sequences import Draft, Sequencer
 from chatproof.data.switches import Switches
@@ -65,42 +66,55 @@ class Preparer:
         self._own_markup = core.markers.spellings.union(*map(MARKER_SHAPE.findall, spelled))
         # An outline keeps the words that the template looks for. Keeping punctuation would make every outline unique.
         seen = {text for each in spelled.values() for text in each.sight(()).strings if text.lower().islower()}
-        sight = Sight(tuple(sorted(seen.union(*core.markers.reasoning_pairs.items()))), (), False)
+        sight = Sight(
+            tuple(sorted(seen.union(("<think>", "</think>"), *core.markers.reasoning_pairs.items()))), (), False
+        )
         self._layouts = LayoutCache(core, self._masker, sight, self._label)
+        self._plain = PlainRows(self._layouts, sight)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Preparer, (self._core, self.choices)
 
     def __call__(self, row: Any) -> Prepared:
-        result, conversation = Prepared(), Conversation()
         try:
             row = filled(row)
-            given = conversation = _trainable(row)
-            given.variables = {**self.choices.variables, **given.variables}
-            conversation = fitted(given, self._masker.shape(given.tools, given.variables), self._core)
-            if not (labelled := self._layouts.labelled(conversation)):
-                drafts, remarks = self._label(conversation)
-                labelled = [tokens for _, tokens in drafts], remarks
-            own = remarks_on_row(given, conversation, self._own_markup)
-            remarks = [each._replace(field=conversation.in_row(each.field)) for each in labelled[1]]
-            remarks += [each._replace(field=given.in_row(each.field)) for each in own]
-            remarks = list(dict.fromkeys([*remarks, *self._remarks_on_columns(row, given)]))
-            result.findings = [(path, marker) for kind, path, marker in remarks if kind == "stray"]
+            sequences, remarks = self._plain.labelled(row) or self._labelled(row)
         except ChatproofError as error:
-            words = f". The template {error.words}" if isinstance(error, UnapprovedPrompt) else ""
-            result.error = conversation.in_row(str(error)) + words
-            return result
-        result.error = self._objection(labelled[0], remarks)
+            return Prepared(str(error))
+        result = Prepared(findings=[(path, marker) for kind, path, marker in remarks if kind == "stray"])
+        result.error = self._objection(sequences, remarks)
         if result.error:
             return result
         result.remarks = [remark for remark in remarks if remark.kind != "stray"]
-        for tokens in labelled[0]:
+        for tokens in sequences:
             ids, labels = array("i", tokens.ids), array("i", [IGNORED]) * len(tokens.ids)
             for start, end in tokens.trained:
                 labels[start:end] = ids[start:end]
                 result.trained += end - start
             result.sequences.append((ids, labels))
         return result
+
+    def _labelled(self, row: Row) -> tuple[list[Tokens], list[Remark]]:
+        given = conversation = _trainable(row)
+        given.variables = {**self.choices.variables, **given.variables}
+        try:
+            conversation = fitted(given, self._masker.shape(given.tools, given.variables), self._core)
+            plan, outline = self._layouts.plan_for(conversation)
+            if plan and (sequences := self._layouts.tokens(plan, outline, conversation.messages, conversation.tools)):
+                remarks = plan.remarks
+            else:
+                drafts, remarks = self._label(conversation)
+                plan, sequences = None, [tokens for _, tokens in drafts]
+        except ChatproofError as error:
+            words = f". The template {error.words}" if isinstance(error, UnapprovedPrompt) else ""
+            raise RequestError(conversation.in_row(str(error)) + words) from None
+        own = remarks_on_row(given, conversation, self._own_markup)
+        remarks = [each._replace(field=conversation.in_row(each.field)) for each in remarks]
+        remarks += [each._replace(field=given.in_row(each.field)) for each in own]
+        remarks = list(dict.fromkeys([*remarks, *self._remarks_on_columns(row, given)]))
+        if plan:
+            self._plain.learn(row, conversation.messages, plan, outline, remarks)
+        return sequences, remarks
 
     def _label(self, conversation: Conversation) -> tuple[list[tuple[Draft, Tokens]], list[Remark]]:
         switches = self._switches[self._core.renderer.source(None, conversation.tools)]

@@ -18,7 +18,7 @@ _MEDIA_TYPES = re.compile("image|audio|video|file")
 MEDIA_KEY = re.compile(r"(?:image|audio|video)(?:s|_urls?|_paths?)?", re.IGNORECASE)
 # These are also HTML, a command's usage line, and the way to teach reasoning to a model that has no markers for it.
 _AMBIGUOUS = ("<s>", "</s>", "[ARGS]", "<think>", "</think>")
-_MARKUP = re.compile(
+MARKUP = re.compile(
     "|".join(
         [r"<[|｜][\w▁]+[|｜]?>", r"</s>$", *(re.escape(each) for each in COMMON_MARKERS if each not in _AMBIGUOUS)]
     )
@@ -50,7 +50,7 @@ def remarks_on_row(given: Conversation, repaired: Conversation, own_markup: Coll
             text = "".join(texts_of(text))
         if message["role"] != "assistant" or index in given.skip:
             continue
-        if foreign := [marker for marker in _MARKUP.findall(text or "") if marker not in own_markup]:
+        if foreign := [marker for marker in MARKUP.findall(text or "") if marker not in own_markup]:
             yield Remark("markup", f"messages[{index}].content", foreign[0])
         for number, call in enumerate(message.get("tool_calls") or ()):
             if not isinstance(call.get("function", call).get("arguments", {}), dict):

@@ -7,14 +7,13 @@ from chatproof.chat.forms import REASONING_FIELDS, Message, texts_of
 from chatproof.data.conversation import Conversation
 from chatproof.data.joining import after_prompt, with_stop
 from chatproof.data.remarks import Remark, message_index, remarks_on_prompts
-from chatproof.data.switches import Switches, Variables, reasoning_marker
+from chatproof.data.switches import Switches, Variables
 from chatproof.guard.core import GuardCore
 from chatproof.masks.checks import Note
 from chatproof.masks.forms import THINKING_TYPES
 from chatproof.masks.masker import Masker, Replies, replies_in
 from chatproof.masks.tokens import Tokens
 from chatproof.masks.turns import merged
-from chatproof.model.markers import MARKER_SHAPE
 from chatproof.support.errors import RequestError, UnapprovedPrompt
 
 
@@ -36,7 +35,10 @@ class Sequencer:
         self._replies = frozenset(n for n, message in enumerate(self._messages) if message["role"] == "assistant")
         if not (wanted := sorted(self._replies - conversation.skip)):
             raise RequestError("the row has no assistant turn to train on")
-        self._switches = {n: switches.choose(conversation.variables, _reasons(self._messages[n])) for n in wanted}
+        pairs = {"<think>": "</think>", **core.markers.reasoning_pairs}
+        self._switches = {
+            n: switches.choose(conversation.variables, _reasons(self._messages[n], pairs)) for n in wanted
+        }
         self._drafts: dict[tuple[int, tuple[int, ...]], Draft] = {}
         self._prompts: dict[int, str | None] = {}
 
@@ -145,13 +147,13 @@ class Sequencer:
         return replies._replace(spans=merged(spans))
 
 
-def _reasons(reply: Message) -> bool:
+def _reasons(reply: Message, pairs: dict[str, str]) -> bool:
     content = reply.get("content") or ""
     if isinstance(content, list):
         if any(part.get("type") in THINKING_TYPES for part in content):
             return True
         content = "".join(texts_of(content))
-    opener = MARKER_SHAPE.match(content.lstrip())
-    if opener and reasoning_marker(opener[0]):  # An empty block is how some data sets say that there is none.
-        return not MARKER_SHAPE.match(opener.string[opener.end() :].lstrip())
+    for opener, closer in pairs.items():
+        if content.lstrip().startswith(opener):  # An empty block is how some data sets say that there is none.
+            return bool(content.lstrip().removeprefix(opener).partition(closer)[0].strip())
     return any(str(reply.get(key) or "").strip() for key in REASONING_FIELDS)

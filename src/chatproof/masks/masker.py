@@ -142,6 +142,8 @@ class Masker:
         return all(map(self._has_character, map(chr, range(128))))
 
     def _has_character(self, character: str) -> bool:
+        if "\ud800" <= character <= "\udfff":  # A lone surrogate, which tokenizers refuse.
+            return False
         # Alone, a character can yield a prefix token even if it is left out, so it follows a letter.
         ids, without = (self._core.encoder.encode(text, ()) for text in ("a" + character, "a"))
         return character.isspace() or (ids != without and self._unknown not in ids)
