@@ -325,7 +325,7 @@ GEMMA_CALL = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:3}<tool_call|><|
             ["<tool_call>now</tool_call><|observation|>"],
             ["switched"],
         ),
-        ("standins/gemma4", CALL_FIRST, [GEMMA_CALL.replace("<|tool_response>", "So.<|tool_response>")], []),
+        ("standins/gemma4", CALL_FIRST, [GEMMA_CALL.replace("<|tool_response>", "So.<|tool_response>")], ["unused"]),
         (
             "standins/gemma4",
             [CHAT[0], CALL_FIRST[1] | {"weight": 0, "content": ""}, RESULT, CHAT[1]],
