@@ -81,12 +81,15 @@ class Contents:
 
     def _add_gap(self, text: str, is_beside_data: bool) -> None:
         gap = read_gap(text, is_beside_data)
+        last = None
         for thing, role in gap.things:
             # Where turns name their roles on a line, a tag such as `<user>` inside one is not a turn.
             if role is not None and not (is_line := is_role_line(thing)) and self._has_role_lines:
                 role = None
             elif role is not None:
-                self._has_role_lines = is_line
+                # A line that only repeats its marker's role may give way to the speaker's name in another turn.
+                self._has_role_lines |= is_line and role != last
+            last = role
             self.things.append((r.WRITTEN + thing, self.things[-1][1] if role is None else role))
         for word in gap.words:
             if word not in self._own_words or word.isdecimal():
