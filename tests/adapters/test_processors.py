@@ -12,11 +12,11 @@ from transformers.utils import is_torchvision_available
 import chatproof
 from chatproof import InputError, wrap
 from conversations import assistant, user
+from needs import trainers
 from processor_classes import TEMPLATE, build, families, media, spelled_markers, text
 
 pytestmark = pytest.mark.filterwarnings("error::chatproof.OriginsLost", "ignore::chatproof.UnprotectedDelimiters")
 TENSORS = {"tokenize": True, "return_dict": True, "add_generation_prompt": True, "return_tensors": "pt"}
-from needs import trainers
 
 trainers()
 
