@@ -162,8 +162,10 @@ class Gateway:
 
     async def _sealed(self, request: web.Request, accepted: Accepted, router: Router) -> Refused | None:
         breach = accepted.breach
-        inspector = self._watch.router.inspectors.get(accepted.key) or router.inspectors.get(accepted.key)
-        if inspector and inspector.seals and inspector.asks_server:
+        # The inspector can be replaced while a request waits, and either one may have left the seal for now.
+        inspectors = (each.inspectors.get(accepted.key) for each in (self._watch.router, router))
+        inspector = next((each for each in inspectors if each and each.asks_server), None)
+        if inspector and inspector.seals:
             try:
                 await self._server_seals.check(request, accepted.body, inspector.seals, router.catalogue.engine or "")
             except UnapprovedPrompt as error:
