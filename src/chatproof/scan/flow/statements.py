@@ -15,7 +15,7 @@ from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.list_filters import subscript
 from chatproof.scan.flow.macros import Macros
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.shapes import Const, Count, List, Loop, Macro, Map, Scope, Value
+from chatproof.scan.flow.shapes import Const, Count, Field, List, Loop, Macro, Map, Scope, Value
 from chatproof.scan.flow.state import State
 from chatproof.scan.flow.values import FALSE, MISSING, TRUE, constant, join, of, owned
 from chatproof.template.jinja.syntax import walk
@@ -151,7 +151,7 @@ class Statements:
         """Returns what decides whether the body runs at all."""
         state, tests = self.state, [ALWAYS]
         items, causes = access.passes_of(state.ledger, iterable, node)
-        if any(type(shape) is Map or getattr(shape, "kind", None) is Kind.MESSAGE for shape, _, _ in items):
+        if any(_is_message(case.shape) for case in items):
             for cause in causes:
                 cause.picks_messages = True
         # These decide all that the loop writes. They do not decide what a test on one item finds.
@@ -187,6 +187,12 @@ class Statements:
             self.block(node.body)
 
         state.within(state.new_scope(jumps), body)
+
+
+def _is_message(shape: Any) -> bool:
+    if type(shape) is Map:
+        return "role" in shape.entries or any(_is_message(base.shape) for base in shape.base)
+    return type(shape) is Field and shape.kind is Kind.MESSAGE
 
 
 def _only_raises(body: list[nodes.Node]) -> bool:

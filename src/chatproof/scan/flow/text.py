@@ -100,7 +100,8 @@ def merged(ledger: Ledger, test: Branch, first: list[Value], second: list[Value]
         before, after = _take_common(first, second, 0), _take_common(first, second, -1)[::-1]
     if not first and not second:
         return before + after
-    return [*before, select(test, _whole(ledger, first), _whole(ledger, second)), *after]
+    arms = [parts[0] if len(parts) == 1 else text_of(ledger, parts) for parts in (first, second)]
+    return [*before, select(test, *arms), *after]
 
 
 def chosen(ledger: Ledger, test: Branch, first: Value, second: Value) -> Value:
@@ -112,10 +113,6 @@ def chosen(ledger: Ledger, test: Branch, first: Value, second: Value) -> Value:
         append(ledger, parts, value)
     parts = merged(ledger, test, *arms)
     return text_of(ledger, parts) if len(parts) > 1 else select(test, first, second)
-
-
-def _whole(ledger: Ledger, parts: list[Value]) -> Value:
-    return parts[0] if len(parts) == 1 else text_of(ledger, parts)
 
 
 def _is_same_field(first: Value, second: Value) -> bool:
