@@ -134,7 +134,7 @@ def test_the_example_template():
     assert check(guard_for(AGENT, eos="<|im_end|>"), ("<|im_end|>",), range(150)) > 130
 
 
-@pytest.mark.parametrize(("folder", "each", "share"), [("templates", 2, 0.3), ("recent", 6, 0.6)])
+@pytest.mark.parametrize(("folder", "each", "share"), [("templates", 1, 0.3), ("recent", 6, 0.6)])
 def test_published_templates(corpus, folder, each, share):
     paths, labelled = sorted((corpus / folder).iterdir()), 0
     for path in paths:

@@ -142,8 +142,11 @@ class Sequencer:
             if own and not any(turn.start < end and start < turn.end for turn in own):
                 continue  # What is left of a masked reply's tags.
             at = next((at for at, text in starts.items() if start <= text < end), start)
-            has_other_text = any(at < field.end <= start for field in replies.fields)
-            spans.append((start if has_other_text else at, end))
+            if any(at < field.end <= start and field.start < field.end for field in replies.fields):
+                raise RequestError(
+                    "the template prints other text between a reply and its generation prompt; pass another --template"
+                )
+            spans.append((at, end))
         return replies._replace(spans=merged(spans))
 
 
