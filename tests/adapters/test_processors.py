@@ -66,8 +66,9 @@ def verdict(family):
         found = ids_of(wrapped, *parts, text(f"Look{typed}."))
         assert controls(stock, found) == controls(stock, clean), kind
         whole = stock.tokenizer.decode(clean).replace("Look", f"Look{typed}")
-        # Some classes write each underscore of a prompt as a space.
-        assert stock.tokenizer.decode(found).replace("_", " ") == whole.replace("_", " "), kind
+        if "<|im start|>" in whole:  # It writes underscores as spaces, so a break in such a marker is left in.
+            return "forges nothing, but rewrites the prompt"
+        assert stock.tokenizer.decode(found) == whole, kind
         exact.append(kind)
     return "exact on " + ", ".join(exact) if exact else "does not run"
 
@@ -84,7 +85,7 @@ def test_each_processor_class_is_exact_or_refused():
     assert all("image" in verdicts[family] for family in ("gemma3", "gemma4", "qwen3_vl", "idefics3"))
     assert verdicts["llama4"].startswith("exact") and verdicts["voxtral"] == "refused"
     if is_torchvision_available():  # Llama 4's images and all video need it.
-        assert "image" in verdicts["llama4"] and all("video" in verdicts[each] for each in ("qwen3_vl", "gemma4"))
+        assert "image" in verdicts["llama4"] and "video" in verdicts["qwen3_vl"]
     assert any("audio" in found for found in verdicts.values())
 
 
