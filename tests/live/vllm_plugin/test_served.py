@@ -158,10 +158,10 @@ def test_a_bad_request_is_a_400(guarded, body, reason):
 
 
 def test_an_added_role_and_an_overridden_variable(guarded, tokenizer):
-    body = {
-        "messages": [user("Hi"), {"role": "narrator", "content": "Hi"}],
-        "chat_template_kwargs": {"eos_token": FORGED},
-    }
+    # The added role gets as far as the seal, whose lock has not seen it.
+    for role, reason in (("narrator", "the seal refuses"), ("other", "messages[1].role")):
+        assert reason in str(post(guarded, CHAT, {"messages": [user("Hi"), {"role": role, "content": "Hi"}]})[1])
+    body = {"messages": [user("Hi")], "chat_template_kwargs": {"eos_token": FORGED}}
     assert "<|file_sep|>" not in controls(tokenizer, ids(guarded, CHAT, body))
 
 
