@@ -138,7 +138,7 @@ def documented(facts):
     """Each fact ends with a name. One that no user's page shows as code is free to change."""
     pages = [
         ROOT / "README.md",
-        *(page for page in (ROOT / "docs").glob("*.md") if page.stem not in ("architecture", "analysis")),
+        *(ROOT / "docs").glob("*.md"),
     ]
     code = " ".join(re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text("utf-8") for page in pages), re.DOTALL))
     return {fact for fact in facts if re.search(rf"(?<![\w-]){re.escape(fact.split()[-1])}(?![\w-])", code)}

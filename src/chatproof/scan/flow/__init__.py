@@ -1,7 +1,7 @@
 """Works out what a template can write, and what that depends on, without rendering it.
 
 This package reports facts. It knows no words, markers or model families, and judges nothing: that is the job of
-`rules`. docs/analysis.md follows one template through both.
+`rules`. docs/contributing/analysis.md follows one template through both.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Abstract values. A value is a tuple of cases, and each case is one thing that the value may be.
 
 A case has a shape, the facts that must hold when the value is that case, and the causes that decide whether
-it is. docs/analysis.md follows one template through these types.
+it is. docs/contributing/analysis.md follows one template through these types.
 """
 
 from __future__ import annotations
