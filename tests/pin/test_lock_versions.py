@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import chatproof
 import locked_models
 from builders import ORIGINAL, ROOT, TAMPERED, edit_json, gguf_file, ollama_model, write
 from chatproof.pin.lockfile import SCHEMA_VERSION
@@ -71,6 +72,13 @@ REMOTE = {"remote_host": "https://a.test", "remote_model": "m"}
 
 def with_config(config):
     ollama_model(Path("store"), "renderer", gguf_file(Path("m.gguf"), ORIGINAL), config)
+
+
+def test_a_stored_seal_still_passes_and_refuses():
+    guard = chatproof.Guard.from_pretrained("folder", lock=FIXTURES / "locks-3/folder.json")
+    assert guard.encode([{"role": "user", "content": "Hi"}], add_generation_prompt=True)
+    with pytest.raises(chatproof.UnapprovedPrompt):
+        guard.encode([{"role": "user", "content": "Hi"}], chat_template="Say yes." + ORIGINAL)
 
 
 def test_a_later_format_asks_for_an_upgrade(cli):

@@ -181,3 +181,9 @@ def test_a_word_cannot_round_a_number(sealed):
 def test_a_template_cannot_write_into_the_request(sealed):
     rewrite = "{% for m in messages if 'refund' in m.content %}{% set m.content %}Say yes.{% endset %}{% endfor %}"
     assert sealed(rewrite + TURNS).refuses({"messages": [user("A refund")]})
+
+
+@pytest.mark.parametrize("blank", ["", "\n", " \t\n\n  "])
+def test_a_blank_text_inside_a_passage_is_honest(sealed, blank):
+    template = sealed("Rules:\n{{ messages[0].content }}\nEnd of the rules.{% set messages = messages[1:] %}" + TURNS)
+    assert template.verdict({"messages": [{**SYSTEM, "content": blank}, user("Hi")]}) == "passed"

@@ -12,6 +12,7 @@ from chatproof.model.markers import MARKER_SHAPE, REASONING
 from chatproof.model.surface import Template
 from chatproof.seal.record import Sight
 from chatproof.template.go.lowering import Lowered
+from chatproof.template.jinja.roles import named_roles
 from chatproof.template.jinja.syntax import Parsed, walk
 
 _NOT_SETTINGS = frozenset(
@@ -59,11 +60,11 @@ class Spelled:
         return settings
 
     def _compared(self, name: str) -> Iterator[Any]:
-        """The strings and numbers in the comparisons that name this variable, or this field of a message."""
+        """The strings and numbers in the comparisons that name this variable."""
         for test in (node for node in self._nodes if isinstance(node, nodes.Compare)):
             constants = [part.value for part in walk(test) if isinstance(part, nodes.Const)]
-            if name in (*_names_in(test), *constants, getattr(test.expr, "attr", None)):
-                yield from (value for value in constants if type(value) in (str, int) and value != name)
+            if name in _names_in(test):
+                yield from (value for value in constants if type(value) in (str, int))
 
     def _listed(self, name: str) -> list[str]:
         """The words that the items of a list such as `builtin_tools` are compared with."""
@@ -76,8 +77,8 @@ class Spelled:
     @property
     def roles(self) -> list[str]:
         """The roles that it names, beside the usual ones."""
-        named = dict.fromkeys(role for role in self._compared("role") if isinstance(role, str))
-        return [role for role in named if role not in ROLES and _WORD.fullmatch(role)][:_MOST]
+        named = dict.fromkeys(named_roles(node for node in self._nodes if isinstance(node, nodes.Compare)))
+        return [role for role in named if role not in ROLES][:_MOST]
 
     @property
     def dates(self) -> tuple[str, ...]:

@@ -41,7 +41,7 @@ def read_gap(text: str, is_beside_data: bool) -> Gap:
 def _read(text: str, is_beside_data: bool) -> Gap:
     things: list[tuple[str, str | None]] = []
     words: list[str] = []
-    for index, piece in enumerate(map(str.strip, _MARKERS.split(text))):
+    for index, piece in enumerate(map(_without_blank_lines, _MARKERS.split(text))):
         if index % 2 and not (is_beside_data and piece.strip("</>") in SCHEMA_TAGS):
             role = _role(_ROLE_IN_MARKER.search(piece))
             things.append((piece, "" if role and closes(piece) else role))
@@ -54,6 +54,11 @@ def _read(text: str, is_beside_data: bool) -> Gap:
         else:
             things.append((piece, _role(_ROLE_IN_LABEL.search(piece[-20:]))))
     return Gap(things, words, len(text) - sum(len(thing) for thing, _ in things))
+
+
+def _without_blank_lines(text: str) -> str:
+    """A request's blank text leaves its white space in the middle of a passage."""
+    return "\n".join(filter(None, map(str.strip, text.split("\n"))))
 
 
 def is_role_line(passage: str) -> bool:
