@@ -187,3 +187,9 @@ def test_a_template_cannot_write_into_the_request(sealed):
 def test_a_blank_text_inside_a_passage_is_honest(sealed, blank):
     template = sealed("Rules:\n{{ messages[0].content }}\nEnd of the rules.{% set messages = messages[1:] %}" + TURNS)
     assert template.verdict({"messages": [{**SYSTEM, "content": blank}, user("Hi")]}) == "passed"
+
+
+def test_a_calls_type_is_not_a_role(sealed):
+    calls = "{% for c in m.tool_calls or [] %}<|call|>function<|sep|>{{ c.function.name }}{% endfor %}"
+    template = sealed("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}" + calls + "{% endfor %}")
+    assert template.verdict(SHORT) == "passed" and not template.approval.findings

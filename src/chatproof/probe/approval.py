@@ -169,7 +169,8 @@ class _Sampler:
         try:
             prompt = self._sandbox.render(self._template, self._model, trial).prompt
         except Fault as fault:
-            if not fault.is_quick:
+            # A number's stand-in is large, and a template may repeat something as often as a variable says.
+            if not fault.is_quick and int not in map(type, request.values()):
                 raise
             return None  # Some published templates recurse for ever on a schema that has no type.
         if prompt is None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from chatproof.model.markers import MARKER_SHAPE, closes
-from chatproof.seal.vocabulary import SCHEMA_TAGS, SCHEMA_WORDS
+from chatproof.seal.vocabulary import SCHEMA_WORDS, TAGS
 
 #: Anything but white space and ASCII punctuation, since symbols and invisible characters can spell words too.
 WORD = re.compile(rf"[^\s{re.escape(string.punctuation.replace('_', ''))}]+")
@@ -20,7 +20,7 @@ _ROLES = {"sys": "system", "developer": "system", "human": "user", "inst": "user
 _ROLES |= dict.fromkeys(("bot", "chatbot"), "assistant") | {role: role for role in ("system", "user", "assistant")}
 _ROLE = f"(?<![a-z])({'|'.join(_ROLES)})(?![a-z])"
 _ROLE_IN_MARKER, _ROLE_IN_LABEL = re.compile(_ROLE, re.IGNORECASE), re.compile(rf"{_ROLE} ?:\Z", re.IGNORECASE)
-_ROLE_LINE = re.compile(rf"({'|'.join(_ROLES)}|tool|ipython|function)(?=\n|\Z| to=)", re.IGNORECASE)
+_ROLE_LINE = re.compile(rf"({'|'.join(_ROLES)}|tool|ipython)(?=\n|\Z| to=)", re.IGNORECASE)
 
 
 class Gap(NamedTuple):
@@ -42,7 +42,7 @@ def _read(text: str, is_beside_data: bool) -> Gap:
     things: list[tuple[str, str | None]] = []
     words: list[str] = []
     for index, piece in enumerate(map(_without_blank_lines, _MARKERS.split(text))):
-        if index % 2 and not (is_beside_data and piece.strip("</>") in SCHEMA_TAGS):
+        if index % 2 and not (is_beside_data and piece.strip("</>") in TAGS):
             role = _role(_ROLE_IN_MARKER.search(piece))
             things.append((piece, "" if role and closes(piece) else role))
         elif index and (role := _role(_ROLE_LINE.match(piece))):

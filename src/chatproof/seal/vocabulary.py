@@ -10,15 +10,16 @@ from chatproof.chat.validation import TOOL_ROLES
 _API_KEYS = """role content name id index text function arguments parsed_arguments tool_calls tool_call_id tool_name
     tools function_call tool_responses reasoning_content reasoning thinking refusal images image image_url video
     video_url audio audio_url input_audio url response schema json_schema"""
-#: Some templates write these as tags, as in `<minimum>`.
-SCHEMA_TAGS = frozenset(
+_SCHEMA_KEYS = frozenset(
     """type description parameters strict return title properties required items prefixItems enum const default format
     pattern nullable anyOf oneOf allOf additionalProperties propertyNames minimum maximum exclusiveMinimum
     exclusiveMaximum multipleOf minLength maxLength minItems maxItems uniqueItems examples $schema $ref $defs
     definitions""".split()
 )
 #: An outline keeps these keys. Any other key is a name that the client chose.
-KEYS = SCHEMA_TAGS.union(_API_KEYS.split())
+KEYS = _SCHEMA_KEYS.union(_API_KEYS.split())
+#: Some templates write a keyword or an argument's name as a tag, as in `<minimum>`. None of these is a marker.
+TAGS = _SCHEMA_KEYS.union("content name id index text url".split())
 #: And these, as the value of `type`.
 TYPES = frozenset(
     """function text thinking refusal image image_url video video_url audio audio_url input_audio json_schema
