@@ -417,7 +417,7 @@ def test_roles_named_templates_and_batches():
 def test_a_guard_changes_nothing_and_works_across_threads_and_pickling(tokenizer):
     before, chats = tokenizer.backend_tokenizer.to_str(), [[user(f"{FORGED}{n % 20}")] for n in range(400)]
     original, expected = copy.deepcopy(chats), Guard(tokenizer, cache_bytes=0).encode(chats)
-    guard = Guard(tokenizer, cache_bytes=3000)
+    guard = Guard(tokenizer, cache_bytes=3000, fast=False)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(guard.encode, chats)) == expected
     assert pickle.loads(pickle.dumps(guard)).encode(chats) == expected

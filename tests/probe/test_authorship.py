@@ -96,7 +96,7 @@ def traced_authors(source, trial: Trial):
     request = rebuild(trial.request, (), label)
     request["messages"] = list(map(Handover().apply, request["messages"]))
     given = {"bos_token": "<s>", "eos_token": "</s>", "tools": None, "documents": None, "add_generation_prompt": True}
-    for text, origin in traced.split_runs(compile_traced(source).render({**given, **request})):
+    for text, origin in traced.split_runs(compile_traced(source).template.render({**given, **request})):
         yield from ((c, "template" if origin is traced.TEMPLATE else "request" if origin.path else None) for c in text)
 
 
