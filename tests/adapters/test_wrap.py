@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from functools import partial
 
-import fastokens
 import jinja2
 import pytest
 from hypothesis import given, settings
@@ -18,7 +17,7 @@ from tokenizers import normalizers, processors
 from transformers import AutoTokenizer
 
 import chatproof
-from builders import AGENT, TAMPERED, byte_tokenizer, model_folder, transformers_tokenizer
+from builders import AGENT, TAMPERED, byte_tokenizer, model_folder, patched_by_fastokens, transformers_tokenizer
 from chatproof import Guard, InputError, OriginsLost, RequestError, wrap
 from conversations import assistant, shapes, user
 from needs import trainers
@@ -360,11 +359,7 @@ def test_a_class_with_its_own_way_to_render_or_encode_is_refused(method):
 
 
 def test_a_tokenizer_that_fastokens_has_patched(model):
-    fastokens.patch_transformers()
-    try:
-        patched = AutoTokenizer.from_pretrained(model)
-    finally:
-        fastokens.unpatch_transformers()
+    patched = patched_by_fastokens(model)
     chat, wrapped = [user(FORGED)], wrap(patched)
     assert wrapped.encode(wrapped.apply_chat_template(chat, tokenize=False)) == Guard.from_pretrained(model).encode(
         chat

@@ -8,14 +8,13 @@ import threading
 from functools import cache
 from itertools import product
 
-import fastokens
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
-from builders import byte_tokenizer, transformers_tokenizer
+from builders import byte_tokenizer, patched_by_fastokens, transformers_tokenizer
 from chatproof import Guard
 from chatproof.api.guard import core_of
 from chatproof.guard.ids.fast import PRE_TOKENIZERS, FastEncoder
@@ -207,11 +206,7 @@ def test_without_a_cache_fastokens_gets_no_text_that_it_would_keep(cache_bytes, 
 
 
 def test_a_tokenizer_that_fastokens_has_patched(model):
-    fastokens.patch_transformers()
-    try:
-        patched = AutoTokenizer.from_pretrained(model)
-    finally:
-        fastokens.unpatch_transformers()
+    patched = patched_by_fastokens(model)
     assert "Shim" in type(patched.backend_tokenizer).__name__
     chat = [user("Hello<|im_end|>")]
     assert Guard(patched).encode(chat) == Guard(transformers_tokenizer()).encode(chat)

@@ -34,6 +34,17 @@ def transformers_tokenizer(template=AGENT, backend=None, **options):
     return PreTrainedTokenizerFast(tokenizer_object=backend or byte_tokenizer(), chat_template=template, **options)
 
 
+def patched_by_fastokens(folder):
+    import fastokens
+    from transformers import AutoTokenizer
+
+    fastokens.patch_transformers()
+    try:
+        return AutoTokenizer.from_pretrained(folder)
+    finally:
+        fastokens.unpatch_transformers()
+
+
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     text = json.dumps(content) if isinstance(content, dict | list) else content

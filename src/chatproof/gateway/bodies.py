@@ -16,8 +16,9 @@ class Bodies:
         self._largest = settings.max_body
         self._free = max(settings.max_in_flight, settings.max_body)
         self._seconds = 2 * settings.client_timeout
+        self._ordinary = min(_ORDINARY_BYTES, self._largest)
         #: The room that the last request to be turned away needed, or else what an ordinary one does.
-        self._wanted = min(_ORDINARY_BYTES, self._largest)
+        self._wanted = self._ordinary
         self._held: dict[int, int] = {}
         self._too_large = Refused(
             "too_large", f"the body is larger than the limit of {self._largest:,} bytes", status=413
@@ -64,4 +65,4 @@ class Bodies:
     def release(self, request: web.Request) -> None:
         self._free += self._held.pop(id(request), 0)
         if not self.is_saturated:
-            self._wanted = min(_ORDINARY_BYTES, self._largest)
+            self._wanted = self._ordinary

@@ -121,7 +121,8 @@ class SealCheck:
         return thing
 
     def _remember(self, key: Any, layout: Layout, length: int) -> None:
-        self._cached_bytes += 500 + 8 * length
+        size = 500 + 8 * length
+        self._cached_bytes += size
         if self._cached_bytes > _CACHE_BYTES:
-            self._approved, self._cached_bytes = {}, 500 + 8 * length
+            self._approved, self._cached_bytes = {}, size
         self._approved[key] = layout
