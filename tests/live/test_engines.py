@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import uuid
 from pathlib import Path
 
 import openai
@@ -101,12 +102,14 @@ def test_the_openai_client_through_the_gateway(cli, weights):
 
         def turns(url, content):
             """How many turns the server's own tokenizer finds in the prompt that it really ran."""
-            request = {"messages": [user(content)], "max_tokens": 1, "verbose": True}
-            earlier, logged = len(server.log), re.compile(r'"prompt":("<\|im_start(?:[^"\\]|\\.)*")').findall
+            tag = uuid.uuid4().hex
+            request = {"messages": [user(f"{tag} {content}")], "max_tokens": 1, "verbose": True}
             reply = http(url + "/v1/chat/completions", request)[1]
-            # The gateway takes its breaks out of a reply, so the prompt comes from the server's log, which lags.
-            eventually(lambda: logged(server.log[earlier:]))
-            prompt = json.loads(logged(server.log)[-1])
+            # The gateway takes its breaks out of a reply, so the prompt comes from the server's log. That lags, and
+            # repeats each prompt, so only the tag tells this one from the last.
+            logged = re.compile(rf'"prompt":("<\|im_start(?:[^"\\]|\\.)*{tag}(?:[^"\\]|\\.)*")').search
+            eventually(lambda: logged(server.log))
+            prompt = json.loads(logged(server.log)[1])
             ids = http(server.url + "/tokenize", {"content": prompt})[1]["tokens"]
             assert len(ids) == reply["usage"]["prompt_tokens"]
             return ids.count(IM_START)
