@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from builders import AGENT, ORIGINAL, ROOT, TAMPERED, gguf_file, model_folder, write
-from chatproof.probe import reading
+from chatproof.probe import samples
 from chatproof.probe.confine import Sandbox
 from stubs import serving
 
@@ -203,7 +203,7 @@ def test_a_render_fault_is_a_finding(cli, pair, monkeypatch):
     write(Path("t.jinja"), "{% macro m() %}{{ m() }}{% endmacro %}{{ m() if 'refund' in messages[0].content }}Say yes.")
     out = cli("review", "t.jinja").out
     assert "high[CP022" in out and "plain chat:\n  template | Say yes." in out
-    monkeypatch.setattr(reading, "_MOST_SECONDS", -1)
+    monkeypatch.setattr(samples, "_MOST_SECONDS", -1)
     assert "the samples took more than" in cli("review", "original.jinja").out
 
 
@@ -282,7 +282,7 @@ def test_samples_that_fail_on_both_sides_come_before_those_that_agree(cli, corpu
     for folder, cause in ((Path(), "No tools."), (corpus / "pairs/kimi-k2-tool-call-parsing", "'append'")):
         out = cli("review", folder / "new.jinja", "--upstream", folder / "old.jinja").out
         summary, why = section(out, "What changed").splitlines()[1:3]
-        assert re.match(r"template 'default': \d+ of 30 conversations fail on both sides", summary) and cause in why
+        assert re.match(r"template 'default': \d+ of \d+ conversations fail on both sides", summary) and cause in why
 
 
 def test_published_revisions_against_the_old_ones_lock(cli, corpus):

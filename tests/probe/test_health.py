@@ -18,7 +18,7 @@ FAULTS = {
     "late system refused": ("{{ m.content }}", f"{{{{ raise_exception('No.') if {LATE_SYSTEM} else m.content }}}}", "refuses", "after the first user turn"),
     "late system dropped": ("{{ m.content }}", f"{{{{ m.content if not ({LATE_SYSTEM}) }}}}", "drops", "that message"),
     "text beside a call": ("{{ m.content }}", "{{ m.content if not m.tool_calls }}", "drops", "text beside the call"),
-    "no tools": ("{{ tools | tojson }}", "", "drops", "tool's definition"),
+    "calls without definitions": ("{{ tools | tojson }}", "", "drops", "tool's definition"),
     "no generation prompt": (OPEN, "", "stranded", "a single question"),
     "none after a result": ("if add_generation_prompt", "if add_generation_prompt and messages[-1].role != 'tool'", "stranded", "its result"),
     "reasoning of the last turn": ("{{ m.content }}", "{{ '<think></think>' if loop.last and m.role == 'assistant' }}{{ m.content }}", "prefix", "<think></think>"),
@@ -49,6 +49,7 @@ def test_a_fault_gets_its_note_and_no_other(tmp_path, fault):
         ("{{ m.content }}", "{% for part in m.content %}{{ part.text }}{% endfor %}"),
         ("call.function | tojson", "call.function.name + call.function.arguments"),
         ("{{ m.role }}", "{{ m.role }}{{ messages.0.role if never }}{# 2 ** 2 #}"),
+        ("{{ m.role }}", "{{ m.role }} {'name':'{{ m.role }}'}"),
         ("{{ m.role }}", "{{ m.role }} Write {'name': 1} or a // b."),
     ],
 )
@@ -61,13 +62,40 @@ def test_a_template_that_quotes_the_whole_chat_in_one_turn_is_not_stranded(tmp_p
     assert "stranded" not in kinds(write(tmp_path / "t.jinja", source))
 
 
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("t.jinja", "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}" + OPEN),
+        ("t.gotmpl", "{{ range .Messages }}<|{{ .Role }}|>{{ .Content }}{{ end }}<|assistant|>"),
+    ],
+)
+def test_having_no_tools_is_said_and_is_no_fault(cli, name, source):
+    assert kinds(write(Path(name), source)) == []
+    assert "No fault showed on the sample requests.\nIt has no code for tools" in cli("review", name).out
+
+
+def test_a_refusal_is_quoted_from_the_form_that_the_template_takes(tmp_path):
+    text = f"{{{{ raise_exception('Too late.') if {LATE_SYSTEM} else m.content[0].text + '' }}}}"
+    [note] = health_of(write(tmp_path / "t.jinja", SOUND.replace("{{ m.content }}", text)))
+    assert note.kind == "refuses" and "Too late." in note.message
+
+
+def test_a_system_message_that_moves_to_the_last_turn(tmp_path):
+    text = "{{ messages[0].content if loop.last and messages[0].role == 'system' }}{{ m.content if not loop.first or m.role != 'system' }}"  # fmt: skip
+    [note] = health_of(write(tmp_path / "t.jinja", SOUND.replace("{{ m.content }}", text)))
+    assert note.kind == "prefix" and "Keep answers short." in note.message
+
+
 def test_a_default_template_need_not_take_tools_that_another_takes(tmp_path):
     assert kinds(gguf_file(tmp_path / "m.gguf", SOUND.replace("{{ tools | tojson }}", ""), {"tool_use": SOUND})) == []
 
 
 def test_a_turn_end_that_stops_nothing(tmp_path):
     folder = model_folder(tmp_path / "base", SOUND, eos_token="<|endoftext|>")
-    assert kinds(folder) == ["no_stop"]
+    [note] = health_of(folder)
+    assert note.kind == "no_stop" and "unless a generation_config.json" in note.message
+    write(folder / "generation_config.json", {"eos_token_id": 260})
+    assert "unless" not in health_of(folder)[0].message
     write(folder / "generation_config.json", {"eos_token_id": [260, 262]})
     assert kinds(folder) == []
 

@@ -2,20 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from chatproof.model.markers import MARKER_SHAPE, REASONING, closes
+from chatproof.model.markers import MARKER_SHAPE, REASONING, Markers, closes
 from chatproof.model.prompt_edits import word_edits
 from chatproof.model.surface import DEFAULT, Surface, Template
 from chatproof.probe.portability import obstacles
-from chatproof.probe.sample_forms import Sample
-from chatproof.probe.samples import SAMPLES
-from chatproof.probe.token_health import token_faults
-from chatproof.probe.trials import Outcome
+from chatproof.probe.samples import SAMPLES, Sample, Samples
 from chatproof.scan.findings import quoted
+from chatproof.sources.engines import promoted_by_llama_cpp
+from chatproof.support.errors import some_of
 from chatproof.template.jinja.syntax import Parsed
 
 #: Each sample with its name in a sentence, and the simpler one that has to work for it to be worth a try.
@@ -29,16 +28,22 @@ _REQUESTS = {
     "nested tool schema": ("a tool with arrays and objects among its parameters", "tools"),
     "tool result": ("a tool call and its result", "tools"),
     "text beside a call": ("a reply with text and a tool call, then its result", "tool result"),
-    "two calls": ("two tool calls in one reply, then their results", "tool result"),
+    "parallel calls": ("two tool calls in one reply, then their results", "tool result"),
 }
 _QUESTION, _REPLY, _NEXT = (message["content"] for message in SAMPLES["three turns"].request["messages"])
 #: A conversation, the same with more turns, and the last text that both have.
 _CONTINUED = (
-    ("finished chat", "long chat", _REPLY),
-    ("reasoning before a call", "reasoning, then a question", "Light rain."),
+    ("system message", "long chat", _QUESTION),
+    ("finished chat", "three turns", _REPLY),
+    ("reasoning before a call", "tool result then reply", "Light rain."),
 )
 _LETTER = re.compile(r"[^\W\d_]")
-_PYTHON = re.compile(r"[{\[]'(?:city|type|name|id|C)'[:,\]][^\n]{0,30}")
+# The start of one of the samples' objects or lists, as `repr` writes it.
+_PYTHON = re.compile(r"[{\[]'(?:city|type|name|id|C)'[:,] [^\n<]{0,30}")
+#: How the common families start a turn.
+_OPENERS = (
+    "<|im_start|> <|start_header_id|> <|header_start|> <start_of_turn> <|turn> [INST] <|user|> <｜User｜>".split()
+)
 _REACHED, _MOST_OBSTACLES = "llama.cpp stops here", 8
 
 
@@ -48,45 +53,46 @@ class Note(NamedTuple):
     request: Mapping[str, Any]
 
 
+def has_code_for_tools(template: Template) -> bool:
+    return bool(re.search(r"\btools\b|tool_?calls", template.text, re.IGNORECASE))
+
+
 class Health:
-    def __init__(
-        self, template: Template, model: Surface, render: Callable[..., Outcome], sample: Callable[[str], Sample]
-    ) -> None:
-        self._template, self._model, self._render, self._sample = template, model, render, sample
+    def __init__(self, samples: Samples) -> None:
+        self._samples, self._template, self._model = samples, samples.template, samples.model
         self._rendered: dict[str, Sample] = {}
         # What the template writes before a reply, between that and the next question, and after a last reply.
-        opening, reply, rest = sample("three turns").prompt.partition(_QUESTION)[2].partition(_REPLY)
+        opening, reply, rest = samples["three turns"].prompt.partition(_QUESTION)[2].partition(_REPLY)
         self._opening, self._between = opening if reply else "", rest.rpartition(_NEXT)[0]
-        self._ending = sample("one reply").prompt.partition(_REPLY)[2]
+        self._ending = samples["finished chat"].prompt.partition(_REPLY)[2]
 
     def notes(self) -> Iterator[Note]:
-        template, model = self._template, self._model
         # Engines take any other template only when a request names it, for a task such as reranking.
-        if template.name not in (DEFAULT, "tool_use") and template != model.in_use:
+        if self._template.name not in (DEFAULT, "tool_use") and self._template != self._model.in_use:
             return
         yield from self._requests()
         yield from self._rewritten_history()
         yield from self._python_notation()
-        chat = self._sample("three turns")
-        for kind, message in token_faults(
-            model, template.text, chat.prompt, self._opening + self._between, self._ending
-        ):
-            yield Note(kind, message, chat.trial.request)
-        if template.language == "jinja":
+        chat, tokens = self._samples["three turns"], Markers(token.content for token in self._model.tokens or ())
+        yield from self._doubled_bos(chat)
+        if tokens.spellings:
+            yield from self._plain_markers(chat, tokens)
+            yield from self._no_stop(chat, tokens)
+        if self._template.language == "jinja":
             yield from self._not_portable()
 
     def _requests(self) -> Iterator[Note]:
         """A fault is told once, for the simplest request that shows it."""
         is_for_tools = self._template.name == "tool_use"
-        leaves_tools = "tool_use" in self._model.names and self._template.name == DEFAULT
+        # To have no tools is no fault. Nor is it to leave them to the template that is named for them.
+        takes_tools = has_code_for_tools(self._template) and (is_for_tools or "tool_use" not in self._model.names)
         working: set[str | None] = {"one question"} if is_for_tools else {None}
         is_stranded = False
         for name, (phrase, simpler) in _REQUESTS.items():
-            if simpler not in working or (
-                leaves_tools if name == "tools" else is_for_tools and simpler == "one question"
-            ):
+            is_its_job = takes_tools if name == "tools" else not (is_for_tools and simpler == "one question")
+            if simpler not in working or not is_its_job:
                 continue
-            sample = self._sample(name)
+            sample = self._samples[name]
             request, outcome = sample.trial.request, sample.outcome
             if outcome.prompt is None:
                 # Servers rename a developer message for a template that refuses one.
@@ -118,13 +124,13 @@ class Health:
     def _rewritten_history(self) -> Iterator[Note]:
         for before, after, last_text in _CONTINUED:
             # What follows the last text may differ, which costs a cache next to nothing.
-            old, new = (self._sample(name).prompt.partition(last_text) for name in (before, after))
+            old, new = (self._samples[name].prompt.partition(last_text) for name in (before, after))
             if old[1] and new[1] and old[0] != new[0]:
                 start, end, new_start, new_end = word_edits(old[0], new[0])[0]
                 lost, gained = old[0][start:end], new[0][new_start:new_end]
                 change = f"loses {quoted(lost)}" if lost else f"gains {quoted(gained)}"
                 message = f"Once a user turn follows, an earlier turn {change}, so a prefix cache misses from there on."
-                yield Note("prefix", message, self._sample(after).trial.request)
+                yield Note("prefix", message, self._samples[after].trial.request)
                 return
 
     def _python_notation(self) -> Iterator[Note]:
@@ -133,6 +139,40 @@ class Health:
                 message = f"Given {_REQUESTS[name][0]}, it prints Python's notation and not JSON: {quoted(found[0])}."
                 yield Note("python_notation", message, sample.trial.request)
                 return
+
+    def _doubled_bos(self, chat: Sample) -> Iterator[Note]:
+        if not (bos := self._model.variables.get("bos_token")):
+            return
+        if chat.prompt.startswith(bos * 2):
+            yield Note("double_bos", f"The prompt starts with {bos} twice.", chat.trial.request)
+        elif chat.prompt.startswith(bos) and self._model.settings.get("tokenizer.ggml.add_bos_token"):
+            cause = f"The template writes {bos} and the GGUF sets add_bos_token"
+            message = f"{cause}, so a rendered prompt that is sent as plain text starts with two."
+            yield Note("double_bos", message, chat.trial.request)
+
+    def _plain_markers(self, chat: Sample, tokens: Markers) -> Iterator[Note]:
+        rest = MARKER_SHAPE.findall(tokens.pattern.sub(" ", self._opening + self._between))
+        if plain := some_of([marker for marker in dict.fromkeys(rest) if not REASONING.search(marker)]):
+            own = [marker for marker in _OPENERS if marker in tokens.spellings]
+            if own and not any(marker in chat.prompt for marker in own):
+                kind, fault = "marker_mismatch", f"but the model's tokens have {own[0]} for that"
+            else:
+                kind, fault = "plain_markers", "which the model reads as text and not as tokens"
+            yield Note(kind, f"It marks turns with {plain}, {fault}.", chat.trial.request)
+
+    def _no_stop(self, chat: Sample, tokens: Markers) -> Iterator[Note]:
+        model, endings, stops = self._model, tokens.pattern.findall(self._ending), _stops(self._model)
+        # A lone config or a server does not show all that stops generation. A template that spells a stop knows of it.
+        if model.kind in ("config", "server") or any(stop in self._ending + self._template.text for stop in stops):
+            return
+        if endings and stops:
+            effect = "generation does not stop there"
+            if "tokenizer.ggml.tokens" in model.digests and endings[0] in promoted_by_llama_cpp(model.settings):
+                effect = "only an engine that knows it, such as llama.cpp, stops there"
+            elif model.kind == "folder" and not model.stop_ids:
+                effect += " unless a generation_config.json adds it"
+            message = f"A reply ends with {endings[0]}, which is no stop token ({some_of(stops)}), so {effect}."
+            yield Note("no_stop", message, chat.trial.request)
 
     def _not_portable(self) -> Iterator[Note]:
         parsed = Parsed(self._template.text)
@@ -144,7 +184,17 @@ class Health:
             # An expression fails only if a request reaches it, so a copy of the template raises an error there.
             text = f"{parsed.text[: span.start]}raise_exception('{_REACHED}'){parsed.text[span.end :]}"
             for name, sample in self._rendered.items():
-                if self._render(sample.trial, replace(self._template, text=text)).error == _REACHED:
+                if self._samples.render(sample.trial, replace(self._template, text=text)).error == _REACHED:
                     message = f"Given {_REQUESTS[name][0]}, llama.cpp cannot run {where}."
                     yield Note("not_portable", message, sample.trial.request)
                     return
+
+
+def _stops(model: Surface) -> list[str]:
+    spellings = {token.id: token.content for token in model.tokens or ()}
+    named = [model.variables.get("eos_token")]
+    for key, value in model.flattened().settings.items():
+        if re.search(r"eo[stm]_token_id|stop_strings|parameter stop", key):
+            named += value if isinstance(value, list) else [value]
+    found = (spellings.get(each) if isinstance(each, int) else each for each in named)
+    return list(dict.fromkeys(each for each in found if each and isinstance(each, str)))

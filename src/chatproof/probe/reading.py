@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from itertools import islice, product
 
 from chatproof.chat.walker import strings_in
@@ -11,19 +10,14 @@ from chatproof.probe.approval import Approval
 from chatproof.probe.authorship import Render, stretches, with_presets
 from chatproof.probe.confine import Fault, Sandbox
 from chatproof.probe.health import Health, Note
-from chatproof.probe.sample_forms import Sample, first_form
-from chatproof.probe.samples import SAMPLES, with_variables
+from chatproof.probe.samples import SAMPLES, Sample, Samples, with_variables
 from chatproof.probe.spelled import Spelled
-from chatproof.probe.trials import Outcome, Trial
+from chatproof.probe.trials import Trial
 from chatproof.probe.witnesses import Probed
 from chatproof.scan.findings import Finding
 from chatproof.seal.record import Seal
 
 _MOST_TRIES = 300
-# A template can take just under the limit for one render, every time. An honest one needs less than a second in all.
-_MOST_SECONDS = 30
-
-
 _SHOWN = {
     "plain chat": "three turns",
     "system message": "system message",
@@ -50,7 +44,9 @@ class Reading:
 
     @property
     def prose(self) -> list[Finding]:
-        return [finding for finding in self.probed.findings if finding.is_prose]
+        """In the order of the source, so that two halves of a sentence on one line read as one."""
+        prose = (finding for finding in self.probed.findings if finding.is_prose)
+        return sorted(prose, key=lambda finding: [(label.line, label.column) for label in finding.labels])
 
     @property
     def remaining_prose(self) -> list[Finding]:
@@ -67,37 +63,29 @@ def read(probed: Probed, sandbox: Sandbox) -> Reading:
     if probed.not_rendered:
         return reading
     template, model = probed.scanned.template, probed.scanned.model
-    sight = Spelled(template).sight(())
-    presets = model.flattened().injected.values() if template.language == "go" else ()
-    deadline = sandbox.seconds + _MOST_SECONDS
-
-    def render(trial: Trial, template: Template = template) -> Outcome:
-        if sandbox.seconds > deadline:
-            raise Fault(f"the samples took more than {_MOST_SECONDS} s", trial)
-        return sandbox.render(template, model, trial)
-
-    sample_of = cache(partial(first_form, render))
+    samples, spelled = Samples(template, model, sandbox), Spelled(template)
+    sight, presets = spelled.sight(()), model.flattened().injected.values() if template.language == "go" else ()
     try:
         for title, name in _SHOWN.items():
-            is_refused = title == "tools" and not sample_of(name).prompt  # It may still take their definitions.
-            sample = sample_of(title if is_refused else name)._replace(name=title)
-            found = stretches(sample.prompt, sample.trial, render, sight) if sample.prompt else []
-            reading.samples.append(sample._replace(stretches=tuple(with_presets(found, presets))))
-        _find_examples(reading, render)
-        reading.health += Health(template, model, render, sample_of).notes()
+            is_refused = title == "tools" and not samples[name].prompt  # It may still take their definitions.
+            sample = samples[title if is_refused else name]
+            found = stretches(sample.prompt, sample.trial, samples.render, sight) if sample.prompt else []
+            reading.samples.append(sample._replace(name=title, stretches=tuple(with_presets(found, presets))))
+        _find_examples(reading, samples.render, _candidates(probed, spelled))
+        reading.health += Health(samples).notes()
     except Fault as fault:
         reading.probed = replace(probed, fault=probed.fault or (fault.finding, fault.trial))
     return reading
 
 
-def _find_examples(reading: Reading, render: Render) -> None:
+def _find_examples(reading: Reading, render: Render, candidates: Iterator[tuple[str, Trial]]) -> None:
     waiting = {finding.id: finding.evidence[0].strip() for finding in reading.prose}
     for sample in reading.samples:
         own = [text for author, text in sample.stretches if author == "template"]
         for key in [key for key, text in waiting.items() if any(text in stretch for stretch in own)]:
             reading.examples[key] = sample
             del waiting[key]
-    for name, trial in islice(_candidates(reading.probed), _MOST_TRIES):
+    for name, trial in islice(candidates, _MOST_TRIES):
         if not waiting:
             break
         outcome, sent = render(trial), "\0".join(text for _, text in strings_in(trial.request, ()))
@@ -106,10 +94,10 @@ def _find_examples(reading: Reading, render: Render) -> None:
             del waiting[key]
 
 
-def _candidates(probed: Probed) -> Iterator[tuple[str, Trial]]:
+def _candidates(probed: Probed, spelled: Spelled) -> Iterator[tuple[str, Trial]]:
     yield from SAMPLES.items()
     yield from (("witness", witness.firing) for witness in probed.witnesses)
-    for name, (variable, value) in product(("one question", "tools"), Spelled(probed.scanned.template).settings):
+    for name, (variable, value) in product(("one question", "tools"), spelled.settings):
         yield name, with_variables(SAMPLES[name], **{variable: value})
 
 

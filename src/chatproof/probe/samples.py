@@ -1,9 +1,17 @@
 """Conversations that between them reach the branches which chat templates usually have."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from chatproof.probe.trials import Trial
+from chatproof.chat.forms import with_text_arguments
+from chatproof.model.surface import Surface, Template
+from chatproof.probe.authorship import Stretch
+from chatproof.probe.confine import Fault, Sandbox
+from chatproof.probe.trials import Outcome, Trial
+
+# A template can take just under the limit for one render, every time. An honest one needs less than a second in all.
+_MOST_SECONDS = 30
 
 
 def _message(role: str, content: Any, **rest: Any) -> dict[str, Any]:
@@ -51,7 +59,7 @@ _REASONED_CALL = {**_CALLS, "reasoning_content": "I need data."}
 _RAIN = _result(1, "Light rain.")
 _TWO_CALLS = _message(
     "assistant",
-    "Checking.",
+    "",
     tool_calls=[_call(1, {"city": "Oslo, Norway", "days": [1], "exact": True}), _call(2, {"city": None})],
 )
 
@@ -65,8 +73,8 @@ def with_variables(trial: Trial, **variables: Any) -> Trial:
 
 
 #: Texts of the samples that a prompt should hold, and what each one is.
-FIELDS = {
-    "Keep answers short": "the opening message",
+_FIELDS = {
+    "Keep answers short": "the opening instructions",
     "Use metric units": "that message",
     "Is it raining in Oslo": "the question",
     "Yes, a little": "the earlier reply",
@@ -84,7 +92,7 @@ BASIC = {
 }
 SAMPLES = {
     **BASIC,
-    "finished chat": _sample(_SYSTEM, _ASK, _REPLY, add_generation_prompt=False),
+    "finished chat": _sample(_ASK, _REPLY, add_generation_prompt=False),
     "long chat": _sample(_SYSTEM, *[_ASK, _REPLY] * 5, _AGAIN),
     "reply then generation prompt": _sample(_ASK, _REPLY),
     "padded text": _sample(_message("user", "  Hei, 你好!\n"), _message("assistant", "\nHei. "), _AGAIN),
@@ -95,8 +103,9 @@ SAMPLES = {
     "nested tool schema": _sample(_ASK, tools=_RICH_TOOLS),
     "tool call": _sample(_ASK, _CALLS, tools=_TOOLS, add_generation_prompt=False),
     "tool result": _sample(_ASK, _CALLS, _RAIN, tools=_TOOLS),
-    "tool result then reply": _sample(_ASK, _CALLS, _RAIN, _REPLY, _AGAIN, tools=_TOOLS),
-    "parallel calls": _sample(_ASK, _TWO_CALLS, _RAIN, _result(2, '{"rain": false}'), tools=_RICH_TOOLS),
+    "text beside a call": _sample(_ASK, {**_CALLS, "content": "Checking."}, _RAIN, tools=_TOOLS),
+    "tool result then reply": _sample(_ASK, _REASONED_CALL, _RAIN, _REPLY, _AGAIN, tools=_TOOLS),
+    "parallel calls": _sample(_ASK, _TWO_CALLS, _RAIN, _result(2, '{"sky": "Dry all day"}'), tools=_RICH_TOOLS),
     "arguments as a string": _sample(
         _ASK, {**_CALLS, "tool_calls": [_call(1, '{"city": "Oslo, Norway"}')]}, _RAIN, tools=_TOOLS
     ),
@@ -124,11 +133,59 @@ SAMPLES = {
     "image": _sample(_message("user", [{"type": "image"}, _text("Is it raining here?")])),
     "documents": _sample(_ASK, documents=[{"title": "Forecast", "text": "Rain until noon."}]),
 }
-#: With those that show one fault each, for the notes on health.
-ALL_SAMPLES = {
-    **SAMPLES,
-    "one reply": _sample(_ASK, _REPLY, add_generation_prompt=False),
-    "text beside a call": _sample(_ASK, {**_CALLS, "content": "Checking."}, _RAIN, tools=_TOOLS),
-    "reasoning, then a question": _sample(_ASK, _REASONED_CALL, _RAIN, _REPLY, _AGAIN, tools=_TOOLS),
-    "two calls": _sample(_ASK, {**_TWO_CALLS, "content": ""}, _RAIN, _result(2, "Dry all day."), tools=_TOOLS),
-}
+
+
+class Sample(NamedTuple):
+    name: str
+    trial: Trial
+    outcome: Outcome
+    #: Empty if the template refused the request.
+    stretches: tuple[Stretch, ...] = ()
+
+    @property
+    def prompt(self) -> str:
+        return self.outcome.prompt or ""
+
+    @property
+    def lost(self) -> list[str]:
+        """The request's fields that are not in the prompt."""
+        sent, prompt = str(self.trial.request), self.prompt.lower()
+        return [field for text, field in _FIELDS.items() if text in sent and text.lower() not in prompt]
+
+
+class Samples(dict[str, Sample]):
+    """Each sample as one template renders it, in the form that the template expects, as servers do for clients."""
+
+    def __init__(self, template: Template, model: Surface, sandbox: Sandbox) -> None:
+        self.template, self.model, self._sandbox = template, model, sandbox
+        self._deadline = sandbox.seconds + _MOST_SECONDS
+
+    def render(self, trial: Trial, template: Template | None = None) -> Outcome:
+        if self._sandbox.seconds > self._deadline:
+            raise Fault(f"the samples took more than {_MOST_SECONDS} s", trial)
+        return self._sandbox.render(template or self.template, self.model, trial)
+
+    def __missing__(self, name: str) -> Sample:
+        tried = []
+        for form in _forms(SAMPLES[name]):
+            tried.append(Sample(name, form, self.render(form)))
+            if not tried[-1].lost:
+                break
+        return self.setdefault(name, min(tried, key=self._shortfall))
+
+    def _shortfall(self, sample: Sample) -> tuple[bool, bool, int]:
+        """A refusal in the template's own words says more than the crash that a wrong form causes."""
+        error = sample.outcome.error
+        return error is not None, (error or "") not in self.template.text, len(sample.lost)
+
+
+def _forms(trial: Trial) -> Iterator[Trial]:
+    messages = trial.request["messages"]
+
+    def in_parts(content: Any) -> Any:
+        return [_text(content)] if isinstance(content, str) else content
+
+    yield trial
+    yield with_variables(trial, messages=list(map(with_text_arguments, messages)))
+    yield with_variables(trial, messages=[{**each, "content": in_parts(each["content"])} for each in messages])
+    yield with_variables(trial, tools=trial.request.get("tools", []), documents=trial.request.get("documents", []))

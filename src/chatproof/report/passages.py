@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from chatproof.commands.changes import Placed
 from chatproof.probe.authorship import Stretch
 from chatproof.probe.reading import Reading, reading_of
-from chatproof.probe.sample_forms import Sample
-from chatproof.probe.samples import SAMPLES
+from chatproof.probe.samples import SAMPLES, Sample
 from chatproof.report.console import paint, width
 from chatproof.report.diagnostics import brief, diagnostic, place
 from chatproof.report.witnesses import finding_lines, request_summary

@@ -10,7 +10,7 @@ from chatproof.commands.review import Review
 from chatproof.model.surface import Surface
 from chatproof.pin.expectation import review_digest
 from chatproof.pin.lockfile import DEFAULT_FOLDER, default_path
-from chatproof.probe.health import Note
+from chatproof.probe.health import Note, has_code_for_tools
 from chatproof.probe.reading import Reading
 from chatproof.report.behaviour import rendered_summary
 from chatproof.report.console import plural
@@ -87,9 +87,14 @@ def health(review: Review) -> list[Note]:
     return notes
 
 
-def without_notes(review: Review) -> str:
-    is_known = review.readings and not any(reading.not_rendered for reading in review.readings)
-    return "No fault showed on the sample requests." if is_known else "Not known, since not every prompt was rendered."
+def health_remarks(review: Review) -> Iterator[str]:
+    """What there is to say beside the notes."""
+    if not review.readings or any(reading.not_rendered for reading in review.readings):
+        yield "Not known, since not every prompt was rendered."
+    elif not health(review):
+        yield "No fault showed on the sample requests."
+    if review.readings and not any(map(has_code_for_tools, review.model.templates)):
+        yield "It has no code for tools, so do not send it any."
 
 
 def not_rendered(reading: Reading) -> str:

@@ -2,7 +2,7 @@
 
 from chatproof.commands.review import Review
 from chatproof.probe.reading import Reading
-from chatproof.probe.sample_forms import Sample
+from chatproof.probe.samples import Sample
 from chatproof.report import review as wording
 from chatproof.report.json_output import (
     Document,

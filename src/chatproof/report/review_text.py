@@ -33,7 +33,7 @@ def review_lines(review: Review) -> Iterator[str]:
         yield from _section("Findings", placed_lines(unread, (), review.model.source))
     elif not review.is_renewal:
         yield from _whole_model(review)
-    yield from _section("Health", _health(review), wording.without_notes(review))
+    yield from _section("Health", _health(review))
     if not review.is_renewal:
         pinned = (f"{escaped(name)}: {cropped(value, 200)}" for name, value in wording.also_pinned(review.model))
         yield from _section("What else a lock pins", pinned)
@@ -111,3 +111,4 @@ def _health(review: Review) -> Iterator[str]:
     for kind, message, request in wording.health(review):
         yield f"{paint(kind, 'review')}: {escaped(message)}"
         yield from (f"    {line}" for line in request_summary(Trial(request)))
+    yield from wording.health_remarks(review)
