@@ -1,4 +1,7 @@
-"""Parses a Go template. It accepts what Ollama accepts, and evaluates nothing."""
+"""Parses a Go template. It accepts what Ollama accepts, and evaluates nothing.
+
+Python's packages for Go templates give no tree with spans, or do not run on every supported Python.
+"""
 
 from collections.abc import Callable
 from itertools import islice
