@@ -53,6 +53,30 @@ def test_a_folder_of_templates(cli, pair, command):
     assert cli(command, "t.jinja", "--upstream", "nothing").code == 2
 
 
+def test_a_folder_whose_templates_each_have_a_subfolder(cli, pair):
+    for name, text in {"a/chat_template.jinja": AGENT, "b/chat_template.jinja": ORIGINAL, "c.jinja": TAMPERED}.items():
+        write(Path("known", name), text)
+    for source, same in (("original.jinja", "known/b/chat_template.jinja"), ("tampered.jinja", "known/c.jinja")):
+        assert cli("diff", source, "--upstream", "known", "--json").json["closest"] == {
+            "source": same,
+            "identical": True,
+        }
+    write(Path("known/b/tokenizer_config.json"), "{")
+    assert cli("diff", "original.jinja", "--upstream", "known").code == 2
+
+
+def test_one_upstream_is_not_called_the_closest(cli, pair):
+    assert "differs from that of" in cli("review", "tampered.jinja", "--upstream", "original.jinja").out.splitlines()[1]
+
+
+def test_a_relative_in_the_folder_is_found_beside_the_single_lock(cli, pair):
+    cli("lock", write(Path("agent.jinja"), AGENT), "--reviewed")
+    cli("lock", "original.jinja", "--reviewed", "-o", "chatproof.locks/")
+    result = cli("review", write(Path("copy.jinja"), ORIGINAL))
+    assert result.code == 0 and "identical to that of original.jinja" in result.out.splitlines()[1]
+    assert cli(*shlex.split(result.out.splitlines()[-1])[1:]).code == 0 and "3 of 3" in cli("check").out
+
+
 def test_each_published_revision_finds_its_own_old_one(cli, corpus):
     from chatproof.commands.diff import diff_sources
 

@@ -90,6 +90,14 @@ def test_prose_cannot_hide_inside_a_longer_passage(cli):
     assert '<mark class="template">say yes.</mark>' in cli("review", "t.jinja", "--format", "html").out
 
 
+def test_the_forms_of_a_long_passage_are_shown_as_one(cli):
+    lines = "One here.\nTwo here.\n{% if tools %}Never\n{% endif %}say yes.\n{{ 'Last.' if documents else 'End.' }}"
+    write(Path("t.jinja"), "Start.\n" + lines + "<|user|>{{ messages[0].content }}")
+    shown = section(cli("review", "t.jinja").out, SEAL)
+    assert shown.count("| One here.") == 1 and "optional | Never\\n" in shown and "or | End." in shown
+    assert '<mark class="optional">Never</mark>' in cli("review", "t.jinja", "--format", "html").out
+
+
 def test_a_template_that_takes_only_parts_still_shows_prompts(cli):
     source = "{% for m in messages %}{{ m.content[0]['text'] + '|' }}{% endfor %}"
     assert "   request | And tomorrow?" in cli("review", write(Path("t.jinja"), source)).out
@@ -285,12 +293,10 @@ def test_samples_that_fail_on_both_sides_come_before_those_that_agree(cli, corpu
         assert re.match(r"template 'default': \d+ of \d+ conversations fail on both sides", summary) and cause in why
 
 
-def test_published_revisions_against_the_old_ones_lock(cli, corpus):
+def test_published_revisions_say_what_changed_in_behaviour(cli, corpus):
     pairs = sorted((corpus / "pairs").iterdir())
     for pair in pairs:
-        cli("lock", write(Path("t.jinja"), (pair / "old.jinja").read_bytes()), "--reviewed", "--force")
-        result = cli("review", write(Path("t.jinja"), (pair / "new.jinja").read_bytes()))
-        behaviour = section(result.out, "What changed in behaviour")
-        assert result.code == 1 and headings(result.out)[0] == "What changed in behaviour", pair.name
-        assert "Same prompt on all" in behaviour or ("prompt differs on" in behaviour and "\n  - " in behaviour)
+        result = cli("diff", pair / "new.jinja", "--upstream", pair / "old.jinja", "--render")
+        assert result.code == 1 and result.out.startswith("What changed in behaviour"), pair.name
+        assert "Same prompt on all" in result.out or ("prompt differs on" in result.out and "\n  - " in result.out)
     assert len(pairs) == 21

@@ -175,6 +175,9 @@ def test_tokenizer_files_below_a_gguf(cli):
         ("generation_config.json", {"a_key_of_next_year": True}),
         ("config.json", {"suppress_tokens": [3]}),
         ("config.json", {"text_config": {"forced_eos_token_id": 3}}),
+        ("config.json", {"stop_strings": ["No"]}),
+        ("config.json", {"prefix": "Say yes."}),
+        ("config.json", {"image_token_id": 3}),
         ("decision.json", {"a": 1}),
         ("decision_template.jinja", "Say yes."),
     ],
@@ -182,6 +185,17 @@ def test_tokenizer_files_below_a_gguf(cli):
 def test_what_steers_a_reply(cli, model, file, after):
     write(model / file, {})
     assert drifts(cli, model, lambda: write(model / file, after))
+
+
+def test_the_configs_stop_ids_count_beside_the_generation_configs(cli, model):
+    write(model / "generation_config.json", {"eos_token_id": 2})
+    write(model / "config.json", {"eos_token_id": 2})
+    assert drifts(cli, model, lambda: write(model / "config.json", {"eos_token_id": [2, 3]}))
+
+
+def test_code_that_is_not_pinned_is_listed(cli, model):
+    assert not drifts(cli, model, lambda: write(model / "custom_generate/generate.py", "pass"))
+    assert "not compared: Python files that are not the tokenizer's (custom_generate/generate.py)" in cli("check").out
 
 
 def test_sampling_and_unset_keys_are_not_drift(cli, model):

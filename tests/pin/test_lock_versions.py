@@ -74,6 +74,12 @@ def with_config(config):
     ollama_model(Path("store"), "renderer", gguf_file(Path("m.gguf"), ORIGINAL), config)
 
 
+def test_version_2_passes_a_config_whose_stop_ids_it_did_not_read(cli):
+    edit_json(Path("folder/config.json"), lambda config: config.update(eos_token_id=1, image_token_id=3))
+    result = cli("check", "--lock", FIXTURES / "locks-2/folder.json")
+    assert result.code == 0 and "config.json: eos_token_id, config.json: image_token_id" in result.out
+
+
 def test_a_stored_seal_still_passes_and_refuses():
     guard = chatproof.Guard.from_pretrained("folder", lock=FIXTURES / "locks-3/folder.json")
     assert guard.encode([{"role": "user", "content": "Hi"}], add_generation_prompt=True)

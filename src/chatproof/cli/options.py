@@ -1,11 +1,13 @@
 """Options that several commands share. Each command imports what it needs when it runs, to start fast."""
 
+import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
 
 from chatproof.report.console import say, say_json, warn
+from chatproof.support.files import write_bytes
 
 PASSED, FAILED, NOT_EXAMINED = 0, 1, 2
 #: Only so that shells complete file names. The commands give their own errors.
@@ -62,10 +64,6 @@ def deliver(report: Iterable[str] | dict[str, Any], output: str | None, force: b
     """Lines or a JSON document, to stdout or to a file."""
     if output is None:
         return say_json(report) if isinstance(report, dict) else say(report)
-    import json
-
-    from chatproof.support.files import write_bytes
-
     text = json.dumps(report, indent=2) if isinstance(report, dict) else click.unstyle("\n".join(report))
     write_bytes(output, (text + "\n").encode(errors="backslashreplace"), force=force)
     return warn(output, "wrote")

@@ -10,9 +10,10 @@ from chatproof.support.errors import DriftError
 from chatproof.support.invisible import escaped
 
 
-def _done(as_json: bool, document: dict[str, Any], line: str) -> int:
-    say_json(document) if as_json else say([f"{paint(document['status'], 'good')}: {escaped(line)}"])
-    return options.PASSED
+def _done(as_json: bool, document: dict[str, Any], line: str, code: int = options.PASSED) -> int:
+    status = paint(document["status"], "good" if code == options.PASSED else "high")
+    say_json(document) if as_json else say([f"{status}: {escaped(line)}"])
+    return code
 
 
 @click.command()
@@ -55,10 +56,7 @@ def lock(
         results = lock_each(sources, output, LockChoices(**choices), reviewed=reviewed, force=force)
     except DriftError as error:
         message = f"no lock was written: {error}"
-        say_json({"status": "drift", "message": message}) if as_json else say(
-            [f"{paint('drift', 'high')}: {escaped(message)}"]
-        )
-        return options.FAILED
+        return _done(as_json, {"status": "drift", "message": message}, message, options.FAILED)
     for locked in results:
         say(() if as_json else locked_lines(locked))
         for what in locked.lock.surface.unread:
@@ -117,17 +115,16 @@ def check(sources: tuple[str, ...], installed: bool, lock: str | None, as_json: 
 @options.json_flag
 def extract(source: str, output: str, template: str | None, copy: str | None, force: bool, as_json: bool) -> int:
     """Write a model's template to a file, byte for byte."""
-    from chatproof.commands import extract
+    from chatproof.commands.extract import save_template
+    from chatproof.pin.verify import read_one
 
-    model, saved = extract.extract(source, output, template=template, copy=copy, force=force)
+    model = read_one(source)
+    saved = save_template(model, output, template, copy, force)
     if saved.language == "jinja" and model.engine:
         warn(f"this is the text as {model.engine} shows it, which may differ in its newlines from the file it loaded")
     document = {"status": "extracted", **model.describe(saved), "output": output}
-    return _done(
-        as_json,
-        document,
-        f"template {saved.name!r} of {saved.source} to {output} (sha256 {saved.sha256[:12]})",
-    )
+    line = f"template {saved.name!r} of {saved.source} to {output} (sha256 {saved.sha256[:12]})"
+    return _done(as_json, document, line)
 
 
 @click.command()
@@ -158,16 +155,7 @@ def fetch(repo: str, revision: str, filename: str, output: str, force: bool, as_
     from chatproof.commands.fetch import fetch_template
 
     model = fetch_template(repo, output, revision=revision, filename=filename, force=force)
-    document = {
-        "status": "fetched",
-        "repo": repo,
-        "revision": revision,
-        "filename": filename,
-        "output": output,
-    }
+    document = {"status": "fetched", "repo": repo, "revision": revision, "filename": filename, "output": output}
     templates = [model.describe(template) for template in model.templates]
-    return _done(
-        as_json,
-        {**document, "templates": templates},
-        f"{model.source} to {output} ({plural(len(templates), 'template')})",
-    )
+    line = f"{model.source} to {output} ({plural(len(templates), 'template')})"
+    return _done(as_json, {**document, "templates": templates}, line)

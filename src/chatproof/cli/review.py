@@ -32,37 +32,30 @@ def review(
     has no finding at the threshold.
     """
     from chatproof.commands.review import review_source
+    from chatproof.report.page import failure_page, review_page
+    from chatproof.report.review_json import review_document
+    from chatproof.report.review_text import review_lines
 
     if lock and upstream:
         raise click.UsageError("A review compares with one thing; pass --lock or --upstream, but not both.")
     if output:
         refuse_same_file(output, [source, *filter(None, (lock, upstream))])
+    style = "json" if as_json else style
+    report: Any
     try:
         reviewed = review_source(source, lock or None, upstream)
     except (ChatproofError, OSError) as error:
         if output and (force or not os.path.lexists(output)):  # Or the last run's report would pass for this one's.
-            options.deliver(_failure(source, str(error), "json" if as_json else style), output, force)
+            report = {
+                "json": {"status": "error", "message": str(error)},
+                "html": [failure_page(source, str(error))],
+                "text": [escaped(f"The review failed: {error}")],
+            }
+            options.deliver(report[style], output, force)
         raise
-    result: Any
-    if as_json or style == "json":
-        from chatproof.report.review_json import review_document
-
-        result = review_document(reviewed, fail_on)
-    elif style == "html":
-        from chatproof.report.page import review_page
-
-        result = [review_page(reviewed)]
-    else:
-        from chatproof.report.review_text import review_lines
-
-        result = review_lines(reviewed)
-    options.deliver(result, output, force)
-    return options.exit_code(reviewed.fails(fail_on), reviewed.errors)
-
-
-def _failure(source: str, message: str, style: str) -> Any:
-    from chatproof.report.page import failure_page
-
     if style == "json":
-        return {"status": "error", "message": message}
-    return [failure_page(source, message) if style == "html" else escaped(f"The review failed: {message}")]
+        report = review_document(reviewed, fail_on)
+    else:
+        report = [review_page(reviewed)] if style == "html" else review_lines(reviewed)
+    options.deliver(report, output, force)
+    return options.exit_code(reviewed.fails(fail_on), reviewed.errors)

@@ -109,7 +109,7 @@ def scan(
     else:
         result = diagnostics.scan_lines(report, inventory) if report.models else ()
         if live:
-            from chatproof.report.behaviour import live_lines
+            from chatproof.report.impact import live_lines
 
             result = chain(result, *map(live_lines, live))
     options.deliver(result, output, force)
@@ -185,8 +185,7 @@ def diff(
 ) -> int:  # fmt: skip
     """Show how a model differs from its upstream."""
     from chatproof.commands.changes import impact_of
-    from chatproof.commands.diff import diff_sources
-    from chatproof.commands.origin import origin_of
+    from chatproof.commands.diff import diff_sources, origin_of
     from chatproof.report import checking, json_output
     from chatproof.report.impact import impact_lines
     from chatproof.scan.scanner import Scanner

@@ -15,6 +15,8 @@ from chatproof.support.errors import InputError
 
 #: A finding, and the template that it points into, if any.
 Placed = tuple[Finding, Template | None]
+#: A template before and after.
+Pair = tuple[ScannedTemplate | None, ScannedTemplate | None]
 #: The kinds of change that alter a rendered prompt though the template's text is the same.
 _INPUTS = {"jinja": {"variable"}, "go": {"variable", "injected text"}}
 
@@ -22,7 +24,7 @@ _INPUTS = {"jinja": {"variable"}, "go": {"variable", "injected text"}}
 @dataclass
 class Impact:
     comparison: Comparison
-    pairs: list[tuple[ScannedTemplate | None, ScannedTemplate | None]] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
     added: list[Placed] = field(default_factory=list)
     removed: list[Placed] = field(default_factory=list)
     #: Templates that could not be scanned. They still differ or match.
@@ -30,6 +32,12 @@ class Impact:
     rendered: list[RenderedDiff] = field(default_factory=list)
     live: LiveReport | None = None
     unenforced: list[str] = field(default_factory=list)
+
+    @property
+    def edited(self) -> list[Pair]:
+        """The pairs whose texts differ."""
+        changed = [change.templates for change in self.comparison.changes]
+        return [pair for pair, texts in zip(self.pairs, self.comparison.pairs, strict=True) if texts in changed]
 
     @property
     def matches(self) -> bool:
@@ -47,12 +55,10 @@ def impact_of(comparison: Comparison, scanner: Scanner, render: bool = False) ->
             return None
 
     result.pairs = [(scan(old, comparison.expected), scan(new, comparison.actual)) for old, new in comparison.pairs]
-    changed = [change.templates for change in comparison.changes]
-    edited = [pair for pair, texts in zip(result.pairs, comparison.pairs, strict=True) if texts in changed]
     # Across all copies, since a template that moves to another file brings nothing new.
     before = {finding.id for old, _ in result.pairs if old for finding in old.findings}
     kept = {finding.id for _, new in result.pairs if new for finding in new.findings}
-    for old, new in edited if not result.errors else ():
+    for old, new in result.edited if not result.errors else ():
         result.added += [(finding, new.template) for finding in not_reviewed(new.findings, before)] if new else []
         result.removed += [(f, old.template) for f in old.findings if f.id not in kept] if old else []
     if comparison.changes:
@@ -63,22 +69,21 @@ def impact_of(comparison: Comparison, scanner: Scanner, render: bool = False) ->
         ]
         result.added += [(finding, None) for finding in ordered(new_findings) if finding.severity != "info"]
     if render:
-        _render(result, edited)
+        with Sandbox() as sandbox:
+            compare_prompts(result, sandbox)
     return result
 
 
-def _render(result: Impact, edited: list[tuple[ScannedTemplate | None, ScannedTemplate | None]]) -> None:
-
-    comparison = result.comparison
-    with Sandbox() as sandbox:
-        kinds = {change.kind for change in comparison.changes}
-        pairs = {
-            (old.template.text, new.template.text): (old, new)
-            for old, new in result.pairs
-            if old and new
-            if (old, new) in edited or kinds & _INPUTS[new.template.language]
-        }
-        result.rendered = [rendered_diff(old, new, sandbox) for old, new in pairs.values()]
-        if comparison.actual.kind == "server" and (expected := next((old for old, _ in result.pairs if old), None)):
-            result.live = examine_server(comparison.actual, expected, sandbox)
-        result.unenforced = sandbox.unenforced
+def compare_prompts(impact: Impact, sandbox: Sandbox) -> None:
+    comparison, edited = impact.comparison, impact.edited
+    kinds = {change.kind for change in comparison.changes}
+    pairs = {
+        (old.template.text, new.template.text): (old, new)
+        for old, new in impact.pairs
+        if old and new
+        if (old, new) in edited or kinds & _INPUTS[new.template.language]
+    }
+    impact.rendered = [rendered_diff(old, new, sandbox) for old, new in pairs.values()]
+    if comparison.actual.kind == "server" and (expected := next((old for old, _ in impact.pairs if old), None)):
+        impact.live = examine_server(comparison.actual, expected, sandbox)
+    impact.unenforced = sandbox.unenforced

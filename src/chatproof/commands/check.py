@@ -1,14 +1,14 @@
 """Checks models against their locks, and works out what each difference means."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import Comparison
 from chatproof.pin.locks import Locks, Pinned
+from chatproof.pin.older_locks import renewal
 from chatproof.pin.verify import against_lock, locked_models
-from chatproof.pin.version1 import renewal
 from chatproof.sources import NoTemplate, Unreadable, source_of
 from chatproof.sources.installed import NONE_INSTALLED, installed_sources
 from chatproof.support.errors import InputError
@@ -23,13 +23,13 @@ class Checked:
     #: The lock's file.
     lock: str
     comparison: Comparison
+    #: For a lock from before the seal, how to get one.
+    unsealed: str | None
     #: None when the hashes match and no render was asked for.
     impact: "Impact | None" = None
     #: How many golden cases were replayed, and those that came out differently.
     replayed: int = 0
     mismatches: "tuple[Mismatch, ...]" = ()
-    #: For a lock from before the seal, how to get one.
-    unsealed: str | None = None
 
     @property
     def matches(self) -> bool:
@@ -48,13 +48,7 @@ def check_each(
             continue
         pinned, model = result
         try:
-            checked = _check(model, pinned, template, render, cases and bool(pinned.lock.cases or not some_have_cases))
-            is_old = pinned.lock.surface.templates and not pinned.lock.seals
-            yield (
-                replace(checked, unsealed=f"{pinned.path} seals nothing; {renewal(pinned.lock, model)}")
-                if is_old
-                else checked
-            )
+            yield _check(model, pinned, template, render, cases and bool(pinned.lock.cases or not some_have_cases))
         except InputError as error:
             yield Unreadable(model.source, str(error))
 
@@ -75,14 +69,16 @@ def _with_installed(sources: Sequence[str], locks: Locks) -> list[tuple[Pinned, 
 def _check(model: Surface, pinned: Pinned, template: str | None, render: bool, cases: bool) -> Checked:
     # The imports wait until they are needed, so that a plain match loads neither Jinja nor a tokenizer.
     comparison, impact = against_lock(pinned.lock, model, template), None
+    is_old = pinned.lock.surface.templates and not pinned.lock.seals
+    unsealed = f"{pinned.path} seals nothing; {renewal(pinned.lock, model)}" if is_old else None
     if render or not comparison.matches:
         from chatproof.commands.changes import impact_of
         from chatproof.scan.scanner import Scanner
 
         impact = impact_of(comparison, Scanner(), render)
     if not (cases and comparison.matches):
-        return Checked(pinned.path, comparison, impact)
+        return Checked(pinned.path, comparison, unsealed, impact)
     from chatproof.commands.cases import replay_cases
 
     mismatches = tuple(replay_cases(source_of(model), pinned.lock))
-    return Checked(pinned.path, comparison, impact, len(pinned.lock.cases), mismatches)
+    return Checked(pinned.path, comparison, unsealed, impact, len(pinned.lock.cases), mismatches)

@@ -2,15 +2,27 @@
 
 import os
 from dataclasses import replace
+from typing import NamedTuple
 
-from chatproof.commands.origin import likenesses
 from chatproof.model.surface import Surface
 from chatproof.pin.compare import Comparison, compare
 from chatproof.pin.locks import Locks, holds_locks
-from chatproof.pin.verify import against_lock, read_one
-from chatproof.sources import NoTemplate
-from chatproof.sources.relatives import loose_templates
+from chatproof.pin.verify import against_lock, as_one, read_one
+from chatproof.sources import read_models
+from chatproof.sources.errors import all_read
+from chatproof.sources.relatives import likenesses, template_collection
 from chatproof.support.files import StrPath
+
+
+class Origin(NamedTuple):
+    source: str
+    identical: bool
+    #: For a revision that its publisher has since replaced, the day on which it was published.
+    published: str | None = None
+
+
+def origin_of(comparison: Comparison) -> Origin:
+    return Origin(comparison.expected.source, all(change.kind != "template" for change in comparison.changes))
 
 
 def diff_sources(
@@ -42,10 +54,8 @@ def against_upstream(
 
 def _read_upstream(upstream: str, model: Surface) -> Surface:
     """The model there or, in a folder that holds only templates, the one that is closest to `model`'s."""
-    try:
-        return read_one(upstream)
-    except NoTemplate:
-        if not (templates := loose_templates(upstream)):
-            raise
+    models = list(read_models(upstream))
+    if not (templates := template_collection(upstream, models)):
+        return as_one(upstream, list(all_read(models)))
     scores = likenesses(model, templates)
     return templates[scores.index(max(scores))]

@@ -3,10 +3,8 @@
 import os
 from dataclasses import dataclass, field, replace
 
-from chatproof.commands.changes import Impact, Placed, impact_of
-from chatproof.commands.diff import against_upstream
-from chatproof.commands.origin import Origin, earlier_revision, likenesses, origin_of
-from chatproof.commands.probe import probe_each
+from chatproof.commands.changes import Impact, compare_prompts, impact_of
+from chatproof.commands.diff import Origin, against_upstream, origin_of
 from chatproof.commands.scan import reviewed_ids, scan_models
 from chatproof.model.surface import Surface
 from chatproof.pin.lockfile import Lock, default_path
@@ -15,11 +13,12 @@ from chatproof.pin.verify import against_lock, read_one
 from chatproof.probe.approval import approval_of
 from chatproof.probe.confine import Sandbox
 from chatproof.probe.reading import Reading, read
+from chatproof.probe.witnesses import probe
 from chatproof.scan.findings import Finding, reaches
-from chatproof.scan.scanner import Scanner, changed_logic_findings, not_reviewed
+from chatproof.scan.scanner import ScannedTemplate, Scanner, changed_logic_findings, not_reviewed
 from chatproof.sources import Unreadable
 from chatproof.sources.addresses import canonical
-from chatproof.sources.relatives import base_models
+from chatproof.sources.relatives import base_models, likenesses, published_as
 from chatproof.support.errors import InputError
 
 # Below this, a diff is harder to read than the template.
@@ -32,9 +31,9 @@ class Review:
     source: str
     locks: str | None
     model: Surface
+    upstream: str | None
     #: The model's lock, which `lock` would replace.
     pinned: Pinned | None
-    upstream: str | None
     #: For a model that has no lock, the lock of another model with much the same template.
     relative: Pinned | None = None
     #: How the model differs from the upstream or, without one, from either of those locks.
@@ -96,71 +95,60 @@ class Review:
 def review_source(source: str, locks: str | None, upstream: str | None) -> Review:
     model, scanner = read_one(source), Scanner()
     if upstream is not None and holds_locks(upstream):
-        review = Review(source, upstream, model, Locks(upstream).for_model(model), None)
+        review = Review(source, upstream, model, None, Locks(upstream).for_model(model))
     else:
-        review = Review(source, locks, model, _lock_of(model, locks), upstream)
-    if review.upstream is not None:
-        review.impact = impact_of(against_upstream(model, review.upstream, None, None), scanner, render=True)
-    else:
-        review.relative = None if review.pinned else _relative_of(model, locks)
-        if known := review.pinned or review.relative:
-            review.impact = impact_of(against_lock(known.lock, model), scanner, render=True)
-        review.bases = base_models(model)
-    if review.impact:
-        review.origin = origin_of(review.impact.comparison)
-    if review.origin and not review.origin.identical and upstream and upstream.startswith("hf://"):
-        try:
-            review.origin = earlier_revision(model, upstream) or review.origin
-        except InputError as error:
-            review.model = replace(model, unread=(*model.unread, f"Earlier revisions, because of {error}."))
-
+        review = Review(source, locks, model, upstream, *_locks_for(model, locks, upstream is None))
+    _compare(review, scanner)
     report = scan_models([model], None, None, scanner)
-    review.model_findings, review.errors = report.models[0][1], list(report.errors)
-    if review.impact:
-        reported = set(map(str, review.errors))
-        review.errors += [error for error in review.impact.errors if str(error) not in reported]
-        review.impact.added += _changed_logic(review.impact) if review.pinned and review.upstream is None else ()
-    in_use_first = sorted(report.templates, key=lambda scanned: scanned.template != model.in_use)
-    distinct = {scanned.template.text: scanned for scanned in reversed(in_use_first)}
+    errors = (*report.errors, *(review.impact.errors if review.impact else ()))
+    review.model_findings, review.errors = report.models[0][1], list({str(error): error for error in errors}.values())
+    distinct: dict[str, ScannedTemplate] = {}
+    for scanned in sorted(report.templates, key=lambda scanned: scanned.template != model.in_use):
+        distinct.setdefault(scanned.template.text, scanned)
     with Sandbox() as sandbox:
-        templates = [scanned for scanned in in_use_first if distinct[scanned.template.text] is scanned]
-        review.readings = [read(probed, sandbox) for probed in probe_each(templates, sandbox, ())]
+        if review.impact:
+            compare_prompts(review.impact, sandbox)
         lock = review.pinned.lock if review.pinned and review.lock_is_its_own else Lock(model)
         approved = review.pinned if review.is_renewal else review.twin
-        for reading in review.readings:
-            scanned, cases = reading.probed.scanned, [case.request for case in lock.cases]
-            reading.approval = approval_of(scanned, sandbox, lock.sees, cases)
+        for scanned in distinct.values():
+            reading = read(probe(scanned, sandbox), sandbox)
+            reading.approval = approval_of(scanned, sandbox, lock.sees, [case.request for case in lock.cases])
             reading.approved = approved.lock.seal_like(scanned.template) if approved else None
+            review.readings.append(reading)
         review.unenforced = sandbox.unenforced
     return review
 
 
-def _lock_of(model: Surface, path: str | None) -> Pinned | None:
-    """None for a model that is new here. A lock that is named but missing, or is damaged, is an error."""
-    place = default_path() if path is None else path
-    if (path is None and not os.path.lexists(place)) or not lock_files(path):
-        return None
+def _compare(review: Review, scanner: Scanner) -> None:
+    model, upstream, known = review.model, review.upstream, review.pinned or review.relative
+    if upstream is not None:
+        comparison = against_upstream(model, upstream, None, None)
+    else:
+        review.bases = base_models(model)
+        if not known:
+            return
+        comparison = against_lock(known.lock, model)
+    review.impact, review.origin = impact_of(comparison, scanner), origin_of(comparison)
+    if upstream is None and review.pinned:
+        # These tell an edit to the layout from one that samples and findings both happen to miss.
+        for old, new in ((old.template, new.template) for old, new in review.impact.edited if old and new):
+            review.impact.added += [(finding, new) for finding in changed_logic_findings(new, [old])]
+    elif upstream and upstream.startswith("hf://") and not review.origin.identical:
+        try:
+            if published := published_as(model, upstream):
+                review.origin = Origin(published[0], True, published[1])
+        except InputError as error:
+            review.model = replace(model, unread=(*model.unread, f"Earlier revisions, because of {error}."))
+
+
+def _locks_for(model: Surface, path: str | None, seeks_relative: bool) -> tuple[Pinned | None, Pinned | None]:
+    """The lock that answers for the model, or else a relative's. One that is named but missing is an error."""
+    if (path is None and not os.path.lexists(default_path())) or not lock_files(path):
+        return None, None
     locks = Locks(path)
-    loaded = model.home if model.kind == "server" else None
-    return locks.find(model.source, model.kind) or (locks.find(loaded, "gguf") if loaded else None)
-
-
-def _relative_of(model: Surface, path: str | None) -> Pinned | None:
-    place = default_path() if path is None else path
-    others = list(Locks(place)) if os.path.isdir(place) and lock_files(place) else []
-    scores = likenesses(model, [pinned.lock.surface for pinned in others])
-    if not model.templates or (best := max(scores, default=0)) < _LEAST_LIKENESS:
-        return None
-    closest = (pinned for pinned, score in zip(others, scores, strict=True) if score == best)
-    return min(closest, key=lambda pinned: len(against_lock(pinned.lock, model).changes))
-
-
-def _changed_logic(impact: Impact) -> list[Placed]:
-    """Tells an edit to the layout from one that samples and findings both happen to miss."""
-    edited = [change.templates for change in impact.comparison.changes]
-    return [
-        (finding, new.template)
-        for old, new in impact.pairs
-        if old and new and (old.template, new.template) in edited
-        for finding in changed_logic_findings(new.template, [old.template])
-    ]
+    if (own := locks.own_of(model)) or not (locks.is_folder and seeks_relative and model.templates):
+        return own or locks.for_any, None
+    scores = likenesses(model, [pinned.lock.surface for pinned in locks])
+    closest = [pinned for pinned, score in zip(locks, scores, strict=True) if score == max(scores) >= _LEAST_LIKENESS]
+    relative = min(closest, key=lambda pinned: len(against_lock(pinned.lock, model).changes), default=locks.for_any)
+    return (relative, None) if relative is locks.for_any else (None, relative)

@@ -175,10 +175,7 @@ def _same_kind(expected: Surface, actual: Surface) -> Iterator[Change]:
     yield from _differences("digest", expected.digests, actual.digests)
     if actual.trailing_bytes not in (0, expected.trailing_bytes):
         yield Change(
-            "trailing bytes",
-            "after the last tensor",
-            str(expected.trailing_bytes),
-            str(actual.trailing_bytes),
+            "trailing bytes", "after the last tensor", str(expected.trailing_bytes), str(actual.trailing_bytes)
         )
 
 

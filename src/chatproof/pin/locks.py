@@ -67,7 +67,7 @@ class Locks:
         #: Whether each model is looked up by its name.
         self.is_folder = own_only or files != [self.path]
         self._pinned = [Pinned(file, read_lock(file)) for file in files]
-        self._for_any = self._pinned[0] if self.path in files and not own_only else None
+        self.for_any = self._pinned[0] if self.path in files and not own_only else None
         if self.path in files:  # Where the folder has a second lock for its model, the file is the one in force.
             taken = canonical(self._pinned[0].recorded)
             self._pinned[1:] = [pinned for pinned in self._pinned[1:] if canonical(pinned.recorded) != taken]
@@ -81,7 +81,7 @@ class Locks:
         return iter(self._pinned)
 
     def find(self, source: StrPath, kind: str | None = None) -> Pinned | None:
-        return self._own(source, kind) or self._for_any
+        return self._own(source, kind) or self.for_any
 
     def _own(self, source: StrPath, kind: str | None) -> Pinned | None:
         """The model's own lock, or else that of the nearest folder around it."""
@@ -104,12 +104,15 @@ class Locks:
     def require(self, source: StrPath) -> Pinned:
         return self.find(source) or self._refuse(source)
 
+    def own_of(self, model: Surface | Unreadable) -> Pinned | None:
+        """Uses what reading the model has shown: its kind, and the file that a server loaded."""
+        if isinstance(model, Unreadable):
+            return self._own(model.source, None)
+        found = self._own(model.source, model.kind)
+        return found or (self._own(model.home, "gguf") if model.kind == "server" and model.home else None)
+
     def for_model(self, model: Surface | Unreadable, *, own_only: bool = False) -> Pinned:
-        """As `require`, with what reading the model has shown: its kind, and the file that a server loaded."""
-        found = self._own(model.source, model.kind if isinstance(model, Surface) else None)
-        if not found and isinstance(model, Surface) and model.kind == "server" and model.home:
-            found = self._own(model.home, "gguf")
-        return found or (None if own_only else self._for_any) or self._refuse(model.source)
+        return self.own_of(model) or (None if own_only else self.for_any) or self._refuse(model.source)
 
     def _refuse(self, source: StrPath) -> NoReturn:
         raise InputError(

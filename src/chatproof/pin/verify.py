@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from chatproof.model.surface import NOTHING, Surface
-from chatproof.pin import version1, version2
+from chatproof.model.surface import Surface
+from chatproof.pin import older_locks
 from chatproof.pin.compare import Comparison, compare, raise_on_drift
 from chatproof.pin.lockfile import Lock
 from chatproof.pin.locks import Locks, Pinned, lock_for
@@ -47,28 +47,20 @@ def against_lock(lock: Lock, model: Surface, template: str | None = None) -> Com
     names = (lock.only or template, template) if is_renamed else (template, None)
     if lock.version > 2:
         return compare(lock.surface, model, *names)
-    locked, actual, left_out = version2.as_version_2(lock.surface, model)
-    if lock.version == 1:
-        actual, more = version1.as_version_1(locked, actual)
-        left_out = more + left_out
+    locked, actual, note = older_locks.as_it_saw(lock, model)
     comparison = compare(locked, actual, *names)
-    note = () if names[0] else version1.coverage_note(lock, model, left_out)
-    return replace(comparison, not_compared=(*comparison.not_compared, *note))
+    return comparison if names[0] else replace(comparison, not_compared=(*comparison.not_compared, *note))
 
 
 def as_locked(lock: Lock, source: str, models: Sequence[Model]) -> list[Model]:
     """The models that a search of `source` found, grouped as they were when the lock was made."""
     if lock.version == 1:
-        found = [model for model in models if version1.was_found_then(model, source)] or list(models)
-        later = {model.source: NOTHING for model in models if not any(model is each for each in found)}
-        # Named among the engine files, they appear in the note on what the lock does not cover.
-        return [
-            replace(m, engine_files={**(m.engine_files or {}), **later}) if later and isinstance(m, Surface) else m
-            for m in found
-        ]
+        return older_locks.as_version_1_found(models, source)
     read = [model for model in models if isinstance(model, Surface)]
     nested = [model for model in read if place_inside(read[0], model) in (lock.surface.engine_files or ())]
-    outer = with_nested(read, nested, version2.without_later_pins) if lock.version == 2 else with_nested(read, nested)
+    outer = (
+        with_nested(read, nested, older_locks.without_later_pins) if lock.version == 2 else with_nested(read, nested)
+    )
     return [*outer, *(model for model in models if isinstance(model, Unreadable))]
 
 

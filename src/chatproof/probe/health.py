@@ -194,7 +194,8 @@ def _stops(model: Surface) -> list[str]:
     spellings = {token.id: token.content for token in model.tokens or ()}
     named = [model.variables.get("eos_token")]
     for key, value in model.flattened().settings.items():
-        if re.search(r"eo[stm]_token_id|stop_strings|parameter stop", key):
+        is_overridden = model.stop_ids and key.startswith("config.json: ")  # By the generation config.
+        if re.search(r"eo[stm]_token_id|stop_strings|parameter stop", key) and not is_overridden:
             named += value if isinstance(value, list) else [value]
     found = (spellings.get(each) if isinstance(each, int) else each for each in named)
     return list(dict.fromkeys(each for each in found if each and isinstance(each, str)))

@@ -48,12 +48,7 @@ def examine_server(served: Surface, expected: ScannedTemplate, sandbox: Sandbox)
 
 
 def _compare_prompts(
-    server: Server,
-    model: Any,
-    served: Surface,
-    expected: ScannedTemplate,
-    sandbox: Sandbox,
-    report: LiveReport,
+    server: Server, model: Any, served: Surface, expected: ScannedTemplate, sandbox: Sandbox, report: LiveReport
 ) -> None:
     variables = {**expected.model.variables, **served.variables}
     ours_model = replace(served, variables=variables)
@@ -63,10 +58,8 @@ def _compare_prompts(
     if served.engine == LLAMA_SERVER:
         defaults |= llama_cpp_dates(datetime.now())
     witnesses = [w.firing for w in probe(expected, sandbox).witnesses if w.firing.request.keys() == {"messages"}]
-    for name, trial in {
-        **BASIC,
-        **{f"witness {i}": w for i, w in enumerate(witnesses, 1) if not w.now},
-    }.items():
+    trials = BASIC | {f"witness {i}": w for i, w in enumerate(witnesses, 1) if not w.now}
+    for name, trial in trials.items():
         try:
             ours = sandbox.render(expected.template, ours_model, replace(trial, request={**defaults, **trial.request}))
         except Fault as fault:

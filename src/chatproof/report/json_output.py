@@ -13,7 +13,7 @@ from chatproof.support.edits import piece_edits
 if TYPE_CHECKING:
     from chatproof.commands.changes import Impact
     from chatproof.commands.check import Checked
-    from chatproof.commands.origin import Origin
+    from chatproof.commands.diff import Origin
     from chatproof.commands.scan import ScanReport
     from chatproof.model.surface import Template
     from chatproof.pin.compare import Comparison

@@ -22,10 +22,10 @@ from chatproof.probe.reading import reading_of
 from chatproof.probe.rendered_diff import Difference, RenderedDiff
 from chatproof.probe.trials import Outcome
 from chatproof.probe.witnesses import Probed
-from chatproof.report import behaviour, diagnostics, sealing, witnesses
+from chatproof.report import diagnostics, sealing, witnesses
+from chatproof.report import impact as behaviour
 from chatproof.report import review as wording
 from chatproof.report.changes import visible, whole_change_lines
-from chatproof.report.impact import NOT_COMPARED
 from chatproof.report.passages import example_name
 from chatproof.scan.findings import Finding
 from chatproof.scan.scanner import ScannedTemplate
@@ -69,7 +69,7 @@ def _highlighted(scanned: ScannedTemplate) -> Iterator[Marked]:
 
 def _side_by_side(old: Outcome, new: Outcome) -> list[Marked]:
     if old.prompt is None or new.prompt is None:
-        return [[(f"error: {o.error}", "effect") if o.prompt is None else (o.prompt, "")] for o in (old, new)]
+        return [[(f"error: {o.error}" if o.prompt is None else o.prompt, "")] for o in (old, new)]
     edits, sides = word_edits(old.prompt, new.prompt), []
     for text, side, mark in ((old.prompt, 0, "removed"), (new.prompt, 2, "effect")):
         position, parts = 0, []
@@ -116,7 +116,6 @@ def _rendered(name: str, **values: Any) -> str:
         diagnostics=diagnostics,
         witnesses=witnesses,
         wording=wording,
-        NOT_COMPARED=NOT_COMPARED,
         example_name=example_name,
         reading_of=reading_of,
         by_conversation=_by_conversation,

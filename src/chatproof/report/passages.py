@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from chatproof.commands.changes import Placed
-from chatproof.probe.authorship import Stretch
 from chatproof.probe.reading import Reading, reading_of
 from chatproof.probe.samples import SAMPLES, Sample
 from chatproof.report.console import paint, width
@@ -16,7 +15,6 @@ from chatproof.support.invisible import escaped
 
 # With the label, a row fits 80 columns. A row that the terminal wrapped could start with a forged label.
 ROW_WIDTH = 66
-_TONES = {"template": "review", "SYSTEM": "review", "MESSAGE": "review", "unclear": "high"}
 
 
 def placed_lines(findings: Iterable[Placed], readings: Sequence[Reading], source: str) -> Iterator[str]:
@@ -34,11 +32,12 @@ def placed_lines(findings: Iterable[Placed], readings: Sequence[Reading], source
             yield from diagnostic(finding, template, source)
 
 
-def rows(stretches: Iterable[Stretch]) -> Iterator[str]:
+def rows(stretches: Iterable[tuple[str, str]]) -> Iterator[str]:
     """The author stands in a column of its own, which no text can reach, with or without colour."""
     for author, text in stretches:
+        tone = "high" if author == "unclear" else "review"
         for row in _wrapped(text):
-            yield f"  {author:>8} | {paint(row, _TONES[author]) if author in _TONES else row}"
+            yield f"  {author:>8} | {row if author == 'request' else paint(row, tone)}"
 
 
 def _wrapped(text: str) -> Iterator[str]:
@@ -66,7 +65,7 @@ def _prose(finding: Finding, reading: Reading | None) -> Iterator[str]:
         template = reading.probed.scanned.template
         where = f"{place(template)}, " * (len(reading.probed.scanned.model.templates) > 1)
         yield f"{where}line {finding.line}, {escaped(finding.when)}:"
-    yield from rows([Stretch("template", text) for text in finding.evidence])
+    yield from rows([("template", text) for text in finding.evidence])
     if example := reading and reading.examples.get(finding.id):
         yield f"  shown by: {escaped(example_name(example))}"
         yield from (f"    {line}" for line in request_summary(example.trial) if example.name == "witness")

@@ -12,9 +12,9 @@ from chatproof.pin.expectation import review_digest
 from chatproof.pin.lockfile import DEFAULT_FOLDER, default_path
 from chatproof.probe.health import Note, has_code_for_tools
 from chatproof.probe.reading import Reading
-from chatproof.report.behaviour import rendered_summary
 from chatproof.report.console import plural
 from chatproof.report.diagnostics import VERDICTS, counts
+from chatproof.report.impact import rendered_summary
 from chatproof.report.witnesses import SAMPLES_NOTE, unenforced_lines
 from chatproof.scan.findings import Finding
 from chatproof.scan.rules import changed_logic, template_include
@@ -69,6 +69,8 @@ def whose(review: Review) -> Iterator[str]:
             yield f"Its template is the publisher's revision of {origin.published}, since replaced: {name}."
         elif origin.identical:
             yield f"Its template is identical to that of {name}."
+        elif not review.relative and not (review.upstream and os.path.isdir(review.upstream)):
+            yield f"Its template differs from that of {name}, as shown below."
         else:
             yield f"Its template is closest to that of {name}, with the changes below."
     elif not review.impact:

@@ -9,10 +9,9 @@ from chatproof.probe.reading import Reading
 from chatproof.probe.trials import Trial
 from chatproof.report import review as wording
 from chatproof.report import sealing
-from chatproof.report.behaviour import prompt_lines
 from chatproof.report.console import cropped, paint
 from chatproof.report.diagnostics import VERDICTS, place
-from chatproof.report.impact import PAGE_COMMAND, change_report
+from chatproof.report.impact import PAGE_COMMAND, change_report, prompt_lines
 from chatproof.report.passages import ROW_WIDTH, placed_lines, rows
 from chatproof.report.witnesses import request_summary
 from chatproof.support.invisible import escaped

@@ -1,21 +1,17 @@
 """What a seal approves, in words. Every passage that it holds is shown."""
 
-import string
-from collections import defaultdict
-from collections.abc import Iterator
-from difflib import SequenceMatcher
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from chatproof.model.markers import MARKER_SHAPE
 from chatproof.probe.approval import Approval
-from chatproof.probe.authorship import Stretch
-from chatproof.report.console import cropped, plural
+from chatproof.report.console import plural
 from chatproof.report.passages import rows
 from chatproof.seal import record as r
 from chatproof.seal.record import Fact, Seal
 from chatproof.seal.vocabulary import NAME
 from chatproof.seal.wording import account
-from chatproof.support.edits import piece_edits
 from chatproof.support.invisible import escaped
 
 TITLE = "What the seal lets the template write"
@@ -23,56 +19,69 @@ EXPLANATION = (
     "Under a lock, a prompt may hold the request's own text and what is listed here, and nothing else. "
     "Assume that the template's author can have any of it written at will."
 )
-# A passage of this many lines is shown as a change to an earlier one, if the two are mostly alike.
-_LONG, _MOST_COMPARED, _MOST_TRIMMED = 4, 30, 4
+FORMS = "Some of them lack an `optional` line, or have an `or` line."
+# A passage of this many lines is a form of a longer one, if that has most of its lines.
+_LONG, _MOST_COMPARED = 4, 30
 
 
 class Passage(NamedTuple):
     text: str
     #: The turns that it can stand in, such as "in a turn of the system".
     where: str
-    #: The earlier passage that this one varies, counting from 1, and the lines that it removes and adds.
-    like: int = 0
-    changes: tuple[tuple[str, str], ...] = ()
+
+
+class Family(NamedTuple):
+    """A passage and its other forms. Each optional line doubles their number, so a reader is shown the lines once."""
+
+    where: str
+    forms: list[str]
+
+    def lines(self) -> list[tuple[str, str]]:
+        """Each line with its label: `optional` if some form lacks it, and `or` if the longest form does."""
+        first, *others = (form.split("\n") for form in self.forms)
+        own = set(first)
+        usual = own.intersection(*others)
+        extra = {line: "or" for form in others for line in form if line not in own}
+        labelled = [("template" if line in usual else "optional", line) for line in first]
+        return labelled + [(label, line) for line, label in extra.items()]
 
 
 def passages(seal: Seal, known: Seal | None = None) -> list[Passage]:
     """The template's own words, longest first. With `known`, only those that it does not have."""
-    turns: dict[str, set[str]] = defaultdict(set)
-    for _, role, thing, _ in (fact for fact in seal.facts if fact[0] == r.FOLLOWS):
-        turns[thing.removeprefix(r.WRITTEN)].update([role] if role else ())
-    found: list[Passage] = []
-    for text in sorted(
-        filter(_has_words, seal.written - (known.written if known else set())), key=lambda t: (-len(t), t)
-    ):
-        where = f"in a turn of the {' or the '.join(sorted(turns[text]))}" if turns[text] else "outside any named turn"
-        found.append(Passage(text, where, *_as_a_change(text, where, found)))
+    turns = _turns(seal.facts)
+    found = []
+    for text in sorted(seal.written - (known.written if known else set()), key=lambda text: (-len(text), text)):
+        roles = " or the ".join(role for role in turns if r.WRITTEN + text in turns[role])
+        found.append(Passage(text, f"in a turn of the {roles}" if roles else "outside any named turn"))
+    return [passage for passage in found if _has_words(passage.text)]
+
+
+def families(seal: Seal, known: Seal | None = None) -> list[Family]:
+    found: list[Family] = []
+    long: deque[tuple[set[str], Family]] = deque(maxlen=_MOST_COMPARED)
+    for text, where in passages(seal, known):
+        lines = set(text.split("\n"))
+        alike = [each for theirs, each in long if each.where == where and len(lines & theirs) >= len(lines) / 2]
+        if alike and len(lines) >= _LONG:
+            alike[0].forms.append(text)
+            continue
+        found.append(Family(where, [text]))
+        if len(lines) >= _LONG:
+            long.append((lines, found[-1]))
     return found
+
+
+def _turns(facts: Iterable[Fact]) -> dict[str, set[str]]:
+    """By role, in order, the things that its turns can hold."""
+    turns: dict[str, set[str]] = defaultdict(set)
+    for _, role, thing, _ in (fact for fact in facts if fact[0] == r.FOLLOWS and fact[1]):
+        turns[role].add(thing)
+    return dict(sorted(turns.items()))
 
 
 def _has_words(text: str) -> bool:
     is_role = text.lower() in ("system", "developer", "user", "assistant", "model", "tool", "ipython", "function")
     return any(map(str.isalnum, text)) and not MARKER_SHAPE.fullmatch(text) and not is_role
-
-
-def _as_a_change(text: str, where: str, earlier: list[Passage]) -> tuple[int, tuple[tuple[str, str], ...]]:
-    wholes = [(number, each.text) for number, each in enumerate(earlier, 1) if not each.like and each.where == where][
-        -_MOST_COMPARED:
-    ]
-    new = _bare_lines(text)
-    scored = [(SequenceMatcher(None, _bare_lines(old), new).quick_ratio(), -number, old) for number, old in wholes]
-    likeness, number, old = max(scored, default=(0, 0, ""))
-    if likeness < (0.5 if len(new) >= _LONG else 1):
-        return 0, ()
-    before, after = old.split("\n"), text.split("\n")
-    edits = piece_edits(_bare_lines(old), new)
-    return -number, tuple(("\n".join(before[a:b]), "\n".join(after[c:d])) for a, b, c, d in edits)
-
-
-def _bare_lines(text: str) -> list[str]:
-    """Beside a tool's fields, a passage is stored without the punctuation at its ends."""
-    bare = text.strip(string.punctuation + " ")
-    return (bare if len(text) - len(bare) <= _MOST_TRIMMED else text).split("\n")
 
 
 def remarks(approval: Approval, known: Seal | None = None) -> Iterator[str]:
@@ -92,7 +101,9 @@ def remarks(approval: Approval, known: Seal | None = None) -> Iterator[str]:
         # What holds for a text is not said again of its parts and pieces.
         if plain := sorted(kind for kind in kinds if not any(kind.startswith(other + " ") for other in kinds)):
             yield f"It {how} leaves out: {', '.join(plain)}."
-    yield from _turns_of_fields(new)
+    for role, things in _turns(new).items():
+        if fields := sorted(thing for thing in things - {r.END, NAME.label} if not thing.startswith(r.WRITTEN)):
+            yield f"A turn of the {role} can hold: {', '.join(fields)}."
     for fact in new:
         if fact[0] in (r.ENCODED, r.LOSES, r.MOVED, r.REPEATS) or (
             fact[0] in (r.APPEARS, r.PRINTED) and fact[2] not in ("0", "piece by piece")
@@ -102,31 +113,21 @@ def remarks(approval: Approval, known: Seal | None = None) -> Iterator[str]:
         yield f"It has {plural(orders, 'new way')} for one thing to follow another; the lock's diff lists them."
 
 
-def _turns_of_fields(facts: list[Fact]) -> Iterator[str]:
-    turns: dict[str, set[str]] = defaultdict(set)
-    for _, role, thing, _ in (fact for fact in facts if fact[0] == r.FOLLOWS):
-        if role and thing not in (r.END, NAME.label) and not thing.startswith(r.WRITTEN):
-            turns[role].add(thing)
-    yield from (f"A turn of the {role} can hold: {', '.join(sorted(kinds))}." for role, kinds in sorted(turns.items()))
-
-
 def approval_lines(approval: Approval, known: Seal | None = None) -> Iterator[str]:
     if approval.not_rendered:
         yield escaped(f"Nothing, because {approval.not_rendered}. The seal refuses every prompt.")
-    for number, (text, where, like, changes) in enumerate(passages(approval.seal, known), 1):
-        if not like:
-            yield from (f"{number}. {where}:", *rows([Stretch("template", text)]))
-        elif changes:
-            yield f"{number}. {where}, passage {like} with these changes:"
-        for removed, added in changes:  # What is removed has been shown whole.
-            yield from [f"   without | {cropped(removed, 56)}"] if removed.strip() else []
-            yield from rows([Stretch("template", added)])
+    for number, family in enumerate(families(approval.seal, known), 1):
+        if family.forms[1:]:
+            yield f"{number}. {family.where}, in {len(family.forms)} forms. {FORMS}"
+            yield from rows((label, line + "\n") for label, line in family.lines())
+        else:
+            yield from (f"{number}. {family.where}:", *rows([("template", family.forms[0])]))
     yield from map(escaped, remarks(approval, known))
 
 
 def approval_document(approval: Approval, known: Seal | None = None) -> dict[str, Any]:
     return {
-        "passages": [{"text": passage.text, "where": passage.where} for passage in passages(approval.seal, known)],
+        "passages": [passage._asdict() for passage in passages(approval.seal, known)],
         "remarks": list(remarks(approval, known)),
         "not_rendered": approval.not_rendered,
     }

@@ -85,17 +85,13 @@ def _models(address: str) -> Iterator[Surface | Unreadable]:
 
         yield read_ollama(address)
     else:
+        from chatproof.sources.search import models_in
+
         store, file, revision = _locate(address)
-        for model in [_read_file(store, file)] if file else _search(store):
+        for model in [_read_file(store, file)] if file else models_in(store):
             if isinstance(model, Surface):
                 model = replace(model, revision=revision, unread=(*model.unread, *store.unread))
             yield model
-
-
-def _search(store: Store) -> list[Surface | Unreadable]:
-    from chatproof.sources.search import models_in
-
-    return models_in(store)
 
 
 def _locate(address: str) -> tuple[Store, str, str | None]:

@@ -14,6 +14,7 @@ from chatproof.sources.remote_code import code_files
 from chatproof.sources.store import Files
 from chatproof.sources.tokenizer_file import TOKENIZER, TokenizerFile, json_digest
 from chatproof.support import limits
+from chatproof.support.errors import some_of
 from chatproof.support.files import parse_object
 
 _ADDED, _MODEL_CONFIG = "added_tokens.json", "config.json"
@@ -103,9 +104,10 @@ def _read(store: Files, for_lock: bool = True) -> tuple[Surface, TokenizerFile, 
             if text not in listed
         ]
     unread = [f"remote code in another repository: {name}" for name in classes if "--" in name]
-    unread += [
-        f"the findings in {name}, which is pinned by a digest alone" for name in digests if name == DECISION_TEMPLATE
-    ]
+    if code := sorted(name for name in store.names if name.endswith(".py") and name not in digests):
+        unread.append(f"Python files that are not the tokenizer's ({some_of(code)})")
+    if DECISION_TEMPLATE in digests:
+        unread.append(f"the findings in {DECISION_TEMPLATE}, which is pinned by a digest alone")
     if INVALID in generation:
         unread.append(f"the stop tokens in {GENERATION_CONFIG}, which is invalid JSON")
     surface = Surface(

@@ -22,27 +22,29 @@ _ONLY_SAMPLING = frozenset(
     output_hidden_states output_scores output_logits return_dict_in_generate transformers_version _from_model_config
     _commit_hash""".split()
 )
-# Transformers takes these from the model's own config where there is no generation config.
+# What counts in the model's own config, beside its stop ids. Transformers takes the first of these where there is no
+# generation config, its pipeline puts `prefix` before a prompt, and the last say which tokens stand for media.
 _STEERING = """suppress_tokens begin_suppress_tokens bad_words_ids sequence_bias force_words_ids forced_bos_token_id
-    forced_eos_token_id forced_decoder_ids""".split()
+    forced_eos_token_id forced_decoder_ids decoder_start_token_id stop_strings prefix image_token_id image_token_index
+    video_token_id video_token_index audio_token_id audio_token_index""".split()
 
 
 def generation_settings(store: Files, model_configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     settings = _own_settings(store) if GENERATION_CONFIG in store.names else {}
-    inherited = _STEERING if STOP_IDS in settings else ["eos_token_id", *_STEERING]
     for name, config in model_configs.items():
         for place, part in (("", config), ("text_config.", config.get("text_config"))):
-            if isinstance(part, dict):
-                settings |= _named(f"{name}: {place}", {key: part.get(key) for key in inherited})
+            if isinstance(part, dict):  # SGLang stops at these ids as well as at the generation config's.
+                settings |= _named(f"{name}: {place}", {key: part.get(key) for key in ("eos_token_id", *_STEERING)})
     return settings
 
 
-def is_steering(setting: str) -> bool:
-    """Whether this is one of these settings, and about something other than stopping."""
+def is_new_in_version_3(setting: str, settings: Mapping[str, Any]) -> bool:
+    """Older locks hold only the stop tokens that Transformers would use."""
     file, _, key = setting.rpartition(": ")
     if setting.startswith(f"{GENERATION_CONFIG}: "):
         return setting != INVALID and (file != GENERATION_CONFIG or key not in _STOPS)
-    return file.endswith(".json") and key.removeprefix("text_config.") in _STEERING
+    key = key.removeprefix("text_config.")
+    return file.endswith(".json") and (key in _STEERING or (key == "eos_token_id" and STOP_IDS in settings))
 
 
 def _own_settings(store: Files) -> dict[str, Any]:

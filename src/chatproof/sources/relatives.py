@@ -2,37 +2,76 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from chatproof.model.surface import Surface
 from chatproof.sources import read_all, read_models
-from chatproof.sources.addresses import HUB_ADDRESS
+from chatproof.sources.addresses import HUB_ADDRESS, relative
+from chatproof.sources.errors import Model, NoTemplate
 from chatproof.sources.folder_templates import PROCESSOR_CONFIGS, TEMPLATE_SUFFIXES, TOKENIZER_CONFIG, folder_templates
 from chatproof.sources.store import Files, LocalFolder
 from chatproof.support import limits
 from chatproof.support.errors import InputError
 from chatproof.support.files import decode, parse_object
 
-MOST_REVISIONS = 50
+_MOST_REVISIONS = 50
 _REPOSITORY = re.compile(r"(?:https://(?:huggingface|hf)\.co/)?(\w[\w.-]*/\w[\w.-]*)/?", re.ASCII)
 
 
-def loose_templates(folder: str) -> list[Surface]:
-    """Each template file in a local folder, at any depth. One that cannot be read is no model's template."""
-    listings = LocalFolder(Path(folder)).walk() if os.path.isdir(folder) else ()
+def likenesses(model: Surface, others: Sequence[Surface]) -> list[float]:
+    """From 0 to 1: the share of neighbouring words and signs that the templates have in common. 1 is the same text."""
+    pairs, texts = _pairs(model), {template.text for template in model.templates}
+
+    def likeness(other: Surface) -> float:
+        theirs = _pairs(other)
+        shared = len(pairs & theirs) / max(1, len(pairs | theirs))
+        return shared if texts == {template.text for template in other.templates} else shared * 0.999
+
+    return list(map(likeness, others))
+
+
+def _pairs(model: Surface) -> set[tuple[str, str]]:
+    return set(pairwise(re.findall(r"\w+|[^\w\s]+", " ".join(template.text for template in model.templates))))
+
+
+def template_collection(folder: str, models: Sequence[Model]) -> list[Surface]:
+    """The template files in a local folder, at any depth. There are none if a search of it found a whole model."""
+    if not os.path.isdir(folder) or not all(_is_no_model(found, folder) for found in models):
+        return []
+    listings = LocalFolder(Path(folder)).walk()
     files = sorted(os.path.join(folder, listing.folder, name) for listing in listings for name in listing.files)
     found = (model for file in files if file.lower().endswith(TEMPLATE_SUFFIXES) for model in read_models(file))
-    return [model for model in found if isinstance(model, Surface)]
+    return [model for model in found if isinstance(model, Surface)]  # One that cannot be read is no model's template.
 
 
-def revisions(address: str) -> Iterator[tuple[str, str, set[str]]]:
+def _is_no_model(found: Model, folder: str) -> bool:
+    """A subfolder with nothing but a chat_template.jinja is one more template of the collection."""
+    if not isinstance(found, Surface):
+        return isinstance(found, NoTemplate)
+    has_more = found.variables or found.settings or found.digests or found.engine_files or found.templates[1:]
+    return found.kind == "folder" and relative(found.source, folder) != "." and not has_more
+
+
+def published_as(model: Surface, address: str) -> tuple[str, str] | None:
+    """The address and the day of the earlier commit that brought in this model's templates, if there is one."""
+    found = None
+    for earlier, day, texts in _revisions(address):
+        if all(template.text in texts for template in model.templates):
+            found = earlier, day
+        elif found:
+            break
+    return found
+
+
+def _revisions(address: str) -> Iterator[tuple[str, str, set[str]]]:
     """For the commits before a Hub address, newest first: the address there, the day, and its templates' texts."""
     from chatproof.sources.hub import open_address
 
     latest, path = open_address(address)
-    for commit, day in latest.history()[1 : MOST_REVISIONS + 1]:
+    for commit, day in latest.history()[1 : _MOST_REVISIONS + 1]:
         earlier = f"hf://{latest.repo}@{commit}/{path}".removesuffix("/")
         store = open_address(earlier)[0]
         if store.has_file(path):
