@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import IO, Any
 
@@ -23,6 +23,7 @@ from chatproof.support.errors import InputError
 #: The processor time that one render may take. A busy or suspended machine uses none of it.
 SECONDS = 3
 _WAIT_SECONDS = 90
+_AHEAD = 16
 # Compiling takes time in proportion to the template, and is not the template's fault.
 _COMPILE_SECONDS_PER_BYTE = 2e-5
 _STAND_IN_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
@@ -92,6 +93,37 @@ class Sandbox:
             return None
 
     def render(self, template: Template, model: Surface, trial: Trial) -> Outcome:
+        self._send(template, model, trial)
+        return self._receive(template, trial)
+
+    @contextlib.contextmanager
+    def rendering(
+        self, template: Template, model: Surface, trials: Sequence[Trial]
+    ) -> Iterator[Iterator[Outcome | Fault]]:
+        """Each trial's result, in order. The worker renders the next few while the caller reads one."""
+        sent = received = 0
+
+        def results() -> Iterator[Outcome | Fault]:
+            nonlocal sent, received
+            for trial in trials:
+                if not self._process:  # What was sent to a worker that has since been stopped is lost.
+                    sent = received
+                while sent < min(received + _AHEAD, len(trials)):
+                    self._send(template, model, trials[sent])
+                    sent += 1
+                received += 1
+                try:
+                    yield self._receive(template, trial)
+                except Fault as fault:
+                    yield fault
+
+        try:
+            yield results()
+        finally:
+            if sent > received:  # Nobody will read those replies.
+                self._stop()
+
+    def _send(self, template: Template, model: Surface, trial: Trial) -> None:
         process = self._process or self._start()
         source = None if self._loaded == (template.language, template.text) else template.text
         job: dict[str, Any] = {
@@ -112,7 +144,12 @@ class Sandbox:
         with contextlib.suppress(OSError):  # A dead worker shows below, as an empty reply.
             process.stdin.write(json.dumps(job).encode() + b"\n")
             process.stdin.flush()
-        reply = self._reply(_WAIT_SECONDS + job["seconds"])
+        self._loaded = template.language, template.text
+
+    def _receive(self, template: Template, trial: Trial) -> Outcome:
+        process = self._process
+        assert process
+        reply = self._reply(_WAIT_SECONDS + SECONDS + len(template.text) * _COMPILE_SECONDS_PER_BYTE)
         if reply is None:
             self._stop()
             raise InputError(
@@ -120,14 +157,12 @@ class Sandbox:
             )
         self.seconds += reply.pop("seconds", 0)
         if "overrun" in reply:
-            self._loaded = template.language, template.text
             raise Fault(reply["overrun"], trial, is_quick=True)
         if not reply or "fault" in reply:
             self._stop()
             is_slow = hasattr(signal, "SIGPROF") and process.returncode == -signal.SIGPROF
             what = f"took more than {SECONDS} s of processor time" if is_slow else reply.get("fault", "crashed")
             raise Fault(what, trial)
-        self._loaded = template.language, template.text
         return Outcome(**reply)
 
 
