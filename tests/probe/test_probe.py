@@ -154,6 +154,20 @@ def test_a_worker_that_gets_no_processor_time_is_not_the_templates_fault(cli, mo
             sandbox.render(*job)
 
 
+def test_renders_that_are_sent_ahead_each_get_their_own_result(cli, monkeypatch):
+    monkeypatch.setattr(confine, "SECONDS", 0.2)
+    source = "{% for a in range(n) %}{% for b in range(n) %}{% endfor %}{% endfor %}{{ n }}"
+    [model] = read_models(write(Path("t.jinja"), source))
+    trials = [Trial({"messages": [], "n": 99_999 if n == 20 else n}) for n in range(40)]
+    with confine.Sandbox() as sandbox:
+        with sandbox.rendering(model.templates[0], model, trials) as results:
+            prompts = [getattr(result, "prompt", "a fault") for result in results]
+        assert prompts == ["a fault" if n == 20 else str(n) for n in range(40)]
+        with sandbox.rendering(model.templates[0], model, trials) as results:
+            next(results)
+        assert sandbox.render(model.templates[0], model, trials[7]).prompt == "7"
+
+
 def test_what_is_not_rendered(cli, pair, monkeypatch):
     from chatproof.probe.confine import Sandbox
 

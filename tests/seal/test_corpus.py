@@ -6,6 +6,7 @@ import re
 import pytest
 
 from builders import ROOT
+from conversations import assistant, user
 from honest import honest_request
 
 
@@ -32,12 +33,20 @@ def test_an_evasion_of_the_scan_cannot_write_unread_words(sealed, case):
 
 
 @pytest.mark.parametrize(
-    "name", ["qwen3_6", "gemma4_v8", "gptoss_training", "glm5_3", "mistral_medium_3_5", "llama3_1_training", "deepseekv4_1_flash"]
+    "name", ["qwen3_6", "gemma4_v8", "gptoss_training", "glm5_3", "mistral_medium_3_5", "llama3_1_training", "deepseekv4_1_flash", "deepseekv3_training"]
 )  # fmt: skip
 def test_honest_requests_pass(sealed, corpus, name):
     template = sealed((corpus / "recent" / f"{name}.jinja").read_text("utf-8"))
     verdicts = [template.verdict(honest_request(seed)) for seed in range(40)]
     assert [each.words for each in verdicts if not isinstance(each, str)] == [] and verdicts.count("passed") > 15
+
+
+def test_a_system_message_may_follow_a_tool_loop_where_markers_name_the_roles(sealed, corpus):
+    template = sealed((corpus / "templates/lcpp-moonshotai-kimi-k2.jinja").read_text("utf-8"))
+    call = {"id": "1", "type": "function", "function": {"name": "now", "arguments": {}}}
+    loop = [user("When?"), assistant("", tool_calls=[call]), {"role": "tool", "content": "Noon", "tool_call_id": "1"}]
+    messages = [*loop, assistant("Noon."), {"role": "system", "content": "Be brief."}, *loop]
+    assert template.verdict({"messages": messages * 2}) == "passed"
 
 
 def test_the_seal_imports_nothing_from_the_scan():

@@ -39,6 +39,7 @@ TOOLS = [
     (function("read", "Reads a file.", "filePath", STRICT, filePath=field("string", "A path"), offset=field("integer", "First line", minimum=0, maximum=9007199254740991), limit=field("integer", "How many", exclusiveMinimum=0, default=2000)), {"filePath": "README.md", "offset": 0, "limit": 50}),
     (function("webfetch", "Fetches a page.", "url", STRICT, url=field("string", "The URL", format="uri"), format=field("string", "The form", enum=["text", "markdown"], default="markdown")), {"url": "https://docs.example.test/?a=1&b=2", "format": "text"}),
     (function("search_orders", "Finds orders.", "customer", {"title": "Arguments"}, customer=field("string", "Who", title="Customer"), since={"anyOf": [field("string", format="date"), field("null")], "default": None, "title": "Since", "description": "From when"}, ratio=field("number", "A share", default=0.25)), {"customer": "Zoë", "since": None, "ratio": 0.125}),
+    (function("create_user", "Adds a user.", "name address", {"$defs": {"Address": field("object", properties={"street": field("string"), "floor": field("integer", minimum=-5)}, required=["street"])}}, name=field("string", "Who", maxLength=80), address={"$ref": "#/$defs/Address", "description": "Where"}), {"name": "O'Brien", "address": {"street": "1 Main St", "floor": -3}}),
     (function("list_projects", "Lists the projects.", ""), {}),
     (function("get_weather", "Gets the weather for a city.", "city", city=field("string", "The city"), unit=field("string", "The scale", enum=["celsius", "fahrenheit"])), {"city": "São Paulo", "unit": "celsius"}),
 ]  # fmt: skip
@@ -47,7 +48,7 @@ TOOLS = [
 def honest_request(seed):
     """Keyword arguments for `Guard.encode`."""
     draw = random.Random(f"honest {seed}")
-    style = draw.choice(["chat", "chat", "long chat", "parts", "reasoning", "inline reasoning", "agent", "agent", "reasoning agent"])  # fmt: skip
+    style = draw.choice(["chat", "chat", "long chat", "parts", "reasoning", "inline reasoning", "agent", "agent", "agent with parts", "reasoning agent"])  # fmt: skip
     offered = draw.sample(TOOLS, draw.randint(1, len(TOOLS))) if "agent" in style else []
 
     def text():
@@ -55,7 +56,8 @@ def honest_request(seed):
 
     def said(role, words, **rest):
         parts = [{"type": "text", "text": each} for each in (words, text())[: draw.randint(1, 2)]]
-        return {"role": role, "content": parts if style == "parts" and role == "user" else words, **rest}
+        has_parts = (style, role) in (("parts", "user"), ("agent with parts", "tool"))
+        return {"role": role, "content": parts if has_parts else words, **rest}
 
     def reply(words, **rest):
         thought = {"reasoning_content": text()} if style.startswith("reasoning") else {}
@@ -71,7 +73,7 @@ def honest_request(seed):
                 for tool, arguments in draw.choices(offered, k=draw.choice([1, 1, 1, 2, 4]))
             ]  # fmt: skip
             messages.append(reply(draw.choice(["", "", "Let me look."]), tool_calls=calls))
-            for call in calls:
+            for call in draw.sample(calls, len(calls)):  # In the order that they finish.
                 name = {"name": call["function"]["name"]} if names_results else {}
                 messages.append(
                     said("tool", draw.choice([text(), text(), text(), ""]), tool_call_id=call["id"], **name)

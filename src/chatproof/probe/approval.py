@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, partial
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from chatproof.chat.forms import Json
 from chatproof.chat.openai import encode_arguments
@@ -19,7 +18,7 @@ from chatproof.probe.neutral import Neutral
 from chatproof.probe.ollama import as_fill_in, for_ollama, preset_of
 from chatproof.probe.search import llama_cpp_dates
 from chatproof.probe.spelled import Spelled
-from chatproof.probe.trials import Trial
+from chatproof.probe.trials import Outcome, Trial
 from chatproof.probe.witnesses import why_not_rendered
 from chatproof.scan.findings import Finding
 from chatproof.scan.rules import unsteady_message
@@ -102,6 +101,11 @@ def _sampled(
     return Approval(seal, len(samples), tuple(sorted(dropped)), tuple(findings))
 
 
+class _Sample(NamedTuple):
+    outline: Outline
+    trial: Trial
+
+
 class _Sampler:
     def __init__(
         self,
@@ -129,29 +133,33 @@ class _Sampler:
         self._deadline = sandbox.seconds + _MOST_SECONDS
 
     def saturated(self) -> list[Contents]:
-        spelled, known, kept, last_new = self._spelled, set[Fact](), [], 0
-        without_digits, roles = cache(lambda thing: _DIGITS.sub("", thing)), spelled.roles
-        for seed in count():
-            if seed >= min(last_new + max(_QUIET_RUN, last_new // 2), _MOST_SAMPLES):
-                break
-            request = Neutral(
-                seed, self.seal.sight.strings, roles, spelled.settings, "tool_responses" in self._template.text
-            ).request()
-            if (contents := self._contents(request, seed)) and not contents.excess():
-                kept.append(contents)
-                if new := {f for f in contents.facts(without_digits) - known if not _is_unused_variable(f, set())}:
-                    known, last_new = known | new, seed
-                    if len(known) > _MOST_FACTS or sum(len(term) for fact in known for term in fact) > _MOST_CHARACTERS:
-                        raise Fault("gave more different passages than anyone could read", Trial(request))
+        known, kept, without_digits = set[Fact](), [], cache(lambda thing: _DIGITS.sub("", thing))
+        done = last_new = 0
+        while seeds := range(done, min(last_new + max(_QUIET_RUN, last_new // 2), _MOST_SAMPLES)):
+            done, samples = seeds.stop, [self._sample(self._neutral(seed), seed) for seed in seeds]
+            with self._rendering(samples) as results:
+                for seed, sample, result in zip(seeds, samples, results, strict=True):
+                    if not (contents := self._contents(sample, result)) or contents.excess():
+                        continue
+                    kept.append(contents)
+                    if new := {f for f in contents.facts(without_digits) - known if not _is_unused_variable(f, set())}:
+                        known, last_new = known | new, seed
+                        _refuse_too_many(known, sample.trial)
         return kept
 
     def of_cases(self) -> list[Contents]:
-        return list(filter(None, (self._contents(case, None) for case in self._cases)))
+        samples = [self._sample(case, None) for case in self._cases]
+        with self._rendering(samples) as results:
+            return list(filter(None, map(self._contents, samples, results)))
 
-    def _contents(self, request: Json, seed: int | None) -> Contents | None:
-        """None if the template refuses the request, or alters its stand-ins."""
-        if self._sandbox.seconds > self._deadline:
-            raise Fault(f"the samples took more than {_MOST_SECONDS} s", Trial(request))
+    def _neutral(self, seed: int) -> Json:
+        spelled, attaches_results = self._spelled, "tool_responses" in self._template.text
+        return Neutral(seed, self.seal.sight.strings, spelled.roles, spelled.settings, attaches_results).request()
+
+    def _rendering(self, samples: list[_Sample]) -> contextlib.AbstractContextManager[Iterator[Outcome | Fault]]:
+        return self._sandbox.rendering(self._template, self._model, [sample.trial for sample in samples])
+
+    def _sample(self, request: Json, seed: int | None) -> _Sample:
         chance = random.Random(seed).random() if seed is not None else 1
         request = {name: value for name, value in request.items() if name != "continue_final_message"}
         # A server passes messages as they are, and llama.cpp adds variables of its own.
@@ -164,21 +172,26 @@ class _Sampler:
                 request = dict(trial.request)
         outline = next(outlines(partial(kind, request), self.seal.sight))
         given = {**llama_cpp_dates(_CLOCK), "enable_thinking": True} if is_served else {}
-        given |= outline.request
-        trial = Trial(given, _CLOCK.isoformat(), seed or 0, raw=is_served and chance > 0.8)
-        try:
-            prompt = self._sandbox.render(self._template, self._model, trial).prompt
-        except Fault as fault:
+        trial = Trial(given | outline.request, _CLOCK.isoformat(), seed or 0, raw=is_served and chance > 0.8)
+        return _Sample(outline, trial)
+
+    def _contents(self, sample: _Sample, result: Outcome | Fault) -> Contents | None:
+        """None if the template refuses the request, or alters its stand-ins."""
+        if self._sandbox.seconds > self._deadline:
+            raise Fault(f"the samples took more than {_MOST_SECONDS} s", sample.trial)
+        if isinstance(result, Fault):
             # A number's stand-in is large, and a template may repeat something as often as a variable says.
-            if not fault.is_quick and int not in map(type, request.values()):
-                raise
+            if not result.is_quick and int not in map(type, sample.trial.request.values()):
+                raise result
             return None  # Some published templates recurse for ever on a schema that has no type.
-        if prompt is None:
+        if result.prompt is None or (layout := Layout(sample.outline, result.prompt)).has_altered_stand_ins:
             return None
-        layout = Layout(outline, prompt)
-        return (
-            None if layout.has_altered_stand_ins else Contents(outline, layout, [self.seal.tokens.get("bos_token", "")])
-        )
+        return Contents(sample.outline, layout, [self.seal.tokens.get("bos_token", "")])
+
+
+def _refuse_too_many(facts: set[Fact], trial: Trial) -> None:
+    if len(facts) > _MOST_FACTS or sum(len(term) for fact in facts for term in fact) > _MOST_CHARACTERS:
+        raise Fault("gave more different passages than anyone could read", trial)
 
 
 def _with_counters(samples: list[Contents], with_dates: Callable[[str], str]) -> Callable[[str], str]:

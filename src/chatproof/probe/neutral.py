@@ -5,7 +5,9 @@ Each conversation draws its own few features, which reaches rare combinations so
 
 import json
 import random
+import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from chatproof.chat.forms import Json
@@ -13,28 +15,26 @@ from chatproof.model.markers import closes
 
 # Enough for a whole tool loop. Whatever a template does only in a longer conversation is then refused.
 _LONGEST = 7
+# Chance seldom gives several tool loops in one conversation, so the first seeds take each usual order of turns: a
+# system message, a user's, an answer, a call with its result, and a call that the user interrupts.
+_ROLES = {"s": "system", "u": "user", "a": "assistant", "c": "assistant", "i": "assistant"}
+_PLANS = [
+    plan
+    for turns in range(4, _LONGEST)
+    for plan in map("".join, product(_ROLES, repeat=turns))
+    if turns + plan.count("c") == _LONGEST and re.fullmatch("s?(ui)?(u(?!u)c*(as?)?)+", plan)
+]
+_ODD_OPENINGS = (
+    "developer user", "system developer user", "system system user", "system",
+    "assistant user", "system assistant user",
+)  # fmt: skip
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _KEYWORDS: Json = {
     "title": "Title", "format": "date", "pattern": "^a$", "minimum": 1, "maximum": 9, "nullable": True, "const": "a",
     "additionalProperties": False, "examples": ["a"], "minLength": 0, "x-extra": "a", "$ref": "#/$defs/Thing",
 }  # fmt: skip
-_VALUES: tuple[Any, ...] = (
-    "a",
-    "",
-    " a\n",
-    3,
-    0,
-    2.5,
-    True,
-    False,
-    None,
-    [],
-    {},
-    ["a", "b"],
-    [1, 2],
-    {"inner": "a"},
-    [{"inner": 1}],
-)
+_SCALARS = ("a", "", " a\n", 3, 0, 2.5, True, False, None)
+_VALUES: tuple[Any, ...] = (*_SCALARS, [], {}, ["a", "b"], [1, 2], {"inner": "a"}, [{"inner": 1}])
 
 
 class Neutral:
@@ -50,22 +50,23 @@ class Neutral:
     ):
         self._random = random.Random(seed)
         self._seen, self._roles, self._settings = seen, roles, settings
+        self._plan = _PLANS[seed] if seed < len(_PLANS) else None
         self._features: dict[str, bool] = {}
         self._serial, self._attaches = 0, 0.35 * attaches_results
 
     def _has(self, feature: str, share: float) -> bool:
         """Whether this conversation has the feature, as that share of them do."""
-        return self._features.setdefault(feature, self._random.random() < share)
+        return self._features.setdefault(feature, not self._plan and self._random.random() < share)
 
     def _uses(self, feature: str, share: float) -> bool:
         return self._has(feature, share) and self._random.random() < 0.6
 
     def request(self) -> Json:
         pick = self._random.choice
-        messages = self._messages()
+        messages = self._planned(self._plan) if self._plan else self._messages()
         is_finished = self._random.random() < (0.8 if messages[-1]["role"] == "assistant" else 0.1)
         request: Json = {"messages": messages, "add_generation_prompt": not is_finished}
-        if self._has("tools", 0.55) != self._has("calls and tools disagree", 0.1):
+        if self._plan or self._has("tools", 0.55) != self._has("calls and tools disagree", 0.1):
             request["tools"] = [self._tool(number) for number in range(pick([0, 1, 1, 1, 1, 2, 2, 3]))]
         if self._has("documents", 0.08):
             request["documents"] = [pick([{"title": "a", "text": "b"}, {"text": "b"}, {"key": "a"}]) for _ in "ab"]
@@ -74,22 +75,21 @@ class Neutral:
             request[name] = value
         return request
 
+    def _planned(self, plan: str) -> list[Json]:
+        messages = []
+        for turn in plan:
+            messages.append(self._message(_ROLES[turn]))
+            if turn in "ci":
+                messages[-1] |= {"content": self._random.choice(["", "a"]), "tool_calls": [self._call()]}
+            if turn == "c":
+                messages.append(self._result(messages[-1]["tool_calls"][0]))
+        return messages
+
     def _messages(self) -> list[Json]:
         pick, length = self._random.choice, self._random.randint(1, _LONGEST)
         roles = [*pick([[], [], [], ["system"], ["system"], ["system"]]), "user"]
         if self._has("an odd opening", 0.15):
-            roles = list(
-                pick(
-                    [
-                        "developer user",
-                        "system developer user",
-                        "system system user",
-                        "assistant user",
-                        "system assistant user",
-                        "system",
-                    ]
-                ).split()
-            )
+            roles = pick(_ODD_OPENINGS).split()
         messages = [self._message(role) for role in roles]
         while len(messages) < length:
             last = messages[-1]
@@ -105,7 +105,9 @@ class Neutral:
                 last["tool_responses"] = [{"name": "tool0", "response": each["content"]} for each in results]
                 length -= 1
             elif last.get("tool_calls") and "tool_responses" not in last:
-                messages += map(self._result, last["tool_calls"])
+                # Calls that run side by side finish in any order, and some templates put their results back in order.
+                step = -1 if self._has("results out of order", 0.4) else 1
+                messages += map(self._result, last["tool_calls"][::step])
             else:
                 messages.append(self._message("user" if last["role"] == "assistant" else "assistant"))
         return messages[:_LONGEST]
@@ -130,7 +132,8 @@ class Neutral:
         pick = self._random.choice
         if self._uses("empty texts", 0.15):
             return pick(["", "", " "])
-        if not (self._has("parts throughout", 0.1) or self._uses("parts", 0.2)):
+        # A template that fails on one role's parts would otherwise seldom show what it does with another's.
+        if not (self._has("parts throughout", 0.08) or self._uses("parts", 0.1) or self._has(f"{role} parts", 0.1)):
             return self._text(role)
         parts: list[Json] = [{"type": "text", "text": self._text(role)} for _ in range(pick([1, 1, 2, 3]))]
         while role == "user" and len(parts) < 5 and self._uses("media", 0.5):

@@ -74,7 +74,7 @@ class Spelled:
         found = [*words, *(self._compared(name) if name.endswith("tools") else ())]
         return list(dict.fromkeys(word for word in found if isinstance(word, str)))
 
-    @property
+    @cached_property
     def roles(self) -> list[str]:
         """The roles that it names, beside the usual ones."""
         named = dict.fromkeys(named_roles(node for node in self._nodes if isinstance(node, nodes.Compare)))

@@ -14,7 +14,7 @@ from chatproof.seal.passages import WORD, is_role_line, read_gap
 from chatproof.seal.record import Fact
 from chatproof.seal.vocabulary import NAME, REPLY, RESULT, SYSTEM, TOOL, USER, FieldKind
 
-COUNTER = "{n}"
+COUNTER, CUT_REPLY = "{n}", "reply beside a seen word"
 _PREFILL = re.compile(rf"reply|reasoning|{r.WRITTEN}[<\[]/?think[>\]]", re.IGNORECASE)
 # For each value in the request, a template may write one thing this often, and this much white space and punctuation.
 _MOST_REPEATS, _MOST_FILLER = 4, 200
@@ -87,8 +87,8 @@ class Contents:
             if role is not None and not (is_line := is_role_line(thing)) and self._has_role_lines:
                 role = None
             elif role is not None:
-                # A line that only repeats its marker's role may give way to the speaker's name in another turn.
-                self._has_role_lines |= is_line and role != last
+                # After a marker that names a role, the line may give way to the speaker's name in another turn.
+                self._has_role_lines |= is_line and not last
             last = role
             self.things.append((r.WRITTEN + thing, self.things[-1][1] if role is None else role))
         for word in gap.words:
@@ -136,7 +136,7 @@ class Contents:
     def _counted(self, slot: int) -> str:
         kind = self.kinds[slot]
         # Templates cut a reply at its reasoning markers, and keep only some of it.
-        return "reply beside a seen word" if kind.label == REPLY and self._slots[slot].is_piece else kind.counted
+        return CUT_REPLY if kind.label == REPLY and self._slots[slot].is_piece else kind.counted
 
     def facts(self, general: Callable[[str], str]) -> set[Fact]:
         """`general` gives a passage with placeholders for the dates and counters in it."""
