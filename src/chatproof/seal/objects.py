@@ -95,7 +95,7 @@ class _Parts:
             return len(value) == len(part) and all(map(self.resembles, value, part))
         if isinstance(value, str) and isinstance(part, str):
             return value.strip() == _with_marks(part).strip()
-        return bool(value == self._numbers.get(str(part), part))
+        return not isinstance(part, dict | list | tuple) and bool(value == self._numbers.get(str(part), part))
 
 
 def _is_a_default(key: str, item: Any) -> bool:
