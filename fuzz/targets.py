@@ -21,9 +21,9 @@ import builders
 import conversations
 import dialects
 import go_templates
+import inspectors
 from chatproof import ChatproofError, Guard, lock_source, scan_template
-from chatproof.gateway.inspection import Accepted, Inspector
-from chatproof.gateway.settings import Settings
+from chatproof.gateway.inspection import Accepted
 from chatproof.model.surface import Template
 from chatproof.pin.compare import compare
 from chatproof.pin.lockfile import format_lock, parse_lock
@@ -88,7 +88,7 @@ def go(data):
 
 @cache
 def _inspector():
-    return Inspector(Guard.from_pretrained(MODEL), Settings(str(MODEL), None, "http://127.0.0.1:1"))
+    return inspectors.router_for(Guard.from_pretrained(MODEL))
 
 
 def gateway(data):

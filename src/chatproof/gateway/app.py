@@ -1,11 +1,11 @@
 """The way of one request through the gateway."""
 
 import asyncio
+import contextlib
 import time
 from functools import partial
 
 from aiohttp import ClientError, web
-from prometheus_client import CONTENT_TYPE_LATEST
 
 from chatproof.gateway.audit import audit, log
 from chatproof.gateway.bodies import Bodies
@@ -52,11 +52,9 @@ class Gateway:
         self._server_seals = ServerSeals(self._relay)
         self._bodies, self._origins = Bodies(settings), Origins(settings)
         self._briefly, self._workers = Briefly(_INLINE_SECONDS), Workers(_WORKERS)
-        self._workers.prepare(watch.router)
-        self._watching = asyncio.create_task(watch.run(self._workers.prepare))
+        self._watching = asyncio.create_task(watch.run())
         self._handlers: set[asyncio.Task[object]] = set()
-        self._open_requests = 0
-        self._metrics = Metrics(lambda: self._status() in ("drift", "degraded"), lambda: self._open_requests)
+        self._metrics = Metrics(lambda: self._status() in ("drift", "degraded"))
         for route in settings.routes:
             if route in DIALECTS:
                 log.warning("%s is guarded, so --allow-route adds nothing to it", route)
@@ -70,7 +68,7 @@ class Gateway:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=1)
-        await self._workers.stop()
+        self._workers.stop()
         await self._relay.close()
         self._server_seals.close()
 
@@ -101,7 +99,7 @@ class Gateway:
     async def _answer(self, request: web.Request, dialect: Dialect) -> web.StreamResponse | Refused:
         method, path = request.method, request.path
         if method in ("GET", "HEAD") and path in ("/health", "/metrics"):
-            return self._health() if path == "/health" else self._metrics_page()
+            return self._health() if path == "/health" else self._metrics.page()
         catalogue = self._watch.router.catalogue
         if catalogue.is_waiting or not catalogue.models:  # Which engine it is, and so who may call it, is not known.
             return catalogue.why_down
@@ -147,7 +145,7 @@ class Gateway:
 
     async def _guarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
         path, start, router = request.path, time.perf_counter(), self._watch.router
-        result = await self._inspect(body, path)
+        result = await self._inspect(router, body, path)
         self._metrics.guard_seconds(result.model).observe(time.perf_counter() - start)
         if isinstance(result, Refused):
             return result
@@ -161,11 +159,8 @@ class Gateway:
         return outgoing
 
     async def _sealed(self, request: web.Request, accepted: Accepted, router: Router) -> Refused | None:
-        breach = accepted.breach
-        # The inspector can be replaced while a request waits, and either one may have left the seal for now.
-        inspectors = (each.inspectors.get(accepted.key) for each in (self._watch.router, router))
-        inspector = next((each for each in inspectors if each and each.asks_server), None)
-        if inspector and inspector.seals:
+        breach, inspector = accepted.breach, router.inspectors.get(accepted.key)
+        if inspector and inspector.seals and inspector.asks_server:
             try:
                 await self._server_seals.check(request, accepted.body, inspector.seals, router.catalogue.engine or "")
             except UnapprovedPrompt as error:
@@ -188,32 +183,28 @@ class Gateway:
         return Refused("unapproved_prompt", str(breach), (note,))
 
     async def _unguarded(self, request: web.Request, body: bytes, dialect: Dialect) -> Outgoing | Refused:
-        kind = request.headers.get("Content-Type", "application/json")
-        if body and self._watch.router.catalogue.checks_names:
-            if isinstance(result := await self._inspect(body, request.path), Refused):
+        kind, router = request.headers.get("Content-Type", "application/json"), self._watch.router
+        if body and router.catalogue.checks_names:
+            if isinstance(result := await self._inspect(router, body, request.path), Refused):
                 return result
             kind = "application/json"  # The model's name was read from JSON, so the server must read JSON too.
         return Outgoing(request.path, body, dialect, kind)
 
-    async def _inspect(self, body: bytes, path: str) -> Accepted | Refused:
-        seals_here = any(each.seals and not each.asks_server for each in self._watch.router.inspectors.values())
-        if len(body) <= (_INLINE_SEALED_BYTES if seals_here else _INLINE_BYTES):
-            try:
-                return self._briefly(self._watch.router, body, path)
-            except Interrupted:
-                pass
+    async def _inspect(self, router: Router, body: bytes, path: str) -> Accepted | Refused:
+        if len(body) <= (_INLINE_SEALED_BYTES if router.seals_locally else _INLINE_BYTES):
+            with contextlib.suppress(Interrupted):
+                return self._briefly(router, body, path)
         seconds = self._settings.guard_timeout
         try:
-            result: Accepted | Refused = await asyncio.wait_for(self._workers.run(body, path), seconds)
+            return await asyncio.wait_for(self._workers.run(router, body, path), seconds)
         except asyncio.TimeoutError:
             message = f"guarding this request took over {seconds:g} s; shorten it, or raise --guard-timeout"
             return Refused("guard_timeout", message, status=503)
         except WorkerDied as error:
             return Refused("worker_died", str(error), status=500)
-        return result
 
     async def _forward(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
-        self._open_requests += 1
+        self._metrics.open_requests.inc()
         try:
             return await self._relay.send(request, outgoing, passes_cors, partial(self._bodies.release, request))
         except UpstreamDown as down:
@@ -222,7 +213,7 @@ class Gateway:
             self._watch.doubt()  # It may come back with another template.
             return down.response
         finally:
-            self._open_requests -= 1
+            self._metrics.open_requests.dec()
 
     def _status(self) -> str:
         if (catalogue := self._watch.router.catalogue).is_down:
@@ -234,6 +225,3 @@ class Gateway:
         status = "saturated" if self._bodies.is_saturated and not catalogue.is_down else self._status()
         document = {"status": status, "upstream_checked": catalogue.upstream_checked}
         return web.json_response(document, status=200 if status in ("ok", "degraded") else 503)
-
-    def _metrics_page(self) -> web.Response:
-        return web.Response(body=self._metrics.text(), headers={"Content-Type": CONTENT_TYPE_LATEST})

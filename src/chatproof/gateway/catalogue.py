@@ -102,6 +102,11 @@ class Router:
     catalogue: Catalogue
     inspectors: Mapping[str, Inspector]
 
+    @cached_property
+    def seals_locally(self) -> bool:
+        """Whether a call can include the seal's check, which takes several times as long as the rest."""
+        return any(inspector.seals and not inspector.asks_server for inspector in self.inspectors.values())
+
     def __call__(self, data: bytes, route: str) -> Accepted | Refused:
         request: Json = {}
         try:

@@ -10,7 +10,7 @@ from chatproof.api.guard import Guard, core_of
 from chatproof.chat.context import Request
 from chatproof.chat.forms import Json, as_parts, as_text, simplified, with_text_arguments
 from chatproof.chat.walker import strings_in
-from chatproof.gateway.dialects import CHAT, DIALECTS
+from chatproof.gateway.dialects import DIALECTS
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.dialects.common import fit_tool_choice
 from chatproof.gateway.faults import MOST_FAULTS, Faults, Note, malformed
@@ -90,12 +90,6 @@ class Inspector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Inspector, self._arguments
-
-    def __call__(self, data: bytes, route: str = CHAT) -> Accepted | Refused:
-        try:
-            return self.accept(parse_request(data), DIALECTS[route])
-        except ChatproofError as error:
-            return Refused.because_of(error)
 
     def accept(self, request: Json, dialect: Dialect) -> Accepted:
         """Screens the strings, and renders them. Strings that still gave a marker are screened with more caution.

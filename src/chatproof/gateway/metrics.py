@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 _BUCKETS = (0.001, 0.01, 0.1, 1)
 
 
 class Metrics:
-    def __init__(self, has_drift: Callable[[], bool], open_requests: Callable[[], int]) -> None:
+    def __init__(self, has_drift: Callable[[], bool]) -> None:
         self._registry = registry = CollectorRegistry()
         requests = Counter("chatproof_requests", "Requests.", ["model", "outcome"], registry=registry)
         breaches = Counter("chatproof_seal_breaches", "Breaches of the seal.", ["model", "rule"], registry=registry)
@@ -19,10 +20,8 @@ class Metrics:
         #: Each takes its labels, and gives that series.
         self.requests, self.breaches = cache(requests.labels), breaches.labels
         self.guard_seconds = cache(seconds.labels)
-        Gauge("chatproof_open_requests", "Requests now with the upstream.", registry=registry).set_function(
-            open_requests
-        )
+        self.open_requests = Gauge("chatproof_open_requests", "Requests now with the upstream.", registry=registry)
         Gauge("chatproof_drift", "1 while the last check failed.", registry=registry).set_function(has_drift)
 
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
+    def page(self) -> web.Response:
+        return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

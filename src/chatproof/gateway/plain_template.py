@@ -6,22 +6,15 @@ from typing import Any
 
 from jinja2 import Template, Undefined, nodes
 
-from chatproof.model.markers import Markers
+from chatproof.model.markers import Markers, break_at
 from chatproof.template.jinja.environment import ChatEnvironment, to_json
 
 # Random, so that no request can spell a renamed marker.
-_TAG = f"~{secrets.token_hex(6)}"
-
-
-def renamed_at(text: str, starts: list[int]) -> str:
-    """`text` with a tag inside each of the markers that start at these positions."""
-    for start in reversed(starts):
-        text = text[: start + 1] + _TAG + text[start + 1 :]
-    return text
+TAG = f"~{secrets.token_hex(6)}"
 
 
 def renamed(text: str, markers: Markers) -> str:
-    return renamed_at(text, [match.start() for match in markers.overlapping(text)])
+    return break_at(text, [match.start() + 1 for match in markers.overlapping(text)], TAG)
 
 
 class _EmptyWhenAdded(Undefined):

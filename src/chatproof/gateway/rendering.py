@@ -13,12 +13,12 @@ from jinja2 import TemplateError
 
 from chatproof.chat.context import Request, template_context
 from chatproof.chat.forms import Json, as_parts, as_text, simplified, with_text_arguments
-from chatproof.gateway.plain_template import plain_template, renamed, renamed_at
+from chatproof.gateway.plain_template import TAG, plain_template, renamed
 from chatproof.guard.core import GuardCore
 from chatproof.guard.text.breaks import breaker_for
 from chatproof.guard.text.render_check import Forgery, RenderCheck, Untraced
 from chatproof.guard.text.screen import reasoning_markers
-from chatproof.model.markers import MARKER_SHAPE
+from chatproof.model.markers import MARKER_SHAPE, break_at
 from chatproof.support.errors import ChatproofError, RequestError
 from chatproof.template.jinja.environment import may_change_containers
 
@@ -85,7 +85,7 @@ class ServerRenderCheck(RenderCheck):
     def _renamed(self, message: Json) -> Json:
         text = message["content"]
         if message["role"] == "assistant" and type(text) is str:
-            text = renamed_at(text, [start for start, _ in reasoning_markers(text, self._core.allowances)])
+            text = break_at(text, [start + 1 for start, _ in reasoning_markers(text, self._core.allowances)], TAG)
         return {**message, "content": text}
 
 

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 from chatproof.gateway import drift
 from chatproof.gateway.audit import log
@@ -59,27 +58,25 @@ class Watch:
                 self._trusted_until = time.monotonic() + (0 if self._settings.manages_models else _TRUSTED_SECONDS)
         await self._settled.wait()
 
-    async def run(self, changed: Callable[[Router], None]) -> None:
+    async def run(self) -> None:
         # The check has a worker of its own, so that large requests cannot hold it up.
         checker = Workers(1)
-        checker.prepare(partial(drift.check_again, self._settings))
         try:
             while True:
                 before = self.router.catalogue
                 await self._wait(before)
                 settled = self._settled
                 try:
-                    catalogue, built, _ = await checker.run(before)
+                    catalogue, built, _ = await checker.run(drift.check_again, self._settings, before)
                 except WorkerDied as error:
                     catalogue, built, _ = drift.stopped(before, error)
                 if catalogue != before:
                     kept = {path: each for path, each in self.router.inspectors.items() if path in catalogue.models}
                     self._report(before, catalogue, built)
                     self.router = Router(catalogue, {**kept, **built})
-                    changed(self.router)
                 settled.set()
         finally:
-            await checker.stop()
+            checker.stop()
 
     async def _wait(self, catalogue: Catalogue) -> None:
         seconds = self._settings.check_interval

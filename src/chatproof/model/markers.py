@@ -111,8 +111,8 @@ class Markers:
         return {m: closers[_stem(m)] for m in markers if not closes(m) and _stem(m) in closers}
 
 
-def break_at(text: str, cuts: list[int]) -> str:
-    return ZERO_WIDTH_SPACE.join(text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True))
+def break_at(text: str, cuts: list[int], mark: str = ZERO_WIDTH_SPACE) -> str:
+    return mark.join(text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True))
 
 
 #: ChatML, Llama, Gemma, Mistral and Harmony, for callers that have no tokenizer.

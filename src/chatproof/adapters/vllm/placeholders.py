@@ -10,7 +10,7 @@ from typing import Any
 
 from chatproof.chat.types import WithPlaceholders
 from chatproof.chat.walker import rebuild
-from chatproof.model.markers import Markers
+from chatproof.model.markers import Markers, break_at
 
 
 class Placeholders:
@@ -21,14 +21,13 @@ class Placeholders:
         self._word = secrets.token_hex(16)
 
     def hide_typed(self, messages: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-        return [self._hidden(message, index) for index, message in enumerate(messages)]
-
-    def _hidden(self, message: Mapping[str, Any], index: int) -> Mapping[str, Any]:
-        return {**message, "content": rebuild(message.get("content"), ("messages", index, "content"), self._broken)}
+        return [
+            {**message, "content": rebuild(message.get("content"), ("messages", index, "content"), self._broken)}
+            for index, message in enumerate(messages)
+        ]
 
     def _broken(self, text: str, *_: Any) -> str:
-        cuts = [match.start() + 1 for match in self._markers.overlapping(text)]
-        return self._word.join(text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True))
+        return break_at(text, [match.start() + 1 for match in self._markers.overlapping(text)], self._word)
 
     def restore(self, conversation: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
         """The conversation as vLLM parsed it, with the request's text whole again and vLLM's markers vouched for."""
