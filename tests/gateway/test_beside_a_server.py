@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import shutil
 import socket
 import subprocess
@@ -56,6 +57,11 @@ def health(rig):
     return status, reply["status"]
 
 
+def logged(rig, reply_headers):
+    """The gateway writes a request's line before it answers."""
+    return next(json.loads(line) for line in rig.gateway.log.splitlines() if reply_headers["X-Request-Id"] in line)
+
+
 def test_it_waits_for_its_upstream_and_serves_from_a_lock_alone(rig):
     assert rig.at_first == ((503, "waiting"), 503) and "without its source" in rig.gateway.log
     assert http(rig.url + CHAT, {**HELLO, "chat_template_kwargs": {"one": 1, "two": 2}})[0] == 200
@@ -68,9 +74,11 @@ def test_a_lock_alone_is_not_enough_where_the_upstream_hides_its_template(rig, c
     assert "--upstream" in cli("serve", "--lock", rig.lock).err
 
 
-def test_each_flag_has_a_variable_with_its_name():
+def test_each_flag_has_a_variable_with_its_name(cli, monkeypatch):
     names = {parameter.opts[0]: parameter.envvar for parameter in serve.params}
     assert all(names.values()) and names["--trust-tool"] == "CHATPROOF_SERVE_TRUST_TOOL"
+    monkeypatch.setenv("CHATPROOF_SERVE_PORT", "tcp://service.test:80")
+    assert "CHATPROOF_SERVE_PORT" in cli("serve").err
 
 
 def calling(arguments):
@@ -90,8 +98,7 @@ def calling(arguments):
     ],
 )
 def test_the_audit_trail_has_no_message_text(rig, body, event, code, field):
-    request_id = http(rig.url + CHAT, body)[2]["X-Request-Id"]
-    line = next(json.loads(line) for line in rig.gateway.log.splitlines() if request_id in line)
+    line = logged(rig, http(rig.url + CHAT, body)[2])
     assert [line[key] for key in ("event", "code", "field", "model", "client")] == [event, code, field, "model", "127.0.0.1"]  # fmt: skip
     assert line["reason"] and "private" not in rig.gateway.log
 
@@ -125,9 +132,16 @@ def test_half_sent_headers_have_a_deadline(rig):
 
 
 def test_a_half_sent_body_shows_as_saturation_until_its_deadline(rig):
-    with client(rig, posted(b" " * ((16 << 20) - 1), 1)) as connection:
-        eventually(lambda: health(rig) == (503, "saturated"))
-        assert b" 408 " in connection.recv(100)
+    def was_saturated():
+        """On a busy machine the deadline can pass before /health is asked, and then this is tried again."""
+        seen = set()
+        with client(rig, posted(b" " * ((16 << 20) - 1), 1)) as connection:
+            while not select.select([connection], [], [], 0.1)[0]:
+                seen.add(health(rig))
+            assert b" 408 " in connection.recv(100)
+        return (503, "saturated") in seen
+
+    eventually(was_saturated)
     eventually(lambda: health(rig) == (200, "ok"))
 
 
@@ -177,16 +191,23 @@ def test_an_upstream_that_comes_back_with_another_template_gets_no_request(rig, 
     assert http(rig.url + CHAT, HELLO)[0] == 200
     if is_noticed:
         rig.reply = restart
-        assert http(rig.url + CHAT, HELLO)[0] == 502
+        status, _, headers = http(rig.url + CHAT, HELLO)
+        assert (status, logged(rig, headers)["event"]) == (502, "failed")
     else:
         rig.template = TAMPERED
         time.sleep(0.3)  # The least that a restart takes.
     rig.reply, rig.seen = dict, []
-    assert http(rig.url + CHAT, HELLO)[1]["error"]["code"] == "drift" and CHAT not in rig.seen
+    line = logged(rig, http(rig.url + CHAT, HELLO)[2])
+    assert (line["code"], line["model"]) == ("drift", "model") and CHAT not in rig.seen
     rig.status = 503
     eventually(lambda: health(rig) == (503, "waiting"))
     rig.status, rig.template = 200, PLANTED
     eventually(lambda: health(rig) == (200, "ok"))
+
+
+def test_health_notices_a_lost_upstream_without_a_request_or_a_timed_check(rig):
+    for rig.status, expected in ((503, (503, "waiting")), (200, (200, "ok"))):
+        eventually(lambda expected=expected: health(rig) == expected)
 
 
 def test_a_source_that_goes_missing_while_it_is_served_is_drift(tmp_path):

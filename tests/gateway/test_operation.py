@@ -66,8 +66,11 @@ def begin(url, body, missing=0):
 
 
 def busy_workers(rig):
-    children = psutil.Process(rig.gateway.process.pid).children()
-    return sum(child.cpu_percent(0.1) > 0 for child in children)
+    busy = 0
+    for child in psutil.Process(rig.gateway.process.pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):  # A worker whose client has left is killed.
+            busy += child.cpu_percent(0.1) > 0
+    return busy
 
 
 def test_headers_for_keys_versions_and_tracing_are_passed_on(rig):
@@ -151,9 +154,11 @@ def test_guarding_has_a_deadline_and_a_dead_worker_is_replaced(tmp_path):
         status, reply, _ = http(rig.url + CHAT, ENDLESS)
         assert (status, reply["error"]["code"]) == (503, "guard_timeout")
         eventually(lambda: not busy_workers(rig))
+        eventually(lambda: http(rig.url + CHAT, question(CHAT, LARGE))[0] == 200)
         for child in psutil.Process(rig.gateway.process.pid).children():
-            if "spawn_main" in " ".join(child.cmdline()):
-                child.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "spawn_main" in " ".join(child.cmdline()):
+                    child.kill()
         eventually(lambda: http(rig.url + CHAT, question(CHAT, LARGE))[0] == 200)
 
 
@@ -256,6 +261,28 @@ def test_a_folder_of_locks(several):
         eventually(lambda: statuses(url) == [200, 503, 404, 404])
         (several.locks / "b.json").unlink()
         eventually(lambda: statuses(url) == [200, 404, 404, 404])
+
+
+def test_each_spelling_that_ollama_takes_reaches_the_model_and_counts_under_one_name(several):
+    with gateway(None, several.locks, several.upstream) as guarded:
+        for name in ("a", "a:latest", "A", "library/a", "registry.ollama.ai/library/a:latest"):
+            assert http(guarded.url + CHAT, question(CHAT, "a", model=name))[0] == 200
+            assert http(f"{guarded.url}/v1/models/{name}")[1] == {"id": "a:latest"}
+        for name in ("a:other", "other/a", "UNLOCKED"):
+            assert http(guarded.url + CHAT, question(CHAT, "a", model=name))[0] == 404
+        assert 'chatproof_requests_total{model="a",outcome="unchanged"} 5' in http(guarded.url + "/metrics")[1]
+
+
+def test_the_locks_of_other_stores_do_not_stand_in_ollamas_way(several, cli, tmp_path, monkeypatch):
+    """`lock --installed` makes such a folder."""
+    chatproof.lock_source(model_folder(tmp_path / "cached"), several.locks / "cached.json", reviewed=True)
+    model_folder(tmp_path / "cached", TAMPERED)
+    with gateway(None, several.locks, several.upstream) as guarded:
+        assert http(guarded.url + "/health")[1]["status"] == "ok" and statuses(guarded.url) == [200, 200, 404, 404]
+    started = []
+    monkeypatch.setattr("chatproof.gateway.server.run_gateway", lambda settings, _: started.append(settings.upstream))
+    assert cli("serve", "--lock", several.locks).code == 0 and started == ["http://127.0.0.1:11434"]
+    assert "--upstream" in cli("serve", tmp_path / "cached", "--lock", several.locks).err
 
 
 def test_with_one_lock_a_model_that_ollama_cannot_show_hides_no_other(several):

@@ -113,6 +113,7 @@ def test_compacted_messages_are_held_to_the_rules_for_messages():
 
 def test_options_that_servers_and_agents_send():
     numbers = "min_tokens ignore_eos thinking_token_budget n_predict id_slot backend_sampling separate_reasoning"
+    numbers += " n_indent n_cache_reuse t_max_predict_ms reasoning_budget_tokens stream_interval"
     options = {**dict.fromkeys(numbers.split(), 1), "keep_alive": "5m", "grammar": 'root ::= "<think>"'}
     options |= {"structured_outputs": {"choice": ["a"]}, "chat_template_kwargs": {"preserve_reasoning": True}}
     video = {"type": "input_video", "input_video": {"data": "AAAA"}, "uuid": "1"}
@@ -120,6 +121,7 @@ def test_options_that_servers_and_agents_send():
     requests += [(CHAT, question(CHAT, [video])), (MESSAGES, question(MESSAGES, "a", safeguards=[{"type": "a"}]))]
     for route, request in requests:
         assert sent(route, request) == request
+    assert sent(CHAT, question(CHAT, "a", think=False, lora=[], documents=[])) == question(CHAT, "a", think=False)
 
 
 def test_a_tool_that_the_server_would_run_is_left_out_unless_it_has_to_be_called():

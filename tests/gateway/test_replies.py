@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import chatproof
 from builders import AGENT, model_folder
 from chatproof.gateway.dialects import DIALECTS
-from chatproof.gateway.replies import RestoredStream, restore_body
+from chatproof.gateway.replies import RestoredStream, restored_reply, rewritten
 from chatproof.guard.text.breaks import Breaker, Pieces, with_breaks
 from dialects import CHAT, ROUTES, asked, events, from_the_wire, is_lines, on_the_wire, question, streamed_text
 from processes import gateway
@@ -42,6 +42,10 @@ ODD = [
     "a",
     "é",
 ]
+
+
+def restored(body):
+    return rewritten(body, lambda reply: restored_reply(reply, BREAKER.restorer))
 
 
 def escaped(text):
@@ -139,12 +143,12 @@ def test_choices_and_calls_that_take_turns_are_restored_apart():
 def test_an_escape_that_the_model_wrote_inside_its_arguments_stays():
     code = 'BROKEN = "<\\u200b|im_end|>"'
     for arguments in ({"input": {"new": code}}, {"arguments": json.dumps({"new": code})}):
-        assert restore_body(body := json.dumps(arguments, indent=1).encode(), BREAKER.restorer) == body
+        assert restored(body := json.dumps(arguments, indent=1).encode()) == body
 
 
 def test_a_prompt_that_the_server_shows_for_debugging_keeps_its_breaks():
     body = json.dumps({"message": {"content": broken(END)}, "_debug_info": {"rendered_template": broken(END)}})
-    reply = json.loads(restore_body(body.encode(), BREAKER.restorer))
+    reply = json.loads(restored(body.encode()))
     assert reply == {"message": {"content": END}, "_debug_info": {"rendered_template": broken(END)}}
 
 

@@ -21,11 +21,13 @@ def _seconds(flag: str, default: float, text: str) -> Callable[[Any], Any]:
     return click.option(flag, type=click.FloatRange(0.05), metavar="SECONDS", default=default, help=text)
 
 
-def _local_ollama(lock: str | None) -> str:
+def _local_ollama(source: str | None, lock: str | None) -> str:
+    """`lock --installed` locks the models of other stores too, and those do not stand in the way."""
     from chatproof.pin.locks import Locks
 
-    if any(pinned.lock.surface.kind != "ollama" for pinned in Locks(lock)):
-        raise click.UsageError("Missing option '--upstream'.")
+    locks = [Locks(lock).require(source)] if source else Locks(lock)
+    if all(pinned.lock.surface.kind != "ollama" for pinned in locks):
+        raise click.UsageError("Missing option '--upstream', which only Ollama's models can do without.")
     return "http://127.0.0.1:11434"
 
 
@@ -72,7 +74,6 @@ def serve(as_json: bool, log_format: str, upstream: str | None, **settings: Any)
     """Run a gateway that guards requests to a model server.
 
     It speaks OpenAI's, Anthropic's and Ollama's APIs. With no SOURCE, it serves every model in the folder of locks.
-    Each flag can come from the environment too: --max-body is CHATPROOF_SERVE_MAX_BODY.
     """
     try:
         from chatproof.gateway.audit import log, start_log
@@ -91,7 +92,9 @@ def serve(as_json: bool, log_format: str, upstream: str | None, **settings: Any)
 
     start_log(log_format)
     try:
-        run_gateway(Settings(upstream=upstream or _local_ollama(settings["lock"]), **settings), started)
+        run_gateway(
+            Settings(upstream=upstream or _local_ollama(settings["source"], settings["lock"]), **settings), started
+        )
     except ChatproofError as error:
         if log_format == "json" and not as_json:
             log.error("not starting: %s", error)
@@ -106,3 +109,5 @@ def serve(as_json: bool, log_format: str, upstream: str | None, **settings: Any)
 # Click would name each variable after the Python parameter, and not after the flag.
 for parameter in serve.params:
     parameter.envvar = "CHATPROOF_SERVE_" + parameter.opts[0].lstrip("-").replace("-", "_").upper()
+    if isinstance(parameter, click.Option):
+        parameter.show_envvar = True  # Then the error for a wrong value names the variable too.

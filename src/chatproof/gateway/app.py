@@ -5,7 +5,7 @@ import contextlib
 import time
 from functools import partial
 
-from aiohttp import ClientError, web
+from aiohttp import web
 
 from chatproof.gateway.audit import audit, log
 from chatproof.gateway.bodies import Bodies
@@ -17,7 +17,7 @@ from chatproof.gateway.inspection import Accepted, Refused
 from chatproof.gateway.listings import is_listing, is_management, is_page_file, listing
 from chatproof.gateway.metrics import Metrics
 from chatproof.gateway.origins import Origins
-from chatproof.gateway.relay import Outgoing, Relay, UpstreamDown, error_response
+from chatproof.gateway.relay import LOST, Outgoing, Relay
 from chatproof.gateway.sealing import ServerRefusal, ServerSeals
 from chatproof.gateway.settings import Settings
 from chatproof.gateway.watch import Watch
@@ -29,6 +29,7 @@ from chatproof.support.errors import UnapprovedPrompt
 # A body that is larger or slower than this is inspected in another process, since it would hold up every stream.
 _INLINE_BYTES, _INLINE_SEALED_BYTES, _INLINE_SECONDS = 1 << 20, 1 << 17, 0.03
 _WORKERS = 4
+_HEALTH_SECONDS = 0.5
 _FOREIGN = Refused(
     "foreign_origin", "this Origin or Host is not local; the gateway's operator has --allow-origin", status=403
 )
@@ -42,6 +43,7 @@ _NO_ROUTE = Refused(
 _UNMANAGED = Refused(
     "route_not_allowed", "to change models here, the gateway needs --allow-model-management", status=404
 )
+_LOST = Refused("upstream_failed", "the model server did not answer", status=502)
 _STOPPING = Refused("shutting_down", "the gateway is stopping; try again", status=503)
 
 
@@ -88,18 +90,22 @@ class Gateway:
             self._bodies.release(request)
         if not isinstance(answer, Refused):
             return answer
-        self._metrics.requests(answer.model, answer.code).inc()
-        response = error_response(dialect, answer.status, answer.code, answer.message)
-        notes = answer.notes or [Note("", answer.message)]
-        response.headers.update(audit(request, "refused", answer.code, answer.model, notes))
+        headers = self._record(request, answer) | ({"Retry-After": "1"} if answer.status == 503 else {})
+        error = dialect.error(answer.status, answer.code, answer.message)
+        response = web.json_response(error, status=answer.status, headers=headers)
         if request.content.exception():
             response.force_close()
         return response
 
+    def _record(self, request: web.Request, refused: Refused) -> dict[str, str]:
+        self._metrics.requests(refused.model, refused.code).inc()
+        event = "failed" if refused.code == _LOST.code else "refused"
+        return audit(request, event, refused.code, refused.model, refused.notes or [Note("", refused.message)])
+
     async def _answer(self, request: web.Request, dialect: Dialect) -> web.StreamResponse | Refused:
         method, path = request.method, request.path
         if method in ("GET", "HEAD") and path in ("/health", "/metrics"):
-            return self._health() if path == "/health" else self._metrics.page()
+            return await self._health() if path == "/health" else self._metrics.page()
         catalogue = self._watch.router.catalogue
         if catalogue.is_waiting or not catalogue.models:  # Which engine it is, and so who may call it, is not known.
             return catalogue.why_down
@@ -131,7 +137,7 @@ class Gateway:
         del body  # A stream can last for minutes.
         return outgoing if isinstance(outgoing, Refused) else await self._forward(request, outgoing, is_ollama)
 
-    async def _manage(self, request: web.Request, dialect: Dialect) -> web.StreamResponse:
+    async def _manage(self, request: web.Request, dialect: Dialect) -> web.StreamResponse | Refused:
         """The body can be a whole model, so it is passed on as it arrives."""
         audit(request, "passed", "model_management", "", [Note("", "a request to change the server's models")])
         outgoing = Outgoing(request.path, request.content if request.body_exists else b"", dialect)
@@ -170,9 +176,9 @@ class Gateway:
                     note = Note("body", f"the model server answered {error.status}")  # Its words can quote the request.
                     message = f"the model server refused this request: {error}"
                     return Refused("upstream_refused", message, (note,), error.status)
-            except (ClientError, TimeoutError):
+            except LOST:
                 self._watch.doubt()
-                return Refused("upstream_failed", "the model server did not answer", status=502)
+                return _LOST
         if not breach:
             return None
         self._metrics.breaches(accepted.model, breach.rule).inc()
@@ -203,15 +209,19 @@ class Gateway:
         except WorkerDied as error:
             return Refused("worker_died", str(error), status=500)
 
-    async def _forward(self, request: web.Request, outgoing: Outgoing, passes_cors: bool) -> web.StreamResponse:
+    async def _forward(
+        self, request: web.Request, outgoing: Outgoing, passes_cors: bool
+    ) -> web.StreamResponse | Refused:
         self._metrics.open_requests.inc()
         try:
             return await self._relay.send(request, outgoing, passes_cors, partial(self._bodies.release, request))
-        except UpstreamDown as down:
-            audit(request, "failed", "upstream_failed", outgoing.model, [Note("", str(down))])
-            self._metrics.requests(outgoing.model, "upstream_failed").inc()
+        except LOST as error:
             self._watch.doubt()  # It may come back with another template.
-            return down.response
+            lost = _LOST._replace(notes=(Note("", type(error).__name__),), model=outgoing.model)
+            if outgoing.stream is None:
+                return lost
+            self._record(request, lost)
+            return outgoing.stream
         finally:
             self._metrics.open_requests.dec()
 
@@ -220,8 +230,10 @@ class Gateway:
             return catalogue.why_down.code
         return "degraded" if catalogue.problems else "ok"
 
-    def _health(self) -> web.Response:
+    async def _health(self) -> web.Response:
+        """It looks at the upstream as a request does, but a probe is not kept waiting for a slow check."""
+        await asyncio.wait([asyncio.create_task(self._watch.settle())], timeout=_HEALTH_SECONDS)
         catalogue = self._watch.router.catalogue
         status = "saturated" if self._bodies.is_saturated and not catalogue.is_down else self._status()
-        document = {"status": status, "upstream_checked": catalogue.upstream_checked}
+        document = {"status": status, "upstream_checked": catalogue.engine is not None}
         return web.json_response(document, status=200 if status in ("ok", "degraded") else 503)

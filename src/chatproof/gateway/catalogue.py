@@ -9,6 +9,8 @@ from chatproof.chat.forms import Json
 from chatproof.gateway.dialects import DIALECTS
 from chatproof.gateway.faults import Note
 from chatproof.gateway.inspection import Accepted, Inspector, Refused, parse_request
+from chatproof.sources.addresses import canonical
+from chatproof.sources.engines import OLLAMA
 from chatproof.support.errors import ChatproofError, some_of
 
 DRIFT = Refused("drift", "the model could not be verified against its lock; see the gateway's log", status=503)
@@ -17,11 +19,16 @@ WAITING = Refused("waiting", "the model server is not up; try again shortly", st
 _MODEL_KEYS = frozenset({"model", "name", "source", "destination", "from"})
 
 
+def spelled(engine: str | None, name: str) -> str:
+    """The one spelling of a model's name. Ollama ignores letter case, and has a default host, namespace and tag."""
+    return canonical(f"ollama:{name}").removeprefix("ollama:") if engine == OLLAMA else name
+
+
 @dataclass(frozen=True)
 class Served:
     """One lock's model, as the last check found it."""
 
-    #: What a request may call it. None if the upstream has only this model, so that any name will do.
+    #: Its names, as `spelled` gives them. None if the upstream has only this model, so that any name will do.
     names: frozenset[str] | None
     #: Why its requests are being turned away, if they are.
     problem: str | None = None
@@ -47,10 +54,6 @@ class Catalogue:
     is_waiting: bool = False
     fingerprint: str = ""
 
-    @property
-    def upstream_checked(self) -> bool:
-        return self.engine is not None
-
     @cached_property
     def problems(self) -> list[str]:
         return [problem for problem in (self.problem, *(model.problem for model in self.models.values())) if problem]
@@ -61,17 +64,23 @@ class Catalogue:
 
     @property
     def why_down(self) -> Refused:
-        return WAITING if self.is_waiting else DRIFT
+        return (WAITING if self.is_waiting else DRIFT)._replace(model=self.title(None))
 
     @cached_property
     def checks_names(self) -> bool:
         return all(model.names is not None for model in self.models.values())
 
+    def spelled(self, name: Any) -> str | None:
+        return spelled(self.engine, name) if isinstance(name, str) else None
+
+    def _key(self, name: Any) -> str | None:
+        name = self.spelled(name)
+        return next((key for key, model in self.models.items() if model.names is None or name in model.names), None)
+
     def find(self, name: Any) -> str | Refused:
         """The key of the model that answers to `name`."""
-        for key, model in self.models.items():
-            if model.names is None or (isinstance(name, str) and name in model.names):
-                return DRIFT if self.problem or model.problem else key
+        if key := self._key(name):
+            return DRIFT if self.problem or self.models[key].problem else key
         served = sorted(name for model in self.models.values() if not model.problem for name in model.names or ())
         message = f"this gateway serves only {some_of(served, 50)}; name one of them, or have this model locked"
         unknown = Note("model", f"{name[:100] if isinstance(name, str) else None} is not served")
@@ -79,15 +88,12 @@ class Catalogue:
 
     def title(self, name: Any) -> str:
         """Never a name that only the client knows, since each one would add to the metrics for good."""
-        for model in self.models.values():
-            if model.names is None:
-                return model.title
-            if isinstance(name, str) and name in model.names:
-                return name
-        return str(name) if self.embeds(name) else ""
+        if (key := self._key(name)) and self.models[key].names is None:
+            return self.models[key].title
+        return spelled(self.engine, name) if key or self.embeds(name) else ""
 
     def embeds(self, name: Any) -> bool:
-        return isinstance(name, str) and name in self.embedding_models
+        return self.spelled(name) in self.embedding_models
 
     def refusal(self, name: Any) -> Refused | None:
         """Why clients are not told about a model, if they are not."""

@@ -56,6 +56,7 @@ def stopped(before: Catalogue, error: Exception) -> Survey:
 def check(settings: Settings, before: Catalogue) -> Survey:
     """Raises for what stops every model. What stops one model is in the result."""
     locks, failed = _read_locks(settings)
+    # Where the upstream shows its template, a source that has never been found is not needed.
     absent: dict[str, ChatproofError] = {}
     for path, pinned in () if settings.lock_only else locks.items():
         try:
@@ -68,9 +69,9 @@ def check(settings: Settings, before: Catalogue) -> Survey:
     if failed.keys() >= locks.keys():
         raise next(iter(failed.values()))
     upstream = Upstream(settings.upstream)
-    if before.upstream_checked and not upstream.engine:
-        raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
     if not upstream.engine:
+        if before.engine:
+            raise DriftError(f"{settings.upstream} no longer shows its template; restart the gateway to accept that")
         if settings.lock_only:
             raise InputError(f"{settings.upstream} does not show its template, so leave out --lock-only")
         failed |= absent
@@ -80,7 +81,9 @@ def check(settings: Settings, before: Catalogue) -> Survey:
     for path in {**locks, **failed}:
         has_source = not (settings.lock_only or path in absent)
         last = before.models.get(path, Served(frozenset(), has_source=has_source))
-        model = replace(last, names=upstream.spellings(names[path])) if path in names else last
+        if names.get(path) == []:  # No request can name this model, so nothing about it is a problem.
+            models[path] = replace(last, names=frozenset(), problem=None)
+            continue
         try:
             if path not in failed:
                 pinned = locks[path]
@@ -89,14 +92,13 @@ def check(settings: Settings, before: Catalogue) -> Survey:
                 basis = (pinned.lock, upstream.engine, renders_jinja, has_source)
                 version = hashlib.sha256(ascii(basis).encode()).hexdigest()
                 if version != last.version:
-                    loaded = (
-                        load_checked(settings.source or pinned.source, pinned.lock) if has_source else _held(pinned)
-                    )
-                    inspectors[path] = _inspector(pinned, loaded, settings, upstream, renders_jinja)
-                model = Served(served, None, version, os.path.basename(pinned.lock.surface.source), has_source)
+                    inspectors[path] = _inspector(pinned, settings, upstream, renders_jinja, has_source)
+                models[path] = Served(served, None, version, os.path.basename(pinned.lock.surface.source), has_source)
         except ChatproofError as error:
             failed[path] = error
-        models[path] = replace(model, problem=str(failed[path])) if path in failed else model
+        if path in failed:
+            known_as = upstream.spellings(names[path]) if path in names else last.names
+            models[path] = replace(last, names=known_as, problem=str(failed[path]))
     embedding_models = upstream.spellings(settings.embedding_models)
     catalogue = Catalogue(models, embedding_models, upstream.engine, fingerprint=upstream.fingerprint)
     return Survey(catalogue, inspectors, list(failed.values()))
@@ -118,10 +120,7 @@ def _read_locks(settings: Settings) -> tuple[dict[str, Pinned], dict[str, Chatpr
 
 def _verify(pinned: Pinned, upstream: Upstream, names: list[str]) -> tuple[frozenset[str], list[Surface]]:
     """The names that are served, and what the upstream shows for them."""
-    if upstream.listed is not None:
-        shown = list(map(upstream.read, names))
-    else:
-        shown = [upstream.only] if upstream.only and names else []
+    shown = [upstream.only] if upstream.only else [upstream.read(name) for name in names if upstream.engine]
     for model in shown:
         _match(pinned.lock, model)
     return upstream.spellings(names), shown
@@ -133,7 +132,7 @@ def _verify_alone(pinned: Pinned, upstream: Upstream) -> tuple[frozenset[str] | 
         return None, [_match(pinned.lock, upstream.only)] if upstream.only else []
     own = among(upstream.listed, names_of(pinned))
     # Asking llama-server's router about a model loads it, so the others there are left alone.
-    others = upstream.listed if upstream.engine == OLLAMA or upstream.was_given_a_model else []
+    others = upstream.listed if upstream.engine == OLLAMA or upstream.server.model else []
     shown: dict[str, Surface] = {}
     errors: list[ChatproofError] = []
     for name in dict.fromkeys((*own, *others)):
@@ -142,13 +141,10 @@ def _verify_alone(pinned: Pinned, upstream: Upstream) -> tuple[frozenset[str] | 
         except ChatproofError as error:
             errors.append(error)
     if not shown:
-        raise errors[0] if errors else _not_listed(pinned)
+        names = some_of(sorted(names_of(pinned)), 10)
+        unlisted = f"the upstream lists no model under any of these names: {names}; add the model that was locked"
+        raise errors[0] if errors else InputError(unlisted)
     return upstream.spellings(shown), list(shown.values())
-
-
-def _not_listed(pinned: Pinned) -> InputError:
-    names = some_of(sorted(names_of(pinned)), 10)
-    return InputError(f"the upstream lists no model under any of these names: {names}; add the model that was locked")
 
 
 def _renders_jinja(model: Surface) -> bool:
@@ -173,8 +169,9 @@ def _held(pinned: Pinned) -> Loaded:
 
 
 def _inspector(
-    pinned: Pinned, loaded: Loaded, settings: Settings, upstream: Upstream, renders_jinja: bool
+    pinned: Pinned, settings: Settings, upstream: Upstream, renders_jinja: bool, has_source: bool
 ) -> Inspector:
+    loaded = load_checked(settings.source or pinned.source, pinned.lock) if has_source else _held(pinned)
     refuse_dangerous(loaded.surface)
     guard = Guard(loaded, roles=settings.roles, markers=settings.markers, cache_bytes=0, fast=False)
     if core_of(guard).matches_by_spelling:

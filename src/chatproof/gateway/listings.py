@@ -3,8 +3,8 @@
 import json
 import re
 from functools import partial
-from typing import Any
 
+from chatproof.chat.forms import Json
 from chatproof.gateway.catalogue import Catalogue
 from chatproof.gateway.dialects.base import Dialect, objects
 from chatproof.gateway.inspection import Refused, parse_request
@@ -53,7 +53,7 @@ def listing(catalogue: Catalogue, path: str, model: str | None, body: bytes, dia
         model = path.removeprefix(_ONE_MODEL)
         if refused := catalogue.refusal(model):
             return refused
-        return Outgoing("/v1/models", b"", dialect, rewrite=partial(_entry_for, model))
+        return Outgoing("/v1/models", b"", dialect, rewrite=partial(_entry_for, catalogue, model))
     elif path == _PROPS:
         outgoing.query, outgoing.rewrite = {} if model is None else {"model": model}, _listed_props
     elif path == _SHOW:
@@ -68,31 +68,20 @@ def listing(catalogue: Catalogue, path: str, model: str | None, body: bytes, dia
     return outgoing
 
 
-def _parsed(body: bytes) -> dict[str, Any] | None:
-    try:
-        reply = json.loads(body)
-    except ValueError:
-        return None
-    return reply if isinstance(reply, dict) else None
+def _listed_props(reply: Json) -> Json:
+    return {key: value for key, value in reply.items() if key in _PROPS_KEYS}
 
 
-def _listed_props(body: bytes) -> bytes:
-    return json.dumps({key: value for key, value in (_parsed(body) or {}).items() if key in _PROPS_KEYS}).encode()
+def _only_served(catalogue: Catalogue, reply: Json) -> Json:
+    return reply | {
+        key: [entry for entry in objects(reply[key]) if not catalogue.refusal(entry.get("id") or entry.get("name"))]
+        for key in reply.keys() & {"data", "models"}
+    }
 
 
-def _only_served(catalogue: Catalogue, body: bytes) -> bytes:
-    if (reply := _parsed(body)) is None:
-        return body
-    for key in reply.keys() & {"data", "models"}:
-        reply[key] = [
-            entry for entry in objects(reply[key]) if not catalogue.refusal(entry.get("id") or entry.get("name"))
-        ]
-    return json.dumps(reply).encode()
-
-
-def _entry_for(model: str, body: bytes) -> bytes | None:
+def _entry_for(catalogue: Catalogue, model: str, reply: Json) -> Json | None:
     """Taken from the list, since not every server has this route and a name in a path could lead to another."""
-    if (reply := _parsed(body)) is None or "data" not in reply:
-        return body
-    entries = [entry for entry in objects(reply["data"]) if entry.get("id") in (model, f"{model}:latest")]
-    return json.dumps(entries[0]).encode() if entries else None
+    if "data" not in reply:
+        return reply
+    entries = {catalogue.spelled(entry.get("id")): entry for entry in objects(reply["data"])}
+    return entries.get(catalogue.spelled(model))

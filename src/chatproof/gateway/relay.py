@@ -13,9 +13,12 @@ from yarl import URL
 
 from chatproof.chat.forms import Json
 from chatproof.gateway.dialects.base import Dialect
-from chatproof.gateway.replies import EventStream, RestoredStream, restore_body
+from chatproof.gateway.inspection import Refused
+from chatproof.gateway.replies import EventStream, RestoredStream, Rewrite, restored_reply, rewritten
 from chatproof.guard.text.breaks import Restorer
 
+#: The errors that mean that the upstream did not answer, or stopped.
+LOST = (aiohttp.ClientError, TimeoutError)
 _SMALL_REPLY_BYTES = 1 << 20
 _STREAMS = ("text/event-stream", "application/x-ndjson")
 _TRACING = """request-id x-request-id x-client-request-id x-correlation-id traceparent tracestate traceresponse baggage
@@ -45,13 +48,9 @@ class Outgoing:
     reply_headers: dict[str, str] = field(default_factory=dict)
     restorer: Restorer | None = None
     model: str = ""
-    #: Rewrites the whole body of a reply. It returns None if the model that was asked about is not there.
-    rewrite: Callable[[bytes], bytes | None] | None = None
-
-
-def error_response(dialect: Dialect, status: int, code: str, message: str) -> web.Response:
-    headers = {"Retry-After": "1"} if status == 503 else None
-    return web.json_response(dialect.error(status, code, message), status=status, headers=headers)
+    rewrite: Rewrite | None = None
+    #: The reply, once its status has gone out to the client.
+    stream: web.StreamResponse | None = None
 
 
 def _headers(request: web.Request, passed: frozenset[str], content_type: str) -> dict[str, str]:
@@ -61,12 +60,6 @@ def _headers(request: web.Request, passed: frozenset[str], content_type: str) ->
         "Content-Type": content_type,
         "Accept-Encoding": "gzip" if request.method == "GET" else "identity",
     }
-
-
-class UpstreamDown(Exception):
-    def __init__(self, cause: Exception, response: web.StreamResponse) -> None:
-        super().__init__(type(cause).__name__)
-        self.response = response
 
 
 class Relay:
@@ -85,7 +78,7 @@ class Relay:
         await self._session.close()
 
     async def ask(self, request: web.Request, path: str, body: Json) -> tuple[int, Json]:
-        """A question of the gateway's own, with the client's credentials. Raises aiohttp.ClientError."""
+        """A question of the gateway's own, with the client's credentials. Raises one of LOST."""
         headers, data = _headers(request, _TO_UPSTREAM, "application/json"), msgspec.json.encode(body)
         async with self._session.post(self._url(path), data=data, headers=headers, allow_redirects=False) as reply:
             try:
@@ -95,38 +88,33 @@ class Relay:
 
     async def send(
         self, request: web.Request, outgoing: Outgoing, passes_cors: bool, on_sent: Callable[[], None]
-    ) -> web.StreamResponse:
-        """When the client leaves, aiohttp cancels this call, which closes the connection to the upstream."""
+    ) -> web.StreamResponse | Refused:
+        """Raises one of LOST. When the client leaves, aiohttp cancels this call, which cancels the upstream's work."""
         sent, kept = (_CORS_TO_UPSTREAM, _CORS_TO_CLIENT) if passes_cors else (_TO_UPSTREAM, _TO_CLIENT)
-        headers, url = _headers(request, sent, outgoing.content_type), self._url(outgoing.path)
-        try:
-            async with self._session.request(
-                request.method,
-                url,
-                params=outgoing.query or None,
-                data=outgoing.body or None,
-                headers=headers,
-                allow_redirects=False,
-            ) as reply:
-                outgoing.body = b""  # A stream can last for minutes.
-                on_sent()
-                headers = {name: value for name, value in reply.headers.items() if name.lower() in kept}
-                headers |= outgoing.reply_headers
-                kind = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-                rewrite = outgoing.rewrite or (outgoing.restorer and partial(restore_body, restorer=outgoing.restorer))
-                is_small = reply.content_length is not None and reply.content_length <= _SMALL_REPLY_BYTES
-                if outgoing.rewrite or (kind not in _STREAMS and (is_small or rewrite)):
-                    body = await reply.read()
-                    if (rewritten := rewrite(body) if rewrite else body) is None:
-                        return error_response(outgoing.dialect, 404, "model_not_found", "the server has no such model")
-                    return web.Response(body=rewritten, status=reply.status, headers=headers)
-                stream = web.StreamResponse(status=reply.status, headers={**headers, "X-Accel-Buffering": "no"})
-                await stream.prepare(request)
-                await self._copy(reply, kind, request, stream, outgoing)
-                return stream
-        except (aiohttp.ClientError, TimeoutError) as error:
-            response = error_response(outgoing.dialect, 502, "upstream_failed", "the model server did not answer")
-            raise UpstreamDown(error, response) from None
+        async with self._session.request(
+            request.method,
+            self._url(outgoing.path),
+            params=outgoing.query or None,
+            data=outgoing.body or None,
+            headers=_headers(request, sent, outgoing.content_type),
+            allow_redirects=False,
+        ) as reply:
+            outgoing.body = b""  # A stream can last for minutes.
+            on_sent()
+            headers = {name: value for name, value in reply.headers.items() if name.lower() in kept}
+            headers |= outgoing.reply_headers
+            kind = reply.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+            rewrite = outgoing.rewrite or (outgoing.restorer and partial(restored_reply, restorer=outgoing.restorer))
+            is_small = reply.content_length is not None and reply.content_length <= _SMALL_REPLY_BYTES
+            if outgoing.rewrite or (kind not in _STREAMS and (is_small or rewrite)):
+                body = await reply.read()
+                if (result := rewritten(body, rewrite) if rewrite else body) is None:
+                    return Refused("model_not_found", "the server has no such model", status=404)
+                return web.Response(body=result, status=reply.status, headers=headers)
+            outgoing.stream = web.StreamResponse(status=reply.status, headers={**headers, "X-Accel-Buffering": "no"})
+            await outgoing.stream.prepare(request)
+            await self._copy(reply, kind, request, outgoing.stream, outgoing)
+            return outgoing.stream
 
     async def _copy(
         self,
@@ -165,9 +153,9 @@ class Relay:
             if events and events.is_in_mid_event():
                 raise aiohttp.ClientPayloadError
             await write(events.finish() if events else b"")
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except LOST:
             await fail(502, "upstream_failed", "the model server stopped in mid-reply")
-            raise UpstreamDown(error, stream) from None
+            raise
         except asyncio.CancelledError:
             if not self.is_stopping:
                 raise

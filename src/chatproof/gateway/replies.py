@@ -10,6 +10,8 @@ from chatproof.chat.forms import Json
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.guard.text.breaks import Pieces, Restorer
 
+#: Changes a whole reply. It gives None if the model that was asked about is not there.
+Rewrite = Callable[[Json], Json | None]
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _LINE_END = re.compile(rb"\n")
 _DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
@@ -20,7 +22,7 @@ _TEXT_KEYS = frozenset(
 )
 
 
-def _restored_reply(reply: Json, restorer: Restorer) -> Json:
+def restored_reply(reply: Json, restorer: Restorer) -> Json:
     texts = {key: value for key, value in reply.items() if key in _TEXT_KEYS}
     return {**reply, **_restored(texts, restorer, restorer.text)}
 
@@ -40,13 +42,16 @@ def _restored(value: Any, restorer: Restorer, restore: Callable[[str], str]) -> 
     return result
 
 
-def restore_body(body: bytes, restorer: Restorer) -> bytes:
+def rewritten(body: bytes, rewrite: Rewrite) -> bytes | None:
+    """A body that is not a JSON object, or that needs no change, stays as it came."""
     try:
-        reply = json.loads(body)
-        restored = _restored_reply(reply, restorer) if isinstance(reply, dict) else reply
+        reply = json.loads(body.decode(errors="replace"))
+        result = rewrite(reply) if isinstance(reply, dict) else reply
     except (ValueError, RecursionError):
         return body
-    return body if restored == reply else json.dumps(restored).encode()
+    if result == reply:
+        return body
+    return None if result is None else json.dumps(result).encode()
 
 
 class EventStream:
@@ -109,7 +114,7 @@ class RestoredStream(EventStream):
         return self._release(event) + raw
 
     def _restore(self, event: Json) -> Json:
-        restored = _restored_reply(event, self._restorer)
+        restored = restored_reply(event, self._restorer)
         # A piece depends on the one before it, so it is restored again from the original.
         for source, target in zip(self._dialect.deltas(event), self._dialect.deltas(restored), strict=True):
             known = self._channels.get(source.channel)

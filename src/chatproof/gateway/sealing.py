@@ -18,7 +18,7 @@ from chatproof.chat.forms import Json, as_parts, as_text, texts_of
 from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import DIALECTS
 from chatproof.gateway.dialects.chat import MEDIA_PARTS, Chat
-from chatproof.gateway.dialects.ollama import Ollama, OllamaChat
+from chatproof.gateway.dialects.ollama import OllamaGenerate
 from chatproof.gateway.relay import Relay
 from chatproof.guard.sealing import Seals
 from chatproof.seal.record import Sight
@@ -32,10 +32,11 @@ Ask = Callable[[str, Json], tuple[int, Json]]
 #: The members of a body that hold the conversation. The others reach both renders as they are.
 _CONVERSATION = ("messages", "tools", "documents", "prompt", "system", "suffix")
 _VARIABLES = "chat_template_kwargs"
-_RENDER_ONLY = {"stream": False, "_debug_render_only": True}
-_OLLAMA_CHAT = "/api/chat"
+_APPLY_TEMPLATE, _OLLAMA_CHAT = "/apply-template", "/api/chat"
 _THREADS = 64
-_COUNTS = {"/v1/messages": "/v1/messages/count_tokens", "/v1/responses": "/v1/responses/input_tokens"}
+#: The routes whose prompts llama-server does not show, each with the route that counts its tokens.
+_COUNTS = {"/v1/messages": "/v1/messages/count_tokens"}
+_COUNTS |= dict.fromkeys(("/v1/responses", "/responses"), "/v1/responses/input_tokens")
 
 
 class ServerRefusal(RequestError):
@@ -52,9 +53,6 @@ class _BodyOutline(ServedOutline):
 
     media = ("images", "uuid", *MEDIA_PARTS)
 
-    def role(self, message: Mapping[str, Any]) -> str:
-        return "system" if message["role"] == "developer" else str(message["role"])  # As llama-server renames it.
-
     def __init__(self, body: Json, sight: Sight, *order: Any) -> None:
         variables = body.get(_VARIABLES) or {}
         conversation = {name: body[name] for name in _CONVERSATION if name in body}
@@ -63,6 +61,9 @@ class _BodyOutline(ServedOutline):
         self.request = {**body, **{name: hidden[name] for name in conversation}}
         if variables:
             self.request[_VARIABLES] = {name: hidden[name] for name in variables}
+
+    def role(self, message: Mapping[str, Any]) -> str:
+        return "system" if message["role"] == "developer" else str(message["role"])  # As llama-server renames it.
 
 
 class _WithResultsDecoded(_BodyOutline):
@@ -116,13 +117,11 @@ class _OneRequest:
             return
         if not self._is_ollama:
             own = body if isinstance(dialect, Chat) else _chat_body(body, request)
-            prompt = self._check("/apply-template", own)
-            if own is not body:
+            self._check(_APPLY_TEMPLATE, own, prompt := self._render(_APPLY_TEMPLATE, own))
+            if route in _COUNTS:
                 self._compare_counts(route, body, request, prompt)
-        elif isinstance(dialect, OllamaChat):
-            self._check_history(body, self._render(route, body))
-        elif isinstance(dialect, Ollama):
-            self._check(route, body)
+        elif isinstance(dialect, OllamaGenerate):
+            self._check(route, body, self._render(route, body))
         elif isinstance(dialect, Chat):
             prompt = self._render(route, body)
             try:
@@ -133,40 +132,32 @@ class _OneRequest:
                 except RequestError:
                     raise refusal from None
         else:
-            own = _native_body(body, request._replace(variables={}))
+            own = body if route == _OLLAMA_CHAT else _native_body(body, request._replace(variables={}))
             self._check_history(own, self._render(_OLLAMA_CHAT, own))
 
     def _render(self, route: str, body: Json) -> str:
-        status, reply = self._ask(route, {**body, **_RENDER_ONLY} if self._is_ollama else body)
-        prompt = (
-            reply.get("_debug_info", {"rendered_template": None}).get("rendered_template", "")
-            if self._is_ollama
-            else reply.get("prompt")
-        )
+        if self._is_ollama:
+            status, reply = self._ask(route, {**body, "stream": False, "_debug_render_only": True})
+            # Ollama leaves an empty prompt out.
+            prompt = reply["_debug_info"].get("rendered_template", "") if "_debug_info" in reply else None
+        else:
+            status, reply = self._ask(route, body)
+            prompt = reply.get("prompt")
         if status != 200 or not isinstance(prompt, str):
             raise ServerRefusal(status if status >= 400 else 502, reply)
         return prompt
 
-    def _check(self, route: str, body: Json, prompt: str | None = None) -> str:
-        prompt = self._render(route, body) if prompt is None else prompt
+    def _check(self, route: str, body: Json, prompt: str) -> None:
         # Both servers continue a final message of the assistant's.
         is_open = any(message["role"] == "assistant" for message in (body.get("messages") or ())[-1:])
-        whole = {"truncate": False} if self._is_ollama else {}
-        refusals = []
+        whole = {**body, "truncate": False} if self._is_ollama else body
         kinds = [_BodyOutline] if self._is_ollama else [_BodyOutline, _WithResultsDecoded]
-        for check, kind in product(self._seals.for_server(bool(body.get("tools"))), kinds):
+        refusals = []
+        for seal, kind in product(self._seals.for_server(bool(body.get("tools"))), kinds):
             try:
-                check.check(
-                    prompt,
-                    partial(kind, {**body, **whole}),
-                    partial(self._render, route),
-                    datetime.now(),
-                    is_open,
-                )
+                return seal.check(prompt, partial(kind, whole), partial(self._render, route), datetime.now(), is_open)
             except UnapprovedPrompt as refusal:
                 refusals.append(refusal)
-            else:
-                return prompt
         # An outline of the wrong kind fails on wording, so any other refusal says more.
         raise min(refusals, key=lambda refusal: refusal.rule == "wording")
 
@@ -178,39 +169,35 @@ class _OneRequest:
             kept = [message for index, message in enumerate(messages) if index >= start or message["role"] == "system"]
             return {**body, "messages": kept, "truncate": False}
 
+        def fits(start: int) -> bool:
+            return len(self._render(route, from_(start))) <= len(prompt)
+
         try:
             self._check(route, body, prompt)
         except UnapprovedPrompt:
-            self._check(route, from_(0))  # Otherwise it could be the template that dropped the history.
-            start = bisect_left(
-                range(len(messages) - 1), True, key=lambda n: len(self._render(route, from_(n))) <= len(prompt)
-            )
-            if not start:
+            # If the whole history does not pass, it could be the template that dropped some.
+            self._check(route, from_(0), self._render(route, from_(0)))
+            if not (start := bisect_left(range(len(messages) - 1), True, key=fits)):
                 raise
             self._check(route, from_(start), prompt)
 
     def _compare_counts(self, route: str, body: Json, request: Request, prompt: str) -> None:
         """All that llama-server tells of these routes' prompts is their length, and only some builds do."""
         parts = [part for m in request.messages if type(m.get("content")) is list for part in m["content"]]
-        if route not in _COUNTS or len(texts_of(parts)) < len(parts):
+        if len(texts_of(parts)) < len(parts):  # Our chat form has no media to count.
             return
         theirs = self._ask(_COUNTS[route], body)[1].get("input_tokens")
-        ours = self._ask("/tokenize", {"model": body.get("model"), "content": prompt, "add_special": True})[1].get(
-            "tokens"
-        )
-        # The server may join parts in another way than we do, which can cost a token for each.
-        if type(theirs) is int and type(ours) is list and theirs > len(ours) + len(parts):
-            raise UnapprovedPrompt(
-                "novelty", f"writes {theirs - len(ours)} more tokens on {route} than on the chat route"
-            )
+        _, ours = self._ask("/tokenize", {"model": body.get("model"), "content": prompt, "add_special": True})
+        extra = theirs - len(ours["tokens"]) if type(theirs) is int and type(ours.get("tokens")) is list else 0
+        if extra > len(parts):  # The server may join parts in another way than we do, which can cost a token for each.
+            raise UnapprovedPrompt("novelty", f"writes {extra} more tokens on {route} than on the chat route")
 
 
 def _without_media(message: Json) -> Json:
     """Our chat form has only a part's type, and not the bytes that a server would ask for."""
-    content = message.get("content")
-    return (
-        {**message, "content": [part for part in content if "text" in part] or ""} if type(content) is list else message
-    )
+    if type(content := message.get("content")) is not list:
+        return message
+    return {**message, "content": [part for part in content if "text" in part] or ""}
 
 
 def _native_body(body: Json, request: Request) -> Json:

@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from chatproof.gateway.catalogue import spelled
 from chatproof.gateway.dialects.base import objects
 from chatproof.model.surface import Surface, digest_of
 from chatproof.pin.locks import Pinned
-from chatproof.sources.addresses import HUB_ADDRESS, canonical
+from chatproof.sources.addresses import HUB_ADDRESS
 from chatproof.sources.engines import LLAMA_SERVER, OLLAMA, VLLM
 from chatproof.sources.server import Hidden, Server, catalogue, named_model, read_server
 from chatproof.support.errors import InputError
@@ -31,7 +32,7 @@ class Upstream:
     """One look at the server. Raises InputError if it does not answer."""
 
     def __init__(self, url: str) -> None:
-        self._server = server = Server(url)
+        self.server = server = Server(url)
         #: None if the server does not show its templates.
         self.engine: str | None = None
         #: The models of a server that has several, each with its own template.
@@ -47,40 +48,31 @@ class Upstream:
             elif (model := next(read_server(url))).templates:
                 self.engine, self.only = engine, model
 
-    @property
-    def was_given_a_model(self) -> bool:
-        return bool(self._server.model)
-
     def model_ids(self) -> list[str]:
         """What a server with one model calls it."""
-        models = objects((self._server.ask("/v1/models") or {}).get("data"))
+        models = objects((self.server.ask("/v1/models") or {}).get("data"))
         return [model["id"] for model in models if isinstance(model.get("id"), str)]
 
     def renders(self) -> bool:
         """Whether it gives the prompt for a request, without running the model."""
         if self.engine == OLLAMA:
-            version = str((self._server.ask("/api/version") or {}).get("version"))
+            version = str((self.server.ask("/api/version") or {}).get("version"))
             return tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLLAMA_RENDERS_SINCE or version == "0.0.0"
         if self.engine != LLAMA_SERVER:
             return False
-        if self.listed is not None or "build_info" in (self._server.ask("/props") or {}):
+        if self.listed is not None or "build_info" in (self.server.ask("/props") or {}):
             return True
-        with contextlib.suppress(InputError):  # Something else shows a template as llama-server does.
-            return "prompt" in (
-                self._server.ask("/apply-template", {"messages": [{"role": "user", "content": "."}]}) or {}
-            )
+        with contextlib.suppress(InputError):  # Another server can show its template as llama-server does.
+            reply = self.server.ask("/apply-template", {"messages": [{"role": "user", "content": "."}]})
+            return "prompt" in (reply or {})
         return False
 
     def read(self, name: str) -> Surface:
         assert self.engine
-        return named_model(self._server, self.engine, name)
+        return named_model(self.server, self.engine, name)
 
     def spellings(self, listed: Iterable[str]) -> frozenset[str]:
-        """What a request may call these models. Ollama's default tag can be left out."""
-        if self.engine != OLLAMA:
-            return frozenset(listed)
-        names = {name.removesuffix(":latest") for name in listed}
-        return frozenset(names | {f"{name}:latest" for name in names if ":" not in name})
+        return frozenset(spelled(self.engine, name) for name in listed)
 
 
 def names_of(pinned: Pinned) -> set[str]:
@@ -122,5 +114,5 @@ def _on_a_server_with_one_model(names: dict[str, list[str]], listed: list[str], 
 
 def among(listed: Iterable[str], names: Iterable[str]) -> list[str]:
     """The listed models that have one of these names, in any letter case and with or without Ollama's defaults."""
-    wanted = {canonical(f"ollama:{name}") for name in names}
-    return [name for name in listed if canonical(f"ollama:{name}") in wanted]
+    wanted = {spelled(OLLAMA, name) for name in names}
+    return [name for name in listed if spelled(OLLAMA, name) in wanted]

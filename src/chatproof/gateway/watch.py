@@ -92,7 +92,7 @@ class Watch:
                 log.warning("%s: %s", "waiting" if now.is_waiting else "answering 503", problem)
         if before.problems and not now.problems:
             log.info("the check passes")
-        if now.models and not before.models and not now.upstream_checked:
+        if now.models and not before.models and not now.engine:
             log.warning("%s does not show its template, so only the source is checked", self._settings.upstream)
         for path, model in now.models.items():
             if model.names is None or model.problem or model == before.models.get(path):

@@ -7,10 +7,17 @@ from chatproof.chat.context import Request
 from chatproof.chat.forms import REASONING_FIELDS, Json
 from chatproof.chat.openai import encode_arguments
 from chatproof.chat.paths import Path
-from chatproof.chat.validation import TOOL_ROLES
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Delta, Dialect, objects, text_keys, text_part
-from chatproof.gateway.dialects.common import CLIENT_NOTES, OPENAI, chat_tool, media_data, media_url, stored
+from chatproof.gateway.dialects.common import (
+    CLIENT_NOTES,
+    OPENAI,
+    chat_tool,
+    media_data,
+    media_url,
+    message_with_calls,
+    stored,
+)
 from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
@@ -68,6 +75,7 @@ _MESSAGE = r.record(
     },
     "role",
 )
+_IN_ITS_PLACE = message_with_calls(_MESSAGE, "name")
 
 
 def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
@@ -75,15 +83,9 @@ def _message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     if type(role) is str and role.startswith("assistantassistant") and not role.replace("assistant", ""):
         # Ollama names the role in every chunk of a stream, and OpenAI's SDK joins them all.
         value, role = {**value, "role": "assistant"}, "assistant"
-    if role == "assistant":
-        place = Place.REPLY
-    elif type(role) is str and role in TOOL_ROLES:
-        place = screening.place_of_result(value.get("tool_call_id"), value.get("name"))
-    message = _MESSAGE(value, path, screening, place)
+    message = _IN_ITS_PLACE(value, path, screening, place)
     if role != "assistant" and message.get("content") is None and not any(message.keys() - {"role", "content"}):
         raise malformed((*path, "content"), "missing; give the message a string or a list of parts")
-    for call in message.get("tool_calls") or ():
-        screening.trust.saw_call(call.get("id"), (call.get("function") or {}).get("name"))
     return message
 
 
@@ -96,9 +98,8 @@ _REQUEST = r.record(
         **r.fields("n max_tokens max_completion_tokens logprobs include_reasoning", r.scalar),
         **r.fields("stop logit_bias", r.unrendered),
         **r.fields("response_format modalities", r.setting),
-        **r.fields("reasoning_effort verbosity enable_thinking thinking_budget", r.switch),
+        **r.fields("reasoning_effort verbosity enable_thinking think thinking_budget reasoning_format", r.switch),
         **r.fields("reasoning thinking", r.switches),
-        "reasoning_format": r.switch,
         **r.fields("prediction audio", r.dropped),
     },
     "messages",

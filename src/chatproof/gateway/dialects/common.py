@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from chatproof.chat.paths import Path
-from chatproof.chat.validation import checked_variables
+from chatproof.chat.validation import TOOL_ROLES, checked_variables
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.rules import FieldRule
 from chatproof.gateway.faults import malformed
@@ -80,7 +80,8 @@ _SAMPLING = """seed temperature top_p top_k min_p typical_p top_n_sigma min_keep
     mirostat_eta adaptive_target adaptive_decay min_tokens ignore_eos n_predict n_keep n_discard n_probs id_slot
     post_sampling_probs backend_sampling thinking_token_budget thinking_budget_tokens cache_prompt timings_per_token
     return_progress separate_reasoning stream_reasoning include_stop_str_in_output no_stop_trim skip_special_tokens
-    spaces_between_special_tokens priority"""
+    spaces_between_special_tokens priority stream_interval n_indent n_cmpl n_cache_reuse t_max_predict_ms
+    reasoning_budget_tokens return_tokens_as_token_ids"""
 
 #: The fields that the chat, Responses and Messages requests all take.
 SHARED: dict[str, FieldRule] = {
@@ -88,7 +89,8 @@ SHARED: dict[str, FieldRule] = {
     **r.fields(f"stream {_SAMPLING}", r.scalar),
     # These steer what the model writes, so they may rightly spell markers.
     **r.fields("grammar structured_outputs regex ebnf bad_words stop_token_ids allowed_token_ids", r.unrendered),
-    **r.fields("samplers dry_sequence_breakers repetition_detection keep_alive", r.unrendered),
+    **r.fields("samplers dry_sequence_breakers repetition_detection keep_alive request_id", r.unrendered),
+    **r.fields("guided_choice guided_regex guided_grammar stop_regex logprob_token_ids", r.unrendered),
     **r.fields("json_schema guided_json", r.setting),
     **r.fields("documents lora mm_processor_kwargs vllm_xargs custom_params", r.on_request),
     # `cache_salt` is passed on, since vLLM keeps clients' caches apart by it.
@@ -107,6 +109,23 @@ OPENAI: dict[str, FieldRule] = {
     # Agents that are built on Vercel's AI SDK send their options for OpenAI's own service under these names.
     **r.fields("promptCacheKey reasoningSummary textVerbosity", r.dropped),
 }
+
+
+def message_with_calls(fields: FieldRule, tool_name: str) -> FieldRule:
+    """A message as chat completions and Ollama both have it. A result names its tool under `tool_name`."""
+
+    def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
+        role = value.get("role") if type(value) is dict else None
+        if role == "assistant":
+            place = Place.REPLY
+        elif type(role) is str and role in TOOL_ROLES:
+            place = screening.place_of_result(value.get("tool_call_id"), value.get(tool_name))
+        message = fields(value, path, screening, place)
+        for call in message.get("tool_calls") or ():
+            screening.trust.saw_call(call.get("id"), (call.get("function") or {}).get("name"))
+        return message
+
+    return rule
 
 
 def or_left_out(tool: FieldRule) -> FieldRule:

@@ -9,7 +9,7 @@ from chatproof.chat.forms import Json
 from chatproof.chat.paths import Path
 from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Delta, Dialect, function_call, text_keys, text_part
-from chatproof.gateway.dialects.common import CLIENT_NOTES, SIDE_DOORS, chat_tool, media_data
+from chatproof.gateway.dialects.common import CLIENT_NOTES, SIDE_DOORS, chat_tool, media_data, message_with_calls
 from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
 from chatproof.guard.text.screen import Place
@@ -45,20 +45,7 @@ _MESSAGE = r.record(
     },
     "role",
 )
-
-
-def native_message(value: Any, path: Path, screening: Screening, place: Place) -> Any:
-    role = value.get("role") if type(value) is dict else None
-    if role == "assistant":
-        place = Place.REPLY
-    elif role == "tool":
-        place = screening.place_of_result(value.get("tool_call_id"), value.get("tool_name"))
-    message = _MESSAGE(value, path, screening, place)
-    for call in message.get("tool_calls") or ():
-        screening.trust.saw_call(call.get("id"), (call.get("function") or {}).get("name"))
-    return message
-
-
+native_message = message_with_calls(_MESSAGE, "tool_name")
 _SHARED = {
     **SIDE_DOORS,
     **r.fields("model keep_alive", r.unrendered),

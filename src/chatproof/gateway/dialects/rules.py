@@ -171,6 +171,7 @@ def at(fixed: Place, inner: FieldRule) -> FieldRule:
 
 setting = at(Place.SETTING, data)
 tool_data = at(Place.TOOL, data)
+_not_requested = refused("the gateway accepts this field only if its operator passes --allow-field")
 
 
 def fields(names: str, rule: FieldRule) -> dict[str, FieldRule]:
@@ -179,9 +180,8 @@ def fields(names: str, rule: FieldRule) -> dict[str, FieldRule]:
 
 def on_request(value: Any, path: Path, screening: Screening, place: Place) -> Any:
     """For a field that is known to hold objects, and that the operator has to allow."""
-    if path[-1] not in screening.settings.fields:
-        raise malformed(path, "the gateway accepts this field only if its operator passes --allow-field")
-    return setting(value, path, screening, place)
+    rule = setting if path[-1] in screening.settings.fields else _not_requested
+    return rule(value, path, screening, place)
 
 
 def _added(value: Any, path: Path, screening: Screening, place: Place) -> Any:
