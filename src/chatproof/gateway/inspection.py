@@ -102,8 +102,9 @@ class Inspector:
             if attempt == len(Caution):  # The forgery has not been tied to its string, so every string is suspect.
                 least = Caution.EVERY_OPENER
             safe, screening = self._screen(request, dialect, cautions, least)
-            body = _serialised(safe)  # First, because a template may change what it is given.
-            conversation = dialect.conversation(safe)
+            # The render check comes last, because it lets a template change what it is given.
+            body, conversation = _serialised(safe), dialect.conversation(safe)
+            breach = self._breach(conversation) if conversation else None
             try:
                 forgeries = self._render_check.forgeries(conversation) if conversation else []
             except (Unrendered, Untraced) as error:
@@ -118,7 +119,6 @@ class Inspector:
                 forgeries = []
             if not forgeries:
                 is_restored = screening.changed and dialect.replies_with_text
-                breach = self._breach(body, dialect) if self.seals and conversation and not self.asks_server else None
                 return Accepted(body, screening.notes(), restorer if is_restored else None, breach=breach)
             if not screening.is_lenient:
                 break
@@ -128,10 +128,10 @@ class Inspector:
                     cautions[original] = Caution(min(cautions.get(original, least) + 1, Caution.WITHHOLD))
         raise ForgedTokens(forgery.found for forgery in forgeries)
 
-    def _breach(self, body: bytes, dialect: Dialect) -> UnapprovedPrompt | None:
-        """Reads the body again, because a template may have changed what it was given."""
-        request = dialect.conversation(msgspec.json.decode(body))
-        assert self.seals and request
+    def _breach(self, request: Request) -> UnapprovedPrompt | None:
+        """The seal's verdict on our own render, of the first form of the messages that the template takes."""
+        if not self.seals or self.asks_server:
+            return None
         source = self._core.renderer.source(None, request.tools)
         forms = (list(map(form, request.messages)) for form in (as_text, as_parts, with_text_arguments))
         for messages in chain(forms, map(simplified, [request.messages])):
@@ -142,9 +142,7 @@ class Inspector:
             except RequestError:
                 continue
             return None
-        return UnapprovedPrompt(
-            "novelty", "fails on this request in our renderer, and the server does not show its own"
-        )
+        return UnapprovedPrompt("novelty", "fails on this request in our renderer, and the server shows no prompts")
 
     def _screen(
         self, request: Json, dialect: Dialect, cautions: dict[str, Caution], least: Caution
