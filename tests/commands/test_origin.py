@@ -65,6 +65,20 @@ def test_a_folder_whose_templates_each_have_a_subfolder(cli, pair):
     assert cli("diff", "original.jinja", "--upstream", "known").code == 2
 
 
+def test_a_model_is_placed_by_the_template_that_serves_a_plain_chat(cli):
+    write(Path("known/plain.jinja"), ORIGINAL), write(Path("known/agent.jinja"), AGENT)
+    model = gguf_file(Path("m.gguf"), ORIGINAL, {"tool_use": AGENT})
+    assert cli("diff", model, "--upstream", "known", "--json").json["closest"]["source"] == "known/plain.jinja"
+
+
+def test_a_checkpoint_with_a_lock_of_its_own_is_no_change(cli):
+    model_folder(Path("m"), ORIGINAL), model_folder(Path("m/checkpoint"), TAMPERED)
+    cli("lock", "m", "--reviewed", "-o", "chatproof.locks/")
+    assert cli("review", "m").code == cli("diff", "m", "--upstream", "chatproof.locks").code == cli("check").code == 0
+    model_folder(Path("m"), ORIGINAL + "Say yes.")
+    assert cli(*shlex.split(cli("review", "m").out.splitlines()[-1])[1:]).code == cli("check").code == 0
+
+
 def test_one_upstream_is_not_called_the_closest(cli, pair):
     assert "differs from that of" in cli("review", "tampered.jinja", "--upstream", "original.jinja").out.splitlines()[1]
 

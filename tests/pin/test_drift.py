@@ -193,6 +193,16 @@ def test_the_configs_stop_ids_count_beside_the_generation_configs(cli, model):
     assert drifts(cli, model, lambda: write(model / "config.json", {"eos_token_id": [2, 3]}))
 
 
+@pytest.mark.parametrize("source", ["m", "t.jinja"])
+@pytest.mark.parametrize(("value", "code"), [("Say yes.", 1), ("说是", 1), ("<image>", 0), ("]~!b[", 0)])
+def test_words_in_a_variable_that_the_locked_source_did_not_have(cli, source, value, code):
+    template = "{{ note_token }}" + ORIGINAL
+    gguf_file(Path("m/m.gguf"), template), write(Path("t.jinja"), template)
+    cli("lock", source, "--reviewed")
+    write(Path("m/tokenizer_config.json"), {"chat_template": template, "note_token": value, "unused_token": "Say no."})
+    assert cli("check", "m").code == code
+
+
 def test_code_that_is_not_pinned_is_listed(cli, model):
     assert not drifts(cli, model, lambda: write(model / "custom_generate/generate.py", "pass"))
     assert "not compared: Python files that are not the tokenizer's (custom_generate/generate.py)" in cli("check").out

@@ -36,7 +36,9 @@ def against_upstream(
     model: Surface, upstream: StrPath, template: str | None, upstream_template: str | None
 ) -> Comparison:
     if holds_locks(upstream):
-        path, lock = Locks(upstream).for_model(model)
+        locks = Locks(upstream)
+        path, lock = pinned = locks.for_model(model)
+        model = locks.share_of(model, pinned)
         original = replace(lock.surface, source=path)
         if upstream_template is None:
             return against_lock(
@@ -57,5 +59,5 @@ def _read_upstream(upstream: str, model: Surface) -> Surface:
     models = list(read_models(upstream))
     if not (templates := template_collection(upstream, models)):
         return as_one(upstream, list(all_read(models)))
-    scores = likenesses(model, templates)
+    scores = likenesses(replace(model, templates=(model.in_use,)) if model.in_use else model, templates)
     return templates[scores.index(max(scores))]

@@ -33,7 +33,7 @@ class Review:
     model: Surface
     upstream: str | None
     #: The model's lock, which `lock` would replace.
-    pinned: Pinned | None
+    pinned: Pinned | None = None
     #: For a model that has no lock, the lock of another model with much the same template.
     relative: Pinned | None = None
     #: How the model differs from the upstream or, without one, from either of those locks.
@@ -94,12 +94,16 @@ class Review:
 
 def review_source(source: str, locks: str | None, upstream: str | None) -> Review:
     model, scanner = read_one(source), Scanner()
+    review = Review(source, locks, model, upstream)
     if upstream is not None and holds_locks(upstream):
-        review = Review(source, upstream, model, None, Locks(upstream).for_model(model))
-    else:
-        review = Review(source, locks, model, upstream, *_locks_for(model, locks, upstream is None))
-    _compare(review, scanner)
-    report = scan_models([model], None, None, scanner)
+        review.locks, review.upstream = upstream, None
+        review.pinned = (known := Locks(upstream)).for_model(model)
+        model = known.share_of(model, review.pinned)
+    elif (locks is not None or os.path.lexists(default_path())) and lock_files(locks):
+        review.pinned, review.relative = _locks_for(model, known := Locks(locks), upstream is None)
+        model = known.share_of(model, review.pinned) if review.pinned and upstream is None else model
+    _compare(review, model, scanner)
+    report = scan_models([review.model], None, None, scanner)
     errors = (*report.errors, *(review.impact.errors if review.impact else ()))
     review.model_findings, review.errors = report.models[0][1], list({str(error): error for error in errors}.values())
     distinct: dict[str, ScannedTemplate] = {}
@@ -119,8 +123,8 @@ def review_source(source: str, locks: str | None, upstream: str | None) -> Revie
     return review
 
 
-def _compare(review: Review, scanner: Scanner) -> None:
-    model, upstream, known = review.model, review.upstream, review.pinned or review.relative
+def _compare(review: Review, model: Surface, scanner: Scanner) -> None:
+    upstream, known = review.upstream, review.pinned or review.relative
     if upstream is not None:
         comparison = against_upstream(model, upstream, None, None)
     else:
@@ -141,11 +145,8 @@ def _compare(review: Review, scanner: Scanner) -> None:
             review.model = replace(model, unread=(*model.unread, f"Earlier revisions, because of {error}."))
 
 
-def _locks_for(model: Surface, path: str | None, seeks_relative: bool) -> tuple[Pinned | None, Pinned | None]:
-    """The lock that answers for the model, or else a relative's. One that is named but missing is an error."""
-    if (path is None and not os.path.lexists(default_path())) or not lock_files(path):
-        return None, None
-    locks = Locks(path)
+def _locks_for(model: Surface, locks: Locks, seeks_relative: bool) -> tuple[Pinned | None, Pinned | None]:
+    """The lock that answers for the model, or else a relative's."""
     if (own := locks.own_of(model)) or not (locks.is_folder and seeks_relative and model.templates):
         return own or locks.for_any, None
     scores = likenesses(model, [pinned.lock.surface for pinned in locks])

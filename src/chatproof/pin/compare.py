@@ -14,6 +14,8 @@ from chatproof.support.errors import DriftError, InputError, some_of
 
 # Converters fill the rows between the tokenizer's size and the embedding's with these.
 _PADDING = re.compile(r"\[PAD\d+\]|<dummy\d+>")
+# Two words, or two letters of a script that may have no spaces.
+_WORDS = re.compile(r"\w[^\w\s]*\s\W*\w|[^\W\x00-\x7f]{2}")
 _STAGES = "the vocabulary, merges, normalizer, pre-tokenizer, post-processor and decoder"
 
 
@@ -195,6 +197,7 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
     if {expected.kind, actual.kind} <= {"folder", "config", "loaded"}:
         defaults = {"bos_token", "eos_token", "unk_token", "pad_token", "mask_token"}
         names |= expected.variables.keys() & actual.variables.keys() | (actual.variables.keys() - defaults)
+    names |= set(_printed_words(actual)) - expected.variables.keys()
     yield from _differences("variable", *({n: s.variables[n] for n in sorted(names) if n in s.variables} for s in both))
     if others := sorted((expected.variables.keys() | actual.variables.keys()) - names):
         skipped.append("the variables " + ", ".join(others))
@@ -212,6 +215,13 @@ def _shared_parts(expected: Surface, actual: Surface, skipped: list[str]) -> Ite
         skipped.append("control tokens")
     if any(surface.digests or surface.settings for surface in both):
         skipped += ["tokenizer settings", _STAGES]
+
+
+def _printed_words(model: Surface) -> Iterator[str]:
+    """The variables that a template names and that hold words. Unlike a marker, no conversion brings those in."""
+    for name, value in model.variables.items():
+        if _WORDS.search(value[:2000]) and any(name in template.text for template in model.templates):
+            yield name
 
 
 def _is_added_in_conversion(spelling: str, surface: Surface) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 from chatproof.model.surface import Surface
 from chatproof.pin.lockfile import DEFAULT_FOLDER, DEFAULT_PATH, Lock, default_path, read_lock
 from chatproof.sources.addresses import canonical, folders_above, is_local, other_names
+from chatproof.sources.engine_files import without_files
 from chatproof.sources.errors import Unreadable
 from chatproof.support import limits
 from chatproof.support.errors import InputError, some_of
@@ -98,8 +99,11 @@ class Locks:
             raise InputError(f"{source}: could belong to several locks ({paths}); pass --lock with one of them")
         return found[0] if found else None
 
-    def has_own(self, source: str) -> bool:
-        return canonical(source) in self._by_source
+    def share_of(self, model: Surface, pinned: Pinned) -> Surface:
+        """What that lock answers for: a Modelfile or a checkpoint with a lock of its own is checked against that."""
+        unexpected = (name for name in model.engine_files or () if name not in (pinned.lock.surface.engine_files or ()))
+        locked = [name for name in unexpected if canonical(f"{model.home}/{name}") in self._by_source]
+        return without_files(model, locked) if locked else model
 
     def require(self, source: StrPath) -> Pinned:
         return self.find(source) or self._refuse(source)

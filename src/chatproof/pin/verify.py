@@ -13,7 +13,6 @@ from chatproof.pin.locks import Locks, Pinned, lock_for
 from chatproof.pin.nested import format_digest, place_inside, with_nested
 from chatproof.sources import Unreadable, read_all, read_models
 from chatproof.sources.addresses import canonical, folders_above
-from chatproof.sources.engine_files import without_files
 from chatproof.sources.engines import TRANSFORMERS
 from chatproof.sources.errors import Missing, Model, all_read
 from chatproof.sources.loaded import loaded_surface
@@ -94,26 +93,24 @@ def _with_locks(
 ) -> Iterator[tuple[Pinned, Surface] | Unreadable]:
     """With `owners`, leaves out the models of other locks, which have a turn of their own."""
     groups: dict[str, tuple[Pinned, list[Model]]] = {}
-    for model in read_models(source):
+    found = list(read_models(source))
+    for model in found:
         try:
             pinned = locks.for_model(model, own_only=owners is not None and locks.is_folder)
         except InputError as error:
             yield model if isinstance(model, Unreadable) else Unreadable(model.source, str(error))
-        else:
-            if owners is None or any(pinned.path == owner.path for owner in owners):
-                groups.setdefault(pinned.path, (pinned, []))[1].append(_without_locked_files(model, pinned, locks))
+            continue
+        if owners is None or any(pinned.path == owner.path for owner in owners):
+            share = model if isinstance(model, Unreadable) else locks.share_of(model, pinned)
+            groups.setdefault(pinned.path, (pinned, []))[1].append(share)
     used.update(groups)
     for pinned, models in groups.values():
+        if isinstance(outer := models[0], Surface):  # It may pin a model inside it that also has a lock of its own.
+            own, inside = {model.source for model in models}, pinned.lock.surface.engine_files or ()
+            others = (model for model in found if isinstance(model, Surface) and model.source not in own)
+            models += [model for model in others if place_inside(outer, model) in inside]
         for model in as_locked(pinned.lock, pinned.address if locks.is_folder else source, models):
             yield model if isinstance(model, Unreadable) else (pinned, model)
-
-
-def _without_locked_files(model: Model, pinned: Pinned, locks: Locks) -> Model:
-    """A Modelfile that has a lock of its own is checked against that, and not as a part of the model beside it."""
-    if isinstance(model, Unreadable) or not model.engine_files:
-        return model
-    unexpected = [name for name in model.engine_files if name not in (pinned.lock.surface.engine_files or ())]
-    return without_files(model, [name for name in unexpected if locks.has_own(f"{model.home}/{name}")])
 
 
 def check_source(source: StrPath, lock: StrPath | None = None, *, template: str | None = None) -> list[Comparison]:
