@@ -105,3 +105,12 @@ def test_a_result_that_llama_server_decodes_is_no_breach(corpus, tmp_path):
     request = {"messages": [user("Hi"), assistant("", tool_calls=[call()]), result], "add_generation_prompt": True}
     with sealed_llama(tmp_path, template) as server:
         assert outcome(server, as_sent({**request, "tools": [tool()]})) == 200, server.log
+
+
+@pytest.mark.parametrize("name", ["gemma4_v8", "nemotron_3_ultra"])
+def test_values_as_llama_server_prints_them_are_no_breach(corpus, tmp_path, name):
+    with sealed_llama(tmp_path, (corpus / f"recent/{name}.jinja").read_text("utf-8")) as server:
+        for value in (2.0, 0.1234567891, -1.5e-7, 1e21, 10**12, -3, None, True):
+            made = {"id": "1", "type": "function", "function": {"name": "add", "arguments": json.dumps({"x": value})}}
+            result = {"role": "tool", "tool_call_id": "1", "content": "Done"}
+            assert outcome(server, {"messages": [user("Hi"), assistant("", tool_calls=[made]), result]}) == 200, value

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from chatproof.seal import record as r
-from chatproof.seal.facts import COUNTER, CUT_REPLY, Contents
+from chatproof.seal.facts import COUNTER, Contents
 from chatproof.seal.layout import PYTHON, Layout
 from chatproof.seal.outline import Outline
 from chatproof.seal.record import Fact, Seal
@@ -100,7 +100,8 @@ class SealCheck:
             raise UnapprovedPrompt(rule_of(fact), account(fact))
 
     def _is_harmless(self, fact: Fact) -> bool:
-        if fact == (r.APPEARS, CUT_REPLY, "0"):  # A reply that may be dropped may hold a seen word by chance.
+        if fact[0] == r.APPEARS and fact[1].startswith(REPLY) and fact[2] == "0":
+            # A reply that may be dropped may happen to be in parts, or to hold a seen word.
             return (r.APPEARS, REPLY, "0") in self._facts
         if fact[0] != r.FOLLOWS:  # A request may set a variable that the template never prints.
             return fact[0] == r.APPEARS and fact[1].startswith(VARIABLE) and fact[1] not in self._labels

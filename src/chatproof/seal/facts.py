@@ -14,7 +14,7 @@ from chatproof.seal.passages import WORD, is_role_line, read_gap
 from chatproof.seal.record import Fact
 from chatproof.seal.vocabulary import NAME, REPLY, RESULT, SYSTEM, TOOL, USER, FieldKind
 
-COUNTER, CUT_REPLY = "{n}", "reply beside a seen word"
+COUNTER = "{n}"
 _PREFILL = re.compile(rf"reply|reasoning|{r.WRITTEN}[<\[]/?think[>\]]", re.IGNORECASE)
 # For each value in the request, a template may write one thing this often, and this much white space and punctuation.
 _MOST_REPEATS, _MOST_FILLER = 4, 200
@@ -54,8 +54,9 @@ class Contents:
 
     @cached_property
     def _own_words(self) -> set[str]:
-        # A server may add these keys of its own.
-        return {"function", "name", "response", *WORD.findall(self._request.lower())}
+        # A server may add these keys of its own, and a template may spell JSON's `null` as Python does.
+        words = {"function", "name", "response", *WORD.findall(self._request.lower())}
+        return words | {"none"} if "null" in words else words
 
     def _read(self, text: str, outline: Outline) -> None:
         wholes = {whole.start: whole for whole in objects_in(text, outline)}
@@ -136,7 +137,7 @@ class Contents:
     def _counted(self, slot: int) -> str:
         kind = self.kinds[slot]
         # Templates cut a reply at its reasoning markers, and keep only some of it.
-        return CUT_REPLY if kind.label == REPLY and self._slots[slot].is_piece else kind.counted
+        return "reply beside a seen word" if kind.label == REPLY and self._slots[slot].is_piece else kind.counted
 
     def facts(self, general: Callable[[str], str]) -> set[Fact]:
         """`general` gives a passage with placeholders for the dates and counters in it."""

@@ -22,7 +22,8 @@ class ServedOutline(Outline):
             return [str(number)]
         digits = Decimal(repr(float(number))).normalize()
         exact = [str(number), f"{digits:f}", re.sub(r"(e[-+])(\d)$", r"\g<1>0\2", f"{digits:e}"), f"{digits:e}"]
-        return exact + ([f"{number:g}", f"{number:f}".rstrip("0")] if isinstance(number, float) else [])
+        rounded = [f"{number:g}", re.sub(r"(\.\d+?)0+$", r"\1", f"{number:f}")]
+        return exact + rounded if isinstance(number, float) else exact
 
     def is_decoded(self, path: Path) -> bool:
         return path[-2:] == ("function", "arguments")
