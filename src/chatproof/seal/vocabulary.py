@@ -27,7 +27,7 @@ TYPES = frozenset(
 )
 #: The words in which templates describe a schema. Beside a tool's fields, they are not part of any passage.
 SCHEMA_WORDS = frozenset(word.lower().lstrip("$") for word in KEYS | TYPES).union(
-    "any bool dict false float int list none optional str true union parameter result results is_error".split()
+    "any bool dict false float int list map nil none optional str true union parameter result results is_error".split()
 )
 
 
