@@ -7,18 +7,18 @@ from collections import Counter
 import numpy
 import pytest
 from transformers import AutoProcessor
-from transformers.utils import is_torchvision_available
+from transformers.utils import is_torch_available, is_torchvision_available
 
 import chatproof
 from chatproof import InputError, wrap
 from conversations import assistant, user
-from needs import trainers
+from needs import need
 from processor_classes import TEMPLATE, build, families, media, spelled_markers, text
 
 pytestmark = pytest.mark.filterwarnings("error::chatproof.OriginsLost", "ignore::chatproof.UnprotectedDelimiters")
 TENSORS = {"tokenize": True, "return_dict": True, "add_generation_prompt": True, "return_tensors": "pt"}
 
-trainers()
+need(is_torch_available(), "install PyTorch")
 
 
 def same(first, second):
