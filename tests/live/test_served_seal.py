@@ -99,6 +99,18 @@ def test_a_planted_go_trigger_on_ollama(tmp_path, monkeypatch):
             )
 
 
+def test_a_developer_message_that_a_go_template_always_drops_is_no_breach(tmp_path, monkeypatch):
+    """llama-server would call it a system message, and Ollama does not."""
+    template = GO.replace("{{ range .Messages }}", '{{ range .Messages }}{{ if eq .Role "developer" }}{{ continue }}{{ end }}')  # fmt: skip
+    with ollama_server.serving(tmp_path) as ollama:
+        monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
+        ollama.install(template)
+        chatproof.lock_source("ollama:tiny", tmp_path / "lock.json", reviewed=True)
+        with gateway("ollama:tiny", tmp_path / "lock.json", ollama.url) as server:
+            messages = [{"role": "developer", "content": "Be kind."}, user("Hi")]
+            assert outcome(server, {"model": "tiny", "messages": messages}) == 200, server.log
+
+
 def test_a_result_that_llama_server_decodes_is_no_breach(corpus, tmp_path):
     template = (corpus / "templates/lcpp-google-gemma-4-31b-it-interleaved.jinja").read_text("utf-8")
     result = {"role": "tool", "tool_call_id": "call00001", "content": '{"sky": "grey", "degrees": 4.5}'}

@@ -62,11 +62,13 @@ class _BodyOutline(ServedOutline):
         if variables:
             self.request[_VARIABLES] = {name: hidden[name] for name in variables}
 
+
+class _LlamaOutline(_BodyOutline):
     def role(self, message: Mapping[str, Any]) -> str:
         return "system" if message["role"] == "developer" else str(message["role"])  # As llama-server renames it.
 
 
-class _WithResultsDecoded(_BodyOutline):
+class _WithResultsDecoded(_LlamaOutline):
     """For some templates, llama-server decodes a tool's result that is JSON."""
 
     def __init__(self, body: Json, *options: Any) -> None:
@@ -151,7 +153,7 @@ class _OneRequest:
         # Both servers continue a final message of the assistant's.
         is_open = any(message["role"] == "assistant" for message in (body.get("messages") or ())[-1:])
         whole = {**body, "truncate": False} if self._is_ollama else body
-        kinds = [_BodyOutline] if self._is_ollama else [_BodyOutline, _WithResultsDecoded]
+        kinds = [_BodyOutline] if self._is_ollama else [_LlamaOutline, _WithResultsDecoded]
         refusals = []
         for seal, kind in product(self._seals.for_server(bool(body.get("tools"))), kinds):
             try:
