@@ -296,6 +296,7 @@ def test_an_embedding_model_is_served_for_embeddings_only(several):
         requests = [{"model": name, "input": "a"} for name in ("a", "broken", "other")]
         for route in ("/v1/embeddings", "/api/embed"):
             assert [http(guarded.url + route, request)[0] for request in requests] == [200, 200, 404]
+        assert "--allow-embedding-model" in http(guarded.url + "/api/embed", requests[-1])[1]["error"]
         assert (
             statuses(guarded.url)[-1] == 404
             and {"name": "broken:latest"} in http(guarded.url + "/api/tags")[1]["models"]

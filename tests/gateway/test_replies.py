@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import chatproof
 from builders import AGENT, model_folder
 from chatproof.gateway.dialects import DIALECTS
-from chatproof.gateway.replies import RestoredStream, restored_reply, rewritten
+from chatproof.gateway.replies import EventStream, restored_reply, rewritten
 from chatproof.guard.text.breaks import Breaker, Pieces, with_breaks
 from dialects import CHAT, ROUTES, asked, events, from_the_wire, is_lines, on_the_wire, question, streamed_text
 from processes import gateway
@@ -124,7 +124,7 @@ def test_only_half_of_an_escaped_break_is_held_back():
 def test_a_stream_is_restored_under_any_split_of_its_text_and_its_bytes(route, text, kind, ascii_only, newline, data):
     safe = json.dumps({"a": broken(text)}, ensure_ascii=ascii_only) if kind == "arguments" else broken(text)
     wire = on_the_wire(route, events(route, kind, split(data, safe)), ascii_only, newline)
-    stream = RestoredStream(DIALECTS[route], BREAKER.restorer)
+    stream = EventStream(DIALECTS[route], BREAKER.restorer)
     received = streamed_text(from_the_wire(route, b"".join(map(stream.feed, split(data, wire))) + stream.finish()))
     assert (json.loads(received)["a"] if kind == "arguments" else received) == text
 
@@ -135,7 +135,7 @@ def test_choices_and_calls_that_take_turns_are_restored_apart():
         return {"choices": [{"index": choice, "delta": delta}]}
 
     sent = [chunk(0, 0, "<\\u20"), chunk(1, 0, "\u200b<"), chunk(0, 1, "0b"), chunk(0, 0, "0b|"), chunk(1, 0, "\u200b")]
-    received = RestoredStream(DIALECTS[CHAT], BREAKER.restorer).feed(on_the_wire(CHAT, sent))
+    received = EventStream(DIALECTS[CHAT], BREAKER.restorer).feed(on_the_wire(CHAT, sent))
     expected = [chunk(0, 0, "<"), chunk(1, 0, "\u200b<"), chunk(0, 1, "0b"), chunk(0, 0, "|"), chunk(1, 0, "")]
     assert from_the_wire(CHAT, received) == expected
 

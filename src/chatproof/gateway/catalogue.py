@@ -82,7 +82,8 @@ class Catalogue:
         if key := self._key(name):
             return DRIFT if self.problem or self.models[key].problem else key
         served = sorted(name for model in self.models.values() if not model.problem for name in model.names or ())
-        message = f"this gateway serves only {some_of(served, 50)}; name one of them, or have this model locked"
+        remedy = "name one of them, or have this model locked (an embedding model needs --allow-embedding-model)"
+        message = f"this gateway serves only {some_of(served, 50)}; {remedy}"
         unknown = Note("model", f"{name[:100] if isinstance(name, str) else None} is not served")
         return Refused("model_not_found", message, (unknown,), 404)
 

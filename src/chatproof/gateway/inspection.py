@@ -110,7 +110,9 @@ class Inspector:
             except (Unrendered, Untraced) as error:
                 assert conversation
                 if self._renders_jinja and least is Caution.USUAL:
-                    self._refuse_unless_replayed(error, conversation)
+                    # An agent cannot take back what a tool or the model said, so only structure is always refused.
+                    if not screening.is_lenient or self._render_check.refuses_the_structure(conversation):
+                        raise
                     # The server's engine may render what ours cannot, so leave it nothing to build a marker from.
                     least = Caution.EVERY_OPENER
                     continue
@@ -164,11 +166,6 @@ class Inspector:
         if screening.left_out:
             fit_tool_choice(safe, screening.left_out.values())
         return safe, screening
-
-    def _refuse_unless_replayed(self, error: RequestError, conversation: Request) -> None:
-        """An agent cannot take back what a tool or the model said, so the lenient policy refuses only for structure."""
-        if self._settings.policy == "strict" or self._render_check.refuses_the_structure(conversation):
-            raise error
 
 
 def _serialised(request: Json) -> bytes:

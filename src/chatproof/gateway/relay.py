@@ -14,7 +14,7 @@ from yarl import URL
 from chatproof.chat.forms import Json
 from chatproof.gateway.dialects.base import Dialect
 from chatproof.gateway.inspection import Refused
-from chatproof.gateway.replies import EventStream, RestoredStream, Rewrite, restored_reply, rewritten
+from chatproof.gateway.replies import EventStream, Rewrite, restored_reply, rewritten
 from chatproof.guard.text.breaks import Restorer
 
 #: The errors that mean that the upstream did not answer, or stopped.
@@ -125,8 +125,8 @@ class Relay:
         outgoing: Outgoing,
     ) -> None:
         dialect = outgoing.dialect
-        events = EventStream(dialect) if kind == _STREAMS[dialect.streams_lines] else None
-        events = RestoredStream(dialect, outgoing.restorer) if outgoing.restorer else events
+        has_events = outgoing.restorer or kind == _STREAMS[dialect.streams_lines]
+        events = EventStream(dialect, outgoing.restorer) if has_events else None
 
         async def write(data: bytes) -> bool:
             """False once the client has left."""

@@ -55,10 +55,13 @@ def rewritten(body: bytes, rewrite: Rewrite) -> bytes | None:
 
 
 class EventStream:
-    """Passes on server-sent events, or lines of JSON, each once it is whole."""
+    """Passes on server-sent events, or lines of JSON, each once it is whole. One with no break stays as it came."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, restorer: Restorer | None) -> None:
+        self._dialect, self._restorer = dialect, restorer
         self._is_lines, self._buffer = dialect.streams_lines, bytearray()
+        #: Each text that is being restored, with the last event that had a piece of it.
+        self._channels: dict[Hashable, tuple[Pieces, Json]] = {}
 
     def feed(self, chunk: bytes) -> bytes:
         searched = max(0, len(self._buffer) - 3)
@@ -78,33 +81,20 @@ class EventStream:
 
     def finish(self, *, is_cut_short: bool = False) -> bytes:
         """Whatever is still held. Half of an event is of no use to a client, so a cut stream loses it."""
-        return b"" if is_cut_short else self._event(bytes(self._buffer))
-
-    def _event(self, raw: bytes) -> bytes:
-        return raw
-
-
-class RestoredStream(EventStream):
-    """An event that has no break in it is passed on as it came."""
-
-    def __init__(self, dialect: Dialect, restorer: Restorer) -> None:
-        super().__init__(dialect)
-        self._dialect, self._restorer = dialect, restorer
-        #: Each text that is being streamed, with the last event that had a piece of it.
-        self._channels: dict[Hashable, tuple[Pieces, Json]] = {}
-
-    def finish(self, *, is_cut_short: bool = False) -> bytes:
-        rest, held = super().finish(is_cut_short=is_cut_short), self._release(None)
+        rest = b"" if is_cut_short else self._event(bytes(self._buffer))
+        held = self._release(None)
         return rest + (b"\n" if self._is_lines else b"\n\n") + held if rest and held else rest + held
 
     def _event(self, raw: bytes) -> bytes:
+        if not self._restorer:
+            return raw
         lines = [] if self._is_lines else list(_DATA.finditer(raw))
         data = raw if self._is_lines else b"\n".join(line[1] for line in lines)
         try:
             event = json.loads(data)
             if not isinstance(event, dict):
                 return raw
-            restored = self._restore(event)
+            restored = self._restore(event, self._restorer)
         except (ValueError, TypeError, RecursionError):
             return self._release(None) + raw if data.strip() == b"[DONE]" else raw
         if restored != event:
@@ -113,12 +103,12 @@ class RestoredStream(EventStream):
             raw = before + text + after
         return self._release(event) + raw
 
-    def _restore(self, event: Json) -> Json:
-        restored = restored_reply(event, self._restorer)
+    def _restore(self, event: Json, restorer: Restorer) -> Json:
+        restored = restored_reply(event, restorer)
         # A piece depends on the one before it, so it is restored again from the original.
         for source, target in zip(self._dialect.deltas(event), self._dialect.deltas(restored), strict=True):
             known = self._channels.get(source.channel)
-            pieces = known[0] if known else Pieces(self._restorer)
+            pieces = known[0] if known else Pieces(restorer)
             self._channels[source.channel] = (pieces, restored)
             is_last = self._dialect.ends(event, source.channel)
             target.holder[target.key] = pieces.feed(source.holder[source.key], last=is_last)

@@ -21,12 +21,12 @@ _SERVER_TOOLS = re.compile(
     "programmatic_tool_calling|advisor|clock|wait|video_read"
 )
 
-HOSTED = "only its maker's hosted service understands this; leave it out"
 STORED = "this refers to text that the server stores, which the gateway cannot guard; send the whole conversation"
 SERVER_TOOL = (
     "the server would run this tool itself, so its results would never pass the gateway; "
     "turn it off, or give the model a function that the client runs"
 )
+hosted = r.refused("only its maker's hosted service understands this; leave it out")
 stored = r.refused(STORED)
 server_tool = r.refused(SERVER_TOOL)
 bypass = r.refused("this would bypass the pinned template, so the gateway never accepts it; leave it out")
@@ -105,7 +105,7 @@ OPENAI: dict[str, FieldRule] = {
     **r.fields("parallel_tool_calls store top_logprobs", r.scalar),
     **r.fields("user safety_identifier prompt_cache_key stream_options", r.unrendered),
     **r.fields("prompt_cache_retention prompt_cache_options client_metadata usage", r.dropped),
-    "moderation": r.refused(HOSTED),
+    "moderation": hosted,
     # Agents that are built on Vercel's AI SDK send their options for OpenAI's own service under these names.
     **r.fields("promptCacheKey reasoningSummary textVerbosity", r.dropped),
 }

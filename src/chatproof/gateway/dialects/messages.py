@@ -19,13 +19,14 @@ from chatproof.gateway.dialects.base import (
 )
 from chatproof.gateway.dialects.common import (
     CLIENT_NOTES,
-    HOSTED,
     SERVER_TOOL,
     SHARED,
-    STORED,
+    hosted,
     media_data,
     media_url,
     or_left_out,
+    server_tool,
+    stored,
 )
 from chatproof.gateway.faults import malformed
 from chatproof.gateway.screening import Screening
@@ -41,7 +42,7 @@ _TEXTS = r.text_or_parts(r.by_type({"text": _TEXT}))
 _MEDIA: dict[str | None, Any] = {
     "base64": {"media_type": r.keyword, "data": media_data},
     "url": {"url": media_url},
-    "file": r.refused(STORED),
+    "file": stored,
 }
 _IMAGE = {"source": r.by_type(_MEDIA), **_NOTES}
 _PAGES = {"content": r.text_or_parts(r.by_type({"text": _TEXT, "image": _IMAGE}))}
@@ -97,7 +98,7 @@ _CHANGED_TOOL = r.by_type(
     {
         "tool_reference": {"name": r.tool_text},
         "tool_definition": {"definition": _tool},
-        **r.refused_types("mcp_tool_reference mcp_toolset_reference", SERVER_TOOL),
+        **r.fields("mcp_tool_reference mcp_toolset_reference", server_tool),
     }
 )
 _SERVER_BLOCKS = """server_tool_use web_search_tool_result web_fetch_tool_result advisor_tool_result mcp_tool_use
@@ -111,8 +112,8 @@ _BLOCK = r.by_type(
         "thinking": {"thinking": r.content_text, "signature": r.tool_text, **_NOTES},
         "redacted_thinking": {"data": r.tool_text, **_NOTES},
         **{kind: {"tool": _CHANGED_TOOL, **_NOTES} for kind in ("tool_addition", "tool_removal")},
-        **r.refused_types(_SERVER_BLOCKS, SERVER_TOOL),
-        **r.refused_types("container_upload compaction fallback", HOSTED),
+        **r.fields(_SERVER_BLOCKS, server_tool),
+        **r.fields("container_upload compaction fallback", hosted),
     }
 )
 _OUTPUT = r.record({"effort": r.switch, "format": r.setting, "task_budget": r.dropped})
@@ -146,7 +147,7 @@ _REQUEST = r.record(
         "output_config": _OUTPUT,
         "output_format": r.setting,
         "safeguards": r.tool_data,
-        **r.fields("compaction fallbacks", r.refused(HOSTED)),
+        **r.fields("compaction fallbacks", hosted),
         **r.fields("context_management betas anthropic_beta anthropic_version speed inference_geo", r.dropped),
         **r.fields("diagnostics user_profile_id workspace_id", r.dropped),
         **r.fields("billing_policy fallback_credit_token server_timeout_minutes", r.dropped),

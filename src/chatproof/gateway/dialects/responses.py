@@ -11,13 +11,14 @@ from chatproof.gateway.dialects import rules as r
 from chatproof.gateway.dialects.base import Delta, Dialect, function_call, function_tool, text_part, variables_of
 from chatproof.gateway.dialects.common import (
     CLIENT_NOTES,
-    HOSTED,
     OPENAI,
     SERVER_TOOL,
     STORED,
+    hosted,
     media_data,
     media_url,
     or_left_out,
+    server_tool,
     stored,
 )
 from chatproof.gateway.dialects.ollama import chat_message, native_message
@@ -145,8 +146,8 @@ _ITEMS = r.list_of(
             "tool_search_call": {**_SEARCH, "arguments": r.tool_data},
             "tool_search_output": {**_SEARCH, "tools": r.list_of(_tool)},
             "additional_tools": {**_ITEM, "role": r.role, "tools": r.list_of(_tool)},
-            **r.refused_types(_SERVER_ITEMS, SERVER_TOOL),
-            **r.refused_types(_HOSTED_ITEMS, HOSTED),
+            **r.fields(_SERVER_ITEMS, server_tool),
+            **r.fields(_HOSTED_ITEMS, hosted),
             "compaction_trigger": r.refused("the server would write a prompt of its own; compact in the client"),
             "item_reference": stored,
         }

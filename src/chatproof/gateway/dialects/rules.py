@@ -44,10 +44,6 @@ def refused(reason: str) -> FieldRule:
     return rule
 
 
-def refused_types(names: str, reason: str) -> dict[str | None, FieldRule]:
-    return dict.fromkeys(names.split(), refused(reason))
-
-
 def _text(fixed: Place | None) -> FieldRule:
     def rule(value: Any, path: Path, screening: Screening, place: Place) -> Any:
         if type(value) is not str:
@@ -174,7 +170,8 @@ tool_data = at(Place.TOOL, data)
 _not_requested = refused("the gateway accepts this field only if its operator passes --allow-field")
 
 
-def fields(names: str, rule: FieldRule) -> dict[str, FieldRule]:
+def fields(names: str, rule: FieldRule) -> dict[Any, FieldRule]:
+    """One rule for several fields, or for several types in `by_type`."""
     return dict.fromkeys(names.split(), rule)
 
 
