@@ -18,7 +18,7 @@ from chatproof.guard.core import GuardCore
 from chatproof.guard.prompts import restored, safe_prompt
 from chatproof.guard.tracing.renderer import Rendered
 from chatproof.guard.tracing.traced import Span
-from chatproof.masks.tokens import mask_of
+from chatproof.masks.tokens import tokens_of
 from chatproof.model.markers import ZERO_WIDTH_SPACE
 from chatproof.model.surface import template_fingerprint
 from chatproof.pin.lockfile import Lock
@@ -159,9 +159,9 @@ class Guarded(_Tokenizer):  # type: ignore[misc]
             return rows if is_batch else rows[0]
         texts, masks = [], []
         for rendered, spans in found:
-            ids, mask = mask_of(core.encoder, rendered, spans) if return_assistant_tokens_mask else (None, [])
-            texts.append(Vouched.of(rendered.text, rendered.vouched, ids=ids))
-            masks.append(mask)
+            tokens = tokens_of(core.encoder, rendered, spans) if return_assistant_tokens_mask else None
+            texts.append(Vouched.of(rendered.text, rendered.vouched, ids=tokens.ids if tokens else None))
+            masks.append(tokens.mask() if tokens else [])
         result = self(
             texts if is_batch else texts[0],
             add_special_tokens=False,

@@ -1,6 +1,5 @@
 """The Guard: the ids of `apply_chat_template`, except that request text stays text."""
 
-import copy
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -148,14 +147,6 @@ class Guard:
 def core_of(guard: Guard) -> GuardCore:
     """The way in for chatproof's other parts."""
     return guard._core
-
-
-def for_training_data(guard: Guard) -> Guard:
-    """A copy that also accepts the tool calls which datasets write inside the assistant's text."""
-    result = copy.copy(guard)
-    result._core = guard._core.for_training_data()
-    result._masker = Masker(result._core)
-    return result
 
 
 def _names(names: Iterable[str]) -> frozenset[str]:

@@ -30,10 +30,7 @@ _SHARED = (
     click.option("--lock", type=options.PATH, metavar="FILE", help="Check the model against this lock first."),
     options.roles,
     click.option(
-        "--workers",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Processes to use.  [default: one for each core]",
+        "--workers", type=click.IntRange(1), metavar="N", help="Processes to use.  [default: one for each core]"
     ),
     click.option("--ray", metavar="ADDRESS", help="Run on this existing Ray cluster."),
     options.json_flag,
@@ -46,16 +43,15 @@ def _shared(command: Any) -> Any:
     return command
 
 
-def _guard(
-    model: str, lock: str | None, roles: tuple[str, ...], template: str | None = None, seal: bool = True
-) -> "Guard":
+def _guard(**model: Any) -> "Guard":
+    """`model` holds the options that choose the model, its lock and its template."""
     try:
         import pyarrow  # noqa: F401
     except ImportError as error:
         raise missing_extra("data", error) from None
     from chatproof.data.model import data_guard
 
-    return data_guard(model, lock, roles, template, seal)
+    return data_guard(**model)
 
 
 @contextmanager
@@ -92,23 +88,15 @@ def _exit_code(report: "AuditReport") -> int:
 
 @click.command()
 @_shared
-def audit(
-    data: tuple[str, ...],
-    model: str,
-    lock: str | None,
-    roles: tuple[str, ...],
-    workers: int | None,
-    ray: str | None,
-    as_json: bool,
-) -> int:
+def audit(data: tuple[str, ...], workers: int | None, ray: str | None, as_json: bool, **model: Any) -> int:
     """Find text in a dataset that would become a control token. DATA is a file, a folder or a glob."""
-    guard = _guard(model, lock, roles, seal=False)  # An audit makes no prompt that a model will read.
+    guard = _guard(**model, template=None, seal=False)  # An audit makes no prompt that a model will read.
     from chatproof.data import jobs
     from chatproof.data.paths import data_files
     from chatproof.report.dataset import AuditReport
 
     files = data_files(data)
-    with AuditReport(files, as_json) as report:
+    with closing(AuditReport(files, as_json)) as report:
         with Progress() as progress, closing(jobs.audit(files.files, guard, workers, ray)) as results:
             for result in results:
                 report.add(result)
@@ -138,24 +126,18 @@ def audit(
     show_default=True,
     help="Which replies to train, where the template rewrites history.",
 )
-@click.option(
-    "--set", "settings", metavar="NAME=VALUE", multiple=True, help="A template variable for every row. Repeatable."
-)
-@click.option("--keep", metavar="COLUMN", multiple=True, help="Copy this column to the output. Repeatable.")
+@options.repeatable("--set", "settings", "NAME=VALUE", "A template variable for every row.")
+@options.repeatable("--keep", "keep", "COLUMN", "Copy this column to the output.")
 @click.option(
     "--show", type=click.IntRange(0), default=0, metavar="N", help="Print N rows, with what is trained marked."
 )
 def prepare(
     data: tuple[str, ...],
-    model: str,
-    lock: str | None,
-    roles: tuple[str, ...],
     workers: int | None,
     ray: str | None,
     as_json: bool,
     output: str | None,
     force: bool,
-    template: str | None,
     max_length: int | None,
     drop_stray: bool,
     allow: tuple[str, ...],
@@ -163,6 +145,7 @@ def prepare(
     settings: tuple[str, ...],
     keep: tuple[str, ...],
     show: int,
+    **model: Any,
 ) -> int:
     """Write a dataset as Parquet with input_ids and labels, trained on the assistant's turns only.
 
@@ -170,7 +153,7 @@ def prepare(
     """
     if output is None and not show:
         raise click.UsageError("Missing option '-o' / '--output'.", click.get_current_context())
-    guard = _guard(model, lock, roles, template)
+    guard = _guard(**model)
     from chatproof.data import jobs
     from chatproof.data.paths import data_files
     from chatproof.data.preparing import Choices
@@ -179,7 +162,7 @@ def prepare(
     files = data_files(data, for_training=True)
     choices = Choices(max_length, drop_stray, tuple(dict.fromkeys(keep)), turns, allow, _variables(settings))
     results = jobs.prepare(files.files, guard, workers, ray, output, force, choices)
-    with PrepareReport(files, as_json, output) as report:
+    with closing(PrepareReport(files, as_json, output)) as report:
         with _exit_cleanly_on_signals(), Progress() as progress, closing(results):
             for result in results:
                 report.add(result)

@@ -1,6 +1,5 @@
 """Arrow's values as the ones that JSON would give."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -8,18 +7,11 @@ from typing import Any
 import pyarrow
 from pyarrow import types
 
+from chatproof.data.messages import plain_scalar
 from chatproof.support.errors import InputError
 from chatproof.support.files import parse_json
 
 Convert = Callable[[Any], Any]
-
-
-def text_or_bytes(value: bytes) -> str | bytes:
-    """Older writers store text as binary. What is not UTF-8, such as an image, stays bytes."""
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return value
 
 
 def arrow_rows(batch: Any) -> list[dict[str, Any] | InputError]:
@@ -73,20 +65,14 @@ def _converter(name: str, kind: Any) -> Convert:
         return lambda value: {key: fields[key](item) for key, item in value.items() if item is not None}
     if types.is_map(kind):
         convert = _converter(name, kind.item_type)
-        return lambda pairs: {str(_scalar(key)): None if item is None else convert(item) for key, item in pairs}
+        return lambda pairs: {str(plain_scalar(key)): None if item is None else convert(item) for key, item in pairs}
     if _is_list(kind):
         convert = _converter(name, kind.value_type)
         return lambda items: [None if item is None else convert(item) for item in items]
-    return _scalar
+    return plain_scalar
 
 
 def _json_value(text: str, name: str) -> Any:
     with suppress(InputError):
         return parse_json(text, name)
     return text  # The layouts refuse it where they expect anything but text.
-
-
-def _scalar(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return text_or_bytes(value)
-    return None if isinstance(value, float) and math.isnan(value) else value

@@ -6,7 +6,6 @@ from typing import Any
 
 from jinja2 import nodes
 
-from chatproof.api.guard import Guard, core_of
 from chatproof.chat.context import Request
 from chatproof.chat.paths import json_path
 from chatproof.chat.validation import checked_messages, checked_objects
@@ -39,8 +38,8 @@ class Audited:
 
 
 class Auditor:
-    def __init__(self, guard: Guard) -> None:
-        self._core = core = core_of(guard)
+    def __init__(self, core: GuardCore) -> None:
+        self._core = core = core.for_training_data()
         sources = core.renderer.templates.values()
         self._can_skip_render = core.matches_by_spelling and all(map(_only_passes_text, sources))
         self._can_skip_render &= not _touches_text(core)

@@ -1,18 +1,16 @@
 """Batch functions for `datasets.Dataset.map(batched=True)` and Ray Data's `map_batches`."""
 
 import json
-import math
 from array import array
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
-from chatproof.api.guard import Guard, for_training_data
+from chatproof.api.guard import Guard, core_of
 from chatproof.chat.validation import checked_variables
-from chatproof.data.auditing import Audited, Auditor
+from chatproof.data.auditing import Auditor
+from chatproof.data.messages import plain_scalar
 from chatproof.data.preparing import Choices, Prepared, preparer_for
-from chatproof.data.remarks import Remark
-from chatproof.support.errors import InputError
+from chatproof.masks.checks import Remark
 
 _SEVERAL = 'the template rewrites history, so this row needs several sequences; pass turns="each" and remove_columns'
 
@@ -25,12 +23,7 @@ def _plain(value: Any) -> Any:
         return {key: item for key, item in zip(value, map(_plain, value.values()), strict=True) if item is not None}
     if hasattr(value, "tolist"):  # Ray's default batches hold NumPy arrays.
         value = value.tolist()
-    if isinstance(value, bytes):
-        with suppress(UnicodeDecodeError):
-            return value.decode()
-    if isinstance(value, float) and math.isnan(value):  # NumPy's null.
-        return None
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else plain_scalar(value)
 
 
 def _rows_of(batch: Any) -> Iterable[Any]:
@@ -44,8 +37,7 @@ def _rows_of(batch: Any) -> Iterable[Any]:
 
 def audit_batch(batch: Any, guard: Guard) -> dict[str, list[Any]]:
     """For each row: `findings` (a JSON list of field and marker), `expected` (a count) and `error`."""
-    audit = Auditor(for_training_data(guard))
-    results = [Audited(error=str(row)) if isinstance(row, InputError) else audit(row) for row in _rows_of(batch)]
+    results = list(map(Auditor(core_of(guard)), _rows_of(batch)))
     return {
         # JSON, since Arrow cannot tell the type of a column from a first batch that has no findings.
         "findings": [json.dumps([{"field": f, "marker": m} for f, m in result.findings]) for result in results],
@@ -68,19 +60,14 @@ def prepare_batch(
     `turns="each"` there is one for each sequence, and `source_row` is its row's index in the batch.
     """
     choices = Choices(turns=turns or "each", allow=frozenset(allow), variables=checked_variables(dict(variables or {})))
-    prepare = preparer_for(guard, choices)
     names = ("input_ids", "labels", "remarks", "error", *(["source_row"] if turns == "each" else []))
     columns: dict[str, list[Any]] = {name: [] for name in names}
-    for index, row in enumerate(_rows_of(batch)):
-        result = Prepared(str(row)) if isinstance(row, InputError) else prepare(row)
+    for index, result in enumerate(map(preparer_for(guard, choices), _rows_of(batch))):
         if turns is None and len(result.sequences) > 1:
             result = Prepared(_SEVERAL, result.findings)
-        remarks = json.dumps([remark._asdict() for remark in _all_remarks(result)])
+        stray = [Remark("stray", *finding) for finding in result.findings]
+        remarks = json.dumps([remark._asdict() for remark in result.remarks + stray])
         for ids, labels in result.sequences or [(array("i"), array("i"))]:
             for name, value in zip(names, (ids.tolist(), labels.tolist(), remarks, result.error, index), strict=False):
                 columns[name].append(value)
     return columns
-
-
-def _all_remarks(result: Prepared) -> list[Remark]:
-    return [*result.remarks, *(Remark("stray", field, marker) for field, marker in result.findings)]

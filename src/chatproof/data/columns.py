@@ -6,7 +6,7 @@ from typing import Any
 from chatproof.chat.arguments import leniently_decoded
 from chatproof.data.messages import may_be_messages, messages_in, role_in
 from chatproof.masks.flags import FLAGS
-from chatproof.support.errors import RequestError
+from chatproof.support.errors import InputError, RequestError
 
 Row = Mapping[str, Any]
 
@@ -17,23 +17,8 @@ CHOSEN = ("chosen", "preferred_output")
 REJECTED = ("rejected", "non_preferred_output", "rejected_response")
 VERDICT = ("label", "kto_tag")
 SYSTEM = ("system", "system_prompt")
-_WITH_MESSAGES = (*CHAT, *PROMPT, *REPLY, *CHOSEN, *REJECTED)
-KNOWN = frozenset(
-    [
-        *_WITH_MESSAGES,
-        *VERDICT,
-        *SYSTEM,
-        *FLAGS,
-        "context",
-        "history",
-        "labels",
-        "tools",
-        "functions",
-        "documents",
-        "chat_template_kwargs",
-        "split",
-    ]
-)
+_OTHERS = ("context", "history", "labels", "tools", "functions", "documents", "chat_template_kwargs", "split")
+KNOWN = frozenset([*CHAT, *PROMPT, *REPLY, *CHOSEN, *REJECTED, *VERDICT, *SYSTEM, *FLAGS, *_OTHERS])
 
 
 def first_of(row: Row, columns: tuple[str, ...]) -> str | None:
@@ -42,6 +27,8 @@ def first_of(row: Row, columns: tuple[str, ...]) -> str | None:
 
 def filled(row: Any) -> Row:
     """The columns that hold something. A missing value is null in one file format, and NaN or empty in another."""
+    if isinstance(row, InputError):  # A reader leaves one in place of a row that it cannot read.
+        raise row
     if not isinstance(row, Mapping):
         raise RequestError("expected a JSON object for each row")
     result: dict[str, Any] = {}

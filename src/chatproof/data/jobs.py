@@ -4,19 +4,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from chatproof.api.guard import Guard, core_of, for_training_data
+from chatproof.api.guard import Guard, core_of
 from chatproof.data.auditing import Audited, Auditor
 from chatproof.data.output import Writer, output_schema, record_batch
 from chatproof.data.preparing import IGNORED, Choices, Prepared, Preparer, preparer_for
 from chatproof.data.readers import Chunk, read_chunks
-from chatproof.data.remarks import Remark
 from chatproof.data.running import run_in_order
+from chatproof.masks.checks import Remark
 from chatproof.support.errors import InputError
 from chatproof.support.files import atomic_output, open_regular, refuse_same_file
 from chatproof.support.workers import cores
@@ -65,7 +65,7 @@ def _count(result: ChunkResult, number: int, outcome: Audited | Prepared) -> Non
 def _audit_chunk(auditor: Auditor, chunk: Chunk) -> ChunkResult:
     result = ChunkResult(chunk.file)
     for number, row in chunk.rows():
-        outcome = Audited(error=str(row)) if isinstance(row, InputError) else auditor(row)
+        outcome = auditor(row)
         _count(result, number, outcome)
         result.expected += outcome.expected
     return result
@@ -74,7 +74,7 @@ def _audit_chunk(auditor: Auditor, chunk: Chunk) -> ChunkResult:
 def _prepare_chunk(preparer: Preparer, schema: Any, chunk: Chunk) -> ChunkResult:
     result, written = ChunkResult(chunk.file), []
     for number, row in chunk.rows():
-        outcome = Prepared(str(row)) if isinstance(row, InputError) else preparer(row)
+        outcome = preparer(row)
         _count(result, number, outcome)
         if not outcome.error:
             written += [(number, row, sequence) for sequence in outcome.sequences]
@@ -103,7 +103,7 @@ def audit(
     files: Sequence[str], guard: Guard, workers: int | None, ray: str | None
 ) -> Generator[ChunkResult, None, None]:
     _check_files(files)
-    yield from run_in_order(partial(_audit_chunk, Auditor(for_training_data(guard))), _chunks(files), workers, ray)
+    yield from run_in_order(partial(_audit_chunk, Auditor(core_of(guard))), _chunks(files), workers, ray)
 
 
 def prepare(
@@ -116,9 +116,10 @@ def prepare(
     choices: Choices | None = None,
 ) -> Generator[ChunkResult, None, None]:
     """Without an output, the rows are only looked at."""
-    choices, encoder = choices or Choices(), core_of(guard).encoder  # Fails now if the model has no tokenizer.
-    if not core_of(guard).renderer.templates:
-        raise InputError(f"{core_of(guard).surface.source}: has no chat template; pass one with --template")
+    choices, core = choices or Choices(), core_of(guard)
+    encoder = core.encoder  # Fails now if the model has no tokenizer.
+    if not core.renderer.templates:
+        raise InputError(f"{core.surface.source}: has no chat template; pass one with --template")
     _check_files(files)
     schema = output_schema(choices.keep, _chunks(files))
     work = partial(_prepare_chunk, preparer_for(guard, choices), schema)
@@ -127,21 +128,18 @@ def prepare(
         return
     refuse_same_file(output, files)
     encoder.expect(sum(map(os.path.getsize, files)) // (workers or cores()))
-    try:
-        with atomic_output(output, force=force) as file, closing(Writer(file, schema)) as writer:
-            for result in run_in_order(work, _chunks(files), workers, ray):
-                if result.written is not None:
-                    writer.add(result.written)
-                yield result
-            if not writer.rows:
-                raise _NothingToWrite
-            writer.flush()
-    except _NothingToWrite:
-        pass  # Whatever was at the output stays there.
+    with suppress(_NothingToWrite), atomic_output(output, force=force) as file, closing(Writer(file, schema)) as writer:
+        for result in run_in_order(work, _chunks(files), workers, ray):
+            if result.written is not None:
+                writer.add(result.written)
+            yield result
+        if not writer.rows:
+            raise _NothingToWrite
+        writer.flush()
 
 
 class _NothingToWrite(Exception):
-    pass
+    """Abandons the output, so that whatever was at its path stays there."""
 
 
 def shown(result: ChunkResult, guard: Guard, most: int) -> Iterator[Shown]:

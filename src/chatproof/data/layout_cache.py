@@ -8,9 +8,9 @@ from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from chatproof.data.conversation import Conversation
-from chatproof.data.remarks import Remark
 from chatproof.data.sequences import Draft
 from chatproof.guard.core import GuardCore
+from chatproof.masks.checks import Remark
 from chatproof.masks.masker import Masker
 from chatproof.masks.tokens import Tokens
 from chatproof.seal.layout import Layout

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -52,6 +53,14 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, bool | int) or (isinstance(value, float) and not math.isnan(value)):
         return json.dumps(value)
     return value if isinstance(value, str) else None
+
+
+def plain_scalar(value: Any) -> Any:
+    """NumPy's null is NaN, and older writers store text as binary. What is not UTF-8, such as an image, stays bytes."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def decoded(value: Any, place: str) -> Any:
@@ -198,18 +207,16 @@ def _rest(block: dict[str, Any], *taken: str) -> dict[str, Any]:
 
 def tool_of(given: Any, is_function: bool) -> Any:
     """OpenAI's older `functions` and Anthropic's tools are bare schemas. Servers hand them over nested."""
-    if isinstance(given, dict) and "input_schema" in given:
-        return _nested_tool({("parameters" if key == "input_schema" else key): value for key, value in given.items()})
-    if isinstance(given, dict) and isinstance(function := given.get("function"), dict):
+    if not isinstance(given, dict):
+        return given
+    if "input_schema" in given:
+        given, is_function = {("parameters" if key == "input_schema" else key): given[key] for key in given}, True
+    if isinstance(function := given.get("function"), dict):
         return {**given, "function": _with_decoded_parameters(function)}
-    return _nested_tool(given) if is_function else _with_decoded_parameters(given)
+    return _nested(_with_decoded_parameters(given)) if is_function else _with_decoded_parameters(given)
 
 
-def _nested_tool(function: Any) -> Any:
-    return {"type": "function", "function": _with_decoded_parameters(function)}
-
-
-def _with_decoded_parameters(function: Any) -> Any:
-    if isinstance(function, dict) and isinstance(text := function.get("parameters"), str) and text.startswith("{"):
+def _with_decoded_parameters(function: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(text := function.get("parameters"), str) and text.startswith("{"):
         return {**function, "parameters": parse_json(text, "tools")}
     return function

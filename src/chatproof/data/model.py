@@ -26,11 +26,5 @@ def data_guard(model: str, lock: str | None, roles: Iterable[str], template: str
         text = decode(read_bytes(template, limits.TEMPLATE_BYTES), template)
         surface = replace(surface, templates=(Template(DEFAULT, text, template),))
     refuse_dangerous(surface)
-    return Guard(
-        Loaded(surface, backend),
-        roles=roles,
-        cache_bytes=4 * MIB,
-        fast=False,
-        lock=pinned,
-        seal=seal and template is None,
-    )
+    is_sealed = seal and template is None
+    return Guard(Loaded(surface, backend), roles=roles, cache_bytes=4 * MIB, fast=False, lock=pinned, seal=is_sealed)

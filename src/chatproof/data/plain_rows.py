@@ -5,7 +5,8 @@ from typing import Any
 
 from chatproof.data.columns import KNOWN, Row
 from chatproof.data.layout_cache import MOST_OUTLINES, LayoutCache, Plan
-from chatproof.data.remarks import MARKUP, Remark
+from chatproof.data.remarks import MARKUP
+from chatproof.masks.checks import Remark
 from chatproof.masks.tokens import Tokens
 from chatproof.seal.outline import Outline, Slot
 from chatproof.seal.record import Sight

@@ -15,10 +15,11 @@ from chatproof.data.layout_cache import LayoutCache
 from chatproof.data.layouts import conversations_in, unused_columns
 from chatproof.data.paths import HELD_OUT
 from chatproof.data.plain_rows import PlainRows
-from chatproof.data.remarks import MEDIA_KEY, Remark, remarks_on_row
+from chatproof.data.remarks import MEDIA_KEY, remarks_on_row
 from chatproof.data.sequences import Draft, Sequencer
 from chatproof.data.switches import Switches
 from chatproof.guard.core import GuardCore
+from chatproof.masks.checks import Remark
 from chatproof.masks.flags import FLAGS
 from chatproof.masks.masker import Masker
 from chatproof.masks.tokens import Tokens

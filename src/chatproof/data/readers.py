@@ -69,7 +69,7 @@ def read_chunks(path: str) -> Iterator[Chunk]:
                     number += batch.num_rows
                 return
             name = _COMPRESSION_ENDING.sub("", path.lower())
-            for row, length in text_rows(io.BufferedReader(_decompressed(raw, magic), 1 << 16), name):
+            for row, length in text_rows(_decompressed(raw, magic), name):
                 pending.append(row)
                 if (size := size + length) >= CHUNK_BYTES or len(pending) >= CHUNK_ROWS:
                     yield Chunk(path, number, pending, size)
@@ -83,23 +83,10 @@ def read_chunks(path: str) -> Iterator[Chunk]:
         yield Chunk(path, number, pending, size)
 
 
-class _Available(io.RawIOBase):
-    """Hands on whatever gzip has inflated so far, so the rows before a break in the file are still read."""
-
-    def __init__(self, stream: gzip.GzipFile) -> None:
-        self._stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return self._stream.readinto1(buffer)
-
-
 def _decompressed(raw: Any, magic: bytes) -> Any:
     if magic.startswith(_GZIP):
-        return _Available(gzip.GzipFile(fileobj=raw))
-    return pyarrow.CompressedInputStream(raw, "zstd") if magic.startswith(_ZSTD) else raw
+        return gzip.GzipFile(fileobj=raw)  # A further buffer would lose the rows just before a break in the file.
+    return io.BufferedReader(pyarrow.CompressedInputStream(raw, "zstd") if magic.startswith(_ZSTD) else raw, 1 << 16)
 
 
 def _batches(raw: Any, magic: bytes) -> Iterator[Any]:

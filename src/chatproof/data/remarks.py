@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from chatproof.chat.forms import texts_of
 from chatproof.chat.validation import TOOL_ROLES
 from chatproof.data.conversation import Conversation
+from chatproof.masks.checks import Remark
 from chatproof.masks.flags import FLAGS
 from chatproof.masks.masker import Replies
 from chatproof.masks.unused import lost_in_joining, unused_fields
@@ -23,14 +24,6 @@ MARKUP = re.compile(
         [r"<[|｜][\w▁]+[|｜]?>", r"</s>$", *(re.escape(each) for each in COMMON_MARKERS if each not in _AMBIGUOUS)]
     )
 )
-
-
-class Remark(NamedTuple):
-    """Something about a row that the report counts. `kinds.py` says which ones keep the row out."""
-
-    kind: str
-    field: str
-    marker: str = ""
 
 
 def message_index(path: str) -> int:

@@ -1,15 +1,16 @@
 """Splits a conversation into as few sequences as train each reply after its own generation prompt."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from chatproof.chat.forms import REASONING_FIELDS, Message, texts_of
 from chatproof.data.conversation import Conversation
 from chatproof.data.joining import after_prompt, with_stop
-from chatproof.data.remarks import Remark, message_index, remarks_on_prompts
+from chatproof.data.remarks import message_index, remarks_on_prompts
 from chatproof.data.switches import Switches, Variables
 from chatproof.guard.core import GuardCore
-from chatproof.masks.checks import Note
+from chatproof.masks.checks import Remark
 from chatproof.masks.forms import THINKING_TYPES
 from chatproof.masks.masker import Masker, Replies, replies_in
 from chatproof.masks.tokens import Tokens
@@ -39,8 +40,7 @@ class Sequencer:
         self._switches = {
             n: switches.choose(conversation.variables, _reasons(self._messages[n], pairs)) for n in wanted
         }
-        self._drafts: dict[tuple[int, tuple[int, ...]], Draft] = {}
-        self._prompts: dict[int, str | None] = {}
+        self._draft, self._prompt = cache(self._new_draft), cache(self._new_prompt)
 
     def sequences(self, turns: str) -> tuple[list[tuple[Draft, Tokens]], list[Remark]]:
         wanted = tuple(self._switches)[-1 if turns == "last" else 0 :]
@@ -60,7 +60,7 @@ class Sequencer:
         for draft in drafts:
             tokens, notes = self._masker.tokens(draft.replies)
             results.append((draft, tokens))
-            remarks += map(Remark._make, notes)
+            remarks += notes
             for found in self._core.forged(draft.replies.rendered).values():
                 kinds = ("stray", "spelled") if message_index(found.field) in wanted else ("stray",)
                 remarks += [Remark(kind, found.field, found.marker) for kind in kinds]
@@ -91,21 +91,14 @@ class Sequencer:
     def _variables(self, reply: int) -> Variables:
         return {**self._conversation.variables, **(self._switches[reply] or {})}
 
-    def _prompt(self, index: int) -> str | None:
+    def _new_prompt(self, index: int) -> str | None:
         """None where there can be no prompt, as before a greeting that opens the conversation."""
-        if index not in self._prompts:
-            try:
-                self._prompts[index] = self._core.untraced(self._request(index, index, True)) if index else None
-            except UnapprovedPrompt:
-                raise
-            except RequestError:
-                self._prompts[index] = None
-        return self._prompts[index]
-
-    def _draft(self, end: int, trained: tuple[int, ...]) -> Draft:
-        if (end, trained) not in self._drafts:
-            self._drafts[end, trained] = self._new_draft(end, trained)
-        return self._drafts[end, trained]
+        try:
+            return self._core.untraced(self._request(index, index, True)) if index else None
+        except UnapprovedPrompt:
+            raise
+        except RequestError:
+            return None
 
     def _new_draft(self, end: int, trained: tuple[int, ...]) -> Draft:
         last, messages, skip = trained[-1], self._messages[:end], self._replies.difference(trained)
@@ -125,9 +118,9 @@ class Sequencer:
                 replies = replies_in(stopped, shape, skip)
         for note in self._masker.notes(replies, messages, shape, skip):
             if note.kind in ("no_stop", "history_end"):  # The report advises making its marker a stop token.
-                note = Note("no_stop", note.field, "" if note.marker in shape.markers_inside_reply else note.marker)
-            if not (is_joined and note == Note("moved", f"messages[{last}]")):  # Its header is the prompt's now.
-                remarks.append(Remark(*note))
+                note = Remark("no_stop", note.field, "" if note.marker in shape.markers_inside_reply else note.marker)
+            if not (is_joined and note == Remark("moved", f"messages[{last}]")):  # Its header is the prompt's now.
+                remarks.append(note)
         return Draft(self._from_prompts(replies, trained), remarks, requests)
 
     def _from_prompts(self, replies: Replies, trained: tuple[int, ...]) -> Replies:

@@ -32,13 +32,12 @@ def csv_rows(stream: io.BufferedReader) -> Iterator[tuple[Any, int]]:
     if repeated := [name for name, count in Counter(filter(None, given)).items() if count > 1]:
         raise InputError(f"the header names the column {repeated[0][:80]!r} twice; keep one")
     names = [name or f"column {number}" for number, name in enumerate(given, 1)]
+    # Files that were joined end to end repeat their header, perhaps with its byte order mark.
+    repeated_header = [name.lower() for name in given]
     for cells in records:
         if cells is None:
             yield InputError(_AMBIGUOUS), 0
-        # Files that were joined end to end repeat their header, perhaps with its byte order mark.
-        elif any(map(str.strip, cells)) and [cell.strip('\ufeff" ').lower() for cell in cells] != list(
-            map(str.lower, given)
-        ):
+        elif any(map(str.strip, cells)) and [cell.strip('\ufeff" ').lower() for cell in cells] != repeated_header:
             try:
                 yield _row(names, cells), sum(map(len, cells))
             except InputError as error:

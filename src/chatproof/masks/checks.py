@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from chatproof.chat.forms import Message
 from chatproof.chat.paths import Path, json_path
@@ -16,18 +16,14 @@ from chatproof.masks.shape import TurnShape
 from chatproof.masks.turns import Turn
 from chatproof.model.markers import Markers
 
-NoteKind = Literal[
-    "no_stop", "history_end", "emptied", "cut", "split", "inline_reasoning", "garbled", "moved",
-    "untrained", "unknown", "empty", "after_result",
-]  # fmt: skip
 _INDENT = re.compile(r"(?:\s*\n)?([ \t]*)")
 THINK_BLOCK = re.compile(r"<think>(.*?)</think>", re.DOTALL)
 
 
-class Note(NamedTuple):
+class Remark(NamedTuple):
     """One way in which the labels differ from the conversation. docs/training-data.md explains each kind."""
 
-    kind: NoteKind
+    kind: str
     #: The JSON path of the message or field.
     field: str
     #: The marker concerned, if there is one.
@@ -39,7 +35,7 @@ def covers(spans: list[Span], start: int, end: int) -> bool:
     return at >= 0 and end <= spans[at][1]
 
 
-def turn_notes(turns: list[Turn], spans: list[Span], shape: TurnShape, skip: Collection[int]) -> Iterator[Note]:
+def turn_notes(turns: list[Turn], spans: list[Span], shape: TurnShape, skip: Collection[int]) -> Iterator[Remark]:
     """Each reply should open as the assistant's turn, and be trained through a token that stops generation."""
     for number, turn in enumerate(turns):
         if turn.message in skip:
@@ -49,16 +45,16 @@ def turn_notes(turns: list[Turn], spans: list[Span], shape: TurnShape, skip: Col
             continue  # A call's empty content, printed after its result.
         field = f"messages[{turn.message}]"
         if is_first and shape.headers and not turn.has_header:
-            yield Note("moved", field)
+            yield Remark("moved", field)
         if turn.is_late:
-            yield Note("after_result", field)
+            yield Remark("after_result", field)
         if turn.runs_on and _ends_with_next(turns, number, skip):
             continue
         if not turn.marker or not covers(spans, turn.end - len(turn.marker), turn.end):
-            yield Note("no_stop", field)
+            yield Remark("no_stop", field)
         elif shape.stops and turn.marker not in shape.stops:
             is_history = turn.marker in shape.history_markers
-            yield Note("history_end" if is_history else "no_stop", field, turn.marker)
+            yield Remark("history_end" if is_history else "no_stop", field, turn.marker)
 
 
 def _ends_with_next(turns: list[Turn], number: int, skip: Collection[int]) -> bool:
@@ -86,7 +82,7 @@ class TextCheck:
             if field.is_reply and field.start < field.end:
                 self._pieces.setdefault(field.path, []).append(field)
 
-    def notes(self, spans: list[Span], skip: Collection[int]) -> Iterator[Note]:
+    def notes(self, spans: list[Span], skip: Collection[int]) -> Iterator[Remark]:
         roles = self._rendered.roles
         written: dict[int, list[Path]] = {
             n: [] for n, role in enumerate(roles) if role == "assistant" and n not in skip
@@ -97,9 +93,9 @@ class TextCheck:
         for index, paths in written.items():
             sources = {path: text for path in paths if (text := self._source(path)).strip()}
             if not sources:
-                yield Note("empty", f"messages[{index}]")
+                yield Remark("empty", f"messages[{index}]")
             elif self._pieces.keys().isdisjoint(sources):
-                yield Note("emptied", f"messages[{index}]")
+                yield Remark("emptied", f"messages[{index}]")
             for path, source in sources.items():
                 if path not in self._pieces and self._is_repeated(path, sources):
                     continue
@@ -119,35 +115,35 @@ class TextCheck:
         # Anything else is media, or lies under a key that is not a string. It has something to say.
         return text_of(value) if isinstance(value, str | Untrusted) else "?"
 
-    def _note(self, path: Path, source: str, spans: list[Span]) -> Note | None:
+    def _note(self, path: Path, source: str, spans: list[Span]) -> Remark | None:
         text, pieces = self._rendered.text, self._pieces.get(path)
         if not pieces:
-            return Note("cut", json_path(path))
+            return Remark("cut", json_path(path))
         if path[2] in CALL_KEYS:  # Templates escape these, and repeat a name in the tool's turn.
-            return None if covers(spans, *pieces[0][:2]) else Note("untrained", json_path(path))
+            return None if covers(spans, *pieces[0][:2]) else Remark("untrained", json_path(path))
         if not all(covers(spans, piece.start, piece.end) for piece in pieces):
-            return Note("untrained", json_path(path))
+            return Remark("untrained", json_path(path))
         printed, words = "".join([text[piece.start : piece.end] for piece in pieces]), source.strip()
         # Most templates trim a reply, which matters only where it starts with indented code.
         indent = _INDENT.match(source)[1]  # type: ignore[index]
         if words not in printed:
             return self._rewritten(path, words, pieces)
         if indent not in ("", " ") and indent + words not in printed:
-            return Note("cut", json_path(path))
+            return Remark("cut", json_path(path))
         is_misplaced = path[2] == "content" and THINK_BLOCK.match(words) and self._shape.misplaces_inline_reasoning
-        return Note("inline_reasoning", json_path(path)) if is_misplaced else None
+        return Remark("inline_reasoning", json_path(path)) if is_misplaced else None
 
-    def _rewritten(self, path: Path, source: str, pieces: list[MessageField]) -> Note | None:
+    def _rewritten(self, path: Path, source: str, pieces: list[MessageField]) -> Remark | None:
         """Many templates take a reasoning block out of the content, and write it again with their own markers."""
         rendered, own = self._rendered, self._markers.pattern.findall(source)
         start, end = pieces[0].start, pieces[-1].end
         reach = len(source)
         around = "".join(rendered.text[max(start - reach, 0) : end + reach].split())
         if not own or "".join(source.split()) not in around:
-            return Note("cut", json_path(path))
+            return Remark("cut", json_path(path))
         pairs = self._markers.reasoning_pairs
         inside = [rendered.text[a:b] for a, b in markers_between(rendered, start, end)]
         closers = [marker for marker in inside if marker in pairs.values()]
         if closers and not (source.startswith(own[0]) and pairs.get(own[0]) == closers[0]):
-            return Note("split", json_path(path), closers[0])
+            return Remark("split", json_path(path), closers[0])
         return None

@@ -6,7 +6,7 @@ is learnt by rendering a sample of each. A form that it takes is never changed.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import Any
 
@@ -54,8 +54,7 @@ _CONTENT_FORMS: dict[str, Any] = {
 class Forms:
     def __init__(self, render: Render) -> None:
         self._render = render
-        self._contents: dict[tuple[str, str], bool] = {}
-        self._calls: dict[CallForm, bool] = {}
+        self._takes, self._takes_call = cache(self._prints_content), cache(self._prints_call)
 
     def _text(self, messages: Sequence[Message], tools: Any = None) -> str:
         """The prompt, or nothing if the template refuses it."""
@@ -64,29 +63,27 @@ class Forms:
         except ChatproofError:
             return ""
 
-    def _takes(self, role: str, form: str) -> bool:
-        if (role, form) not in self._contents:
-            message = {"role": role, "content": _CONTENT_FORMS[form]}
-            if role in TOOL_ROLES:
-                text = self._text([*self.messages([USER, CALLER]), {**RESULT, **message}], self.tools(TOOLS))
-            elif role == "assistant":
-                text = self._text([*self.messages([USER]), message])
-            else:
-                text = self._text([message] if role == "user" else [message, *self.messages([USER])])
-            # A template that prints the structure itself quotes the sample, just after its key.
-            notations = (f"': '{_SAMPLE}'", f'"text": "{_SAMPLE}"', f'"thinking": "{_SAMPLE}"')
-            self._contents[role, form] = _SAMPLE in text and (form == "string" or not any(n in text for n in notations))
-        return self._contents[role, form]
+    def printed(self, *messages: Message, last: Message | None = None, tools: Any = None) -> str:
+        """A sample's prompt, with each message in the template's form. `last` follows them as it is."""
+        return self._text([*self.messages(messages), *([last] if last else [])], self.tools(tools))
 
-    def _takes_call(self, form: CallForm) -> bool:
-        if form not in self._calls:
-            question = self.messages([USER])
-            caller = in_call_form(CALLER, form)
-            text, before = self._text([*question, caller], self.tools(TOOLS)), self._text(question, self.tools(TOOLS))
-            is_garbled = "{'key': 'zq_value'}" in text or '\\"zq_value' in text
-            is_garbled |= text.count("None") > before.count("None")
-            self._calls[form] = "zq_value" in text and not is_garbled
-        return self._calls[form]
+    def _prints_content(self, role: str, form: str) -> bool:
+        message = {"role": role, "content": _CONTENT_FORMS[form]}
+        if role in TOOL_ROLES:
+            text = self.printed(USER, CALLER, last={**RESULT, **message}, tools=TOOLS)
+        elif role == "assistant":
+            text = self.printed(USER, last=message)
+        else:
+            text = self._text([message] if role == "user" else [message, *self.messages([USER])])
+        # A template that prints the structure itself quotes the sample, just after its key.
+        notations = (f"': '{_SAMPLE}'", f'"text": "{_SAMPLE}"', f'"thinking": "{_SAMPLE}"')
+        return _SAMPLE in text and (form == "string" or not any(notation in text for notation in notations))
+
+    def _prints_call(self, form: CallForm) -> bool:
+        text = self.printed(USER, last=in_call_form(CALLER, form), tools=TOOLS)
+        is_garbled = "{'key': 'zq_value'}" in text or '\\"zq_value' in text
+        is_garbled |= text.count("None") > self.printed(USER, tools=TOOLS).count("None")
+        return "zq_value" in text and not is_garbled
 
     @cached_property
     def _needs_nested_tools(self) -> bool:
@@ -96,7 +93,7 @@ class Forms:
     @cached_property
     def result_wrapper(self) -> tuple[str, str] | None:
         """The pair of tags, such as `<tool_response>`, that the template writes around a tool's result."""
-        text = self._text(self.messages([USER, CALLER, {**RESULT, "content": _SAMPLE}]), self.tools(TOOLS))
+        text = self.printed(USER, CALLER, {**RESULT, "content": _SAMPLE}, tools=TOOLS)
         before, _, after = text.partition(_SAMPLE)
         opener, closer = MARKER_SHAPE.findall(before)[-1:], MARKER_SHAPE.match(after.lstrip())
         return (opener[0], closer[0]) if opener and closer and before.rstrip().endswith(opener[0]) else None
@@ -160,7 +157,7 @@ class Forms:
     @cached_property
     def _prints_calls_whole(self) -> bool:
         caller = {**CALLER, "tool_calls": [{**_CALL, "function": {"name": "zq_lookup"}}]}
-        return '{"name": "zq_lookup"}' in self._text([*self.messages([USER]), caller], self.tools(TOOLS))
+        return '{"name": "zq_lookup"}' in self.printed(USER, last=caller, tools=TOOLS)
 
     def _with_parts(self, message: Message, role: str, parts: list[Any], path: Path) -> Message:
         thoughts = [part for part in parts if isinstance(part, Mapping) and part.get("type") in THINKING_TYPES]

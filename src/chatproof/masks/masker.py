@@ -12,7 +12,7 @@ from chatproof.chat.validation import checked_messages
 from chatproof.guard.core import GuardCore
 from chatproof.guard.tracing.renderer import Rendered
 from chatproof.guard.tracing.traced import Span
-from chatproof.masks.checks import Note, TextCheck, covers, turn_notes
+from chatproof.masks.checks import Remark, TextCheck, covers, turn_notes
 from chatproof.masks.fields import MessageField, fields_of
 from chatproof.masks.flags import masked_replies
 from chatproof.masks.forms import TOOLS
@@ -37,7 +37,7 @@ class Masked:
     dropped: tuple[str, ...]
     #: False when some reply is not trained through a token that stops generation.
     has_end_markers: bool
-    notes: tuple[Note, ...] = ()
+    notes: tuple[Remark, ...] = ()
 
 
 class Replies(NamedTuple):
@@ -101,33 +101,28 @@ class Masker:
         tokens, token_notes = self.tokens(replies)
         notes = [*self.notes(replies, messages, shape, skip), *token_notes]
         indexes = (index for index, role in enumerate(rendered.roles) if role == "assistant")
-        notes += [Note("garbled", f"messages[{n}]") for n in indexes if forms.garbles(messages[n])]
+        notes += [Remark("garbled", f"messages[{n}]") for n in indexes if forms.garbles(messages[n])]
         changed = [note.field for note in notes if note.kind in _CHANGES]
-        return Masked(
-            tokens.ids,
-            tokens.mask(),
-            tuple(self._core.forged(rendered).values()),
-            tuple(
-                dict.fromkeys([*unused_fields(rendered, messages, kwargs), *lost_in_joining(given, messages), *changed])
-            ),
-            all(note.kind != "no_stop" for note in notes),
-            tuple(dict.fromkeys(notes)),
+        dropped = dict.fromkeys(
+            [*unused_fields(rendered, messages, kwargs), *lost_in_joining(given, messages), *changed]
         )
+        stray, has_stops = tuple(self._core.forged(rendered).values()), all(note.kind != "no_stop" for note in notes)
+        return Masked(tokens.ids, tokens.mask(), stray, tuple(dropped), has_stops, tuple(dict.fromkeys(notes)))
 
     def notes(
         self, replies: Replies, messages: Sequence[Message], shape: TurnShape, skip: Collection[int]
-    ) -> list[Note]:
+    ) -> list[Remark]:
         check = TextCheck(replies.rendered, messages, replies.fields, self._core.markers, shape)
         return [*turn_notes(replies.turns, replies.spans, shape, skip), *check.notes(replies.spans, skip)]
 
-    def tokens(self, replies: Replies) -> tuple[Tokens, list[Note]]:
+    def tokens(self, replies: Replies) -> tuple[Tokens, list[Remark]]:
         """With the notes that only the tokenizer can give."""
         rendered = replies.rendered
         tokens = tokens_of(self._core.encoder, rendered, replies.spans)
-        notes = [Note("untrained", json_path(path)) for span in tokens.shared if (path := rendered.path_at(*span))]
+        notes = [Remark("untrained", json_path(path)) for span in tokens.shared if (path := rendered.path_at(*span))]
         for start, end, path, _, is_reply in replies.fields:
             if is_reply and covers(replies.spans, start, end) and not self.can_spell(rendered.text[start:end]):
-                notes.append(Note("unknown", json_path(path)))
+                notes.append(Remark("unknown", json_path(path)))
         return tokens, notes
 
     def can_spell(self, text: str) -> bool:

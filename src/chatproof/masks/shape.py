@@ -149,10 +149,7 @@ class TurnShape:
 
     def _printed(self, **reply: str) -> str:
         """A last reply's prompt without white space, or nothing if the template refuses it."""
-        try:
-            return "".join(self._render(self.forms.messages([USER, REPLY | reply]), None, False).text.split())
-        except ChatproofError:
-            return ""
+        return "".join(self.forms.printed(USER, REPLY | reply).split())
 
     @cached_property
     def misplaces_inline_reasoning(self) -> bool:

@@ -25,11 +25,6 @@ class Tokens(NamedTuple):
         return mask
 
 
-def mask_of(encoder: Encoder, rendered: Rendered, spans: list[Span]) -> tuple[list[int], list[int]]:
-    tokens = tokens_of(encoder, rendered, spans)
-    return tokens.ids, tokens.mask()
-
-
 def tokens_of(encoder: Encoder, rendered: Rendered, spans: list[Span]) -> Tokens:
     """A token is trained if any of it lies in a span, as in Transformers, unless the rest is someone else's text."""
     ends = [end for _, end in spans]

@@ -5,15 +5,15 @@ import tempfile
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from functools import partial
 from itertools import accumulate
 from math import ceil
-from typing import IO, Any, TypeVar
+from typing import Any
 
 from chatproof.data.jobs import EXAMPLES, ChunkResult, Shown, field_kind
 from chatproof.data.kinds import FAULTS, NOTES, wording
 from chatproof.data.paths import DataFiles
-from chatproof.data.remarks import Remark
+from chatproof.masks.checks import Remark
 from chatproof.report.console import paint, plural, say, table
 from chatproof.support.errors import some_of
 from chatproof.support.invisible import escaped
@@ -23,7 +23,7 @@ _PERCENTILES = {"min": 0.0, "p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
 #: The kinds of remark that mean that some text is not in the prompt as it was written.
 _DROPPED = ("cut", "split", "lost", "rejected", "unused")
 _OPEN, _CLOSE = "⟦", "⟧"
-Report = TypeVar("Report", bound="AuditReport")
+_spool = partial(tempfile.TemporaryFile, "w+", encoding="ascii")
 
 
 class AuditReport:
@@ -33,17 +33,11 @@ class AuditReport:
         self._files, self._as_json = files, as_json
         self.rows = self.unreadable = self._expected = 0
         self._summary: Counter[tuple[str, str]] = Counter()
-        self._stack = ExitStack()
-        self._spools = {key: self._spool() for key in ("findings", "unreadable") if as_json}
+        self._spools = {key: _spool() for key in ("findings", "unreadable") if as_json}
 
-    def _spool(self) -> IO[str]:
-        return self._stack.enter_context(tempfile.TemporaryFile("w+", encoding="ascii"))
-
-    def __enter__(self: Report) -> Report:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def close(self) -> None:
+        for spool in self._spools.values():
+            spool.close()
 
     @property
     def fails(self) -> bool:
