@@ -63,11 +63,13 @@ def verdict(family):
         except Exception:  # The class needs settings that only a real model has.
             continue
         assert same(wrapped.apply_chat_template([user([*parts, text("Look.")])], **TENSORS), expected), kind
-        found = ids_of(wrapped, *parts, text(f"Look{typed}."))
+        try:
+            found = ids_of(wrapped, *parts, text(f"Look{typed}."))
+        except chatproof.OriginError as error:
+            assert "rewrites the prompt" in str(error)
+            return "refuses a typed marker"
         assert controls(stock, found) == controls(stock, clean), kind
         whole = stock.tokenizer.decode(clean).replace("Look", f"Look{typed}")
-        if "<|im start|>" in whole:  # It writes underscores as spaces, so a break in such a marker is left in.
-            return "forges nothing, but rewrites the prompt"
         assert stock.tokenizer.decode(found) == whole, kind
         exact.append(kind)
     return "exact on " + ", ".join(exact) if exact else "does not run"
@@ -86,6 +88,7 @@ def test_each_processor_class_is_exact_or_refused():
     assert verdicts["llama4"].startswith("exact") and verdicts["voxtral"] == "refused"
     if is_torchvision_available():  # Llama 4's images and all video need it.
         assert "image" in verdicts["llama4"] and "video" in verdicts["qwen3_vl"]
+    assert [family for family in verdicts if verdicts[family] == "refuses a typed marker"] in ([], ["pi05"])
     assert any("audio" in found for found in verdicts.values())
 
 

@@ -5,8 +5,7 @@ marker is broken, so it finds only the template's, and its wrapped tokenizer tak
 """
 
 import sys
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -18,8 +17,8 @@ from chatproof.adapters.wrapped import Guarded, guarded, subclass_of
 from chatproof.chat.types import Prompt
 from chatproof.guard.core import TOKENIZER_OPTIONS
 from chatproof.guard.prompts import safe_prompt, shifted
-from chatproof.model.markers import MARKER_SHAPE
-from chatproof.support.errors import InputError
+from chatproof.model.markers import MARKER_SHAPE, ZERO_WIDTH_SPACE
+from chatproof.support.errors import InputError, OriginError
 
 _RENDER_OPTIONS = ("tools", "documents", "add_generation_prompt", "continue_final_message")
 
@@ -40,26 +39,49 @@ class GuardedProcessor(ProcessorMixin):  # type: ignore[misc]
     def apply_chat_template(self, *args: Any, allow: Any = None, **kwargs: Any) -> Any:
         if not isinstance(self.tokenizer, Guarded):
             raise InputError("this processor's tokenizer was replaced by one that is not guarded; wrap it again")
+        is_broken = False
+
+        def render(**given: Any) -> tuple[list[Prompt], list[Any]]:
+            nonlocal is_broken
+            prompts, replies, is_broken = self._render(allow, **given)
+            return prompts, replies
+
         # Transformers has no hook for the render. This runs a private copy of its method that calls ours instead.
         stock = ProcessorMixin.apply_chat_template
-        names = {**stock.__globals__, STOCK_RENDERER: partial(self._render, allow)}
+        names = {**stock.__globals__, STOCK_RENDERER: render}
         method = FunctionType(stock.__code__, names, stock.__name__, stock.__defaults__, stock.__closure__)
         method.__kwdefaults__ = stock.__kwdefaults__
         if "sanitize_control_tokens" in stock.__code__.co_varnames:
             kwargs["sanitize_control_tokens"] = False  # The guard does all that this would.
-        return method(self, *args, **kwargs)
+        result = method(self, *args, **kwargs)
+        if is_broken:
+            self._refuse_stray_breaks(result)
+        return result
+
+    def _refuse_stray_breaks(self, result: Any) -> None:
+        """A processor that edits the prompt can change a broken marker, whose break is then not taken out."""
+        rows = result.get("input_ids", ()) if isinstance(result, Mapping) else result
+        if any(not isinstance(row, str) and ZERO_WIDTH_SPACE in self.tokenizer.decode(row) for row in rows):
+            raise OriginError(
+                f"{type(self).__name__} rewrites the prompt, so it cannot keep a typed marker exactly as text; "
+                "remove the marker from the request"
+            )
 
     def _render(
         self, allow: Any, /, conversations: Any, chat_template: str, return_assistant_tokens_mask: bool, **given: Any
-    ) -> tuple[list[Prompt], list[Any]]:
-        """The prompts, and the spans of their replies."""
+    ) -> tuple[list[Prompt], list[Any], bool]:
+        """The prompts, the spans of their replies, and whether they hold U+200B as breaks only."""
         own = self.tokenizer.special_tokens_map
         # Transformers mixes the tokenizer's variables and the processor's options in with the caller's variables.
         variables = {
             name: value
             for name, value in given.items()
             if name in _RENDER_OPTIONS
-            or (name in chat_template and name not in TOKENIZER_OPTIONS and not _is_among(own, name, value))
+            or (
+                name in chat_template
+                and name not in TOKENIZER_OPTIONS
+                and not (isinstance(value, str) and own.get(name) == value)
+            )
         }
         variables.update(chat_template=chat_template, allow=allow)
         core, found = self.tokenizer.rendered(conversations, return_assistant_tokens_mask, **variables)
@@ -68,11 +90,8 @@ class GuardedProcessor(ProcessorMixin):  # type: ignore[misc]
             prompt, breaks = safe_prompt(core, rendered)
             prompts.append(prompt)
             replies.append(shifted(spans, breaks))
-        return prompts, replies
-
-
-def _is_among(own: dict[str, Any], name: str, value: Any) -> bool:
-    return isinstance(value, str) and own.get(name) == value
+        is_typed = any(ZERO_WIDTH_SPACE in rendered.text for rendered, _ in found)
+        return prompts, replies, not is_typed and any(ZERO_WIDTH_SPACE in prompt for prompt in prompts)
 
 
 def _instance(stock_class: type) -> Any:
