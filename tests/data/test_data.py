@@ -205,10 +205,9 @@ json.dump([{key: list(map(int, row[key])) for key in ("input_ids", "labels")} fo
 def test_local_datasets_and_ray_runs_give_identical_rows(cli, model, cluster, tmp_path):
     import datasets
 
-    rows = [
-        {"tools": None, **shapes(f"{END}{n}"[n % 2 * 10 :] * (n % 7 > 0))[("plain", "reasoning")[n % 2]]}
-        for n in range(4500)
-    ]
+    # Fewer rows would not be worth a second process.
+    texts = (END * (n % 50 == 1) + str(n) * (n % 70 > 0) for n in range(4100))
+    rows = [{"tools": None, **shapes(text)[("plain", "reasoning")[n % 2]]} for n, text in enumerate(texts)]
     write(Path("in.jsonl"), lines(rows))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "in.parquet")
     audits = set()

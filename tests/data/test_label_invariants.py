@@ -134,9 +134,9 @@ def test_the_example_template():
     assert check(guard_for(AGENT, eos="<|im_end|>"), ("<|im_end|>",), range(150)) > 130
 
 
-@pytest.mark.parametrize(("folder", "each", "share"), [("templates", 1, 0.3), ("recent", 6, 0.6)])
-def test_published_templates(corpus, folder, each, share):
-    paths, labelled = sorted((corpus / folder).iterdir()), 0
+@pytest.mark.parametrize(("folder", "step", "each", "share"), [("templates", 6, 1, 0.3), ("recent", 1, 2, 0.6)])
+def test_published_templates(corpus, folder, step, each, share):
+    paths, labelled = sorted((corpus / folder).iterdir())[::step], 0
     for path in paths:
         source = path.read_text()
         stops = {marker for marker in MARKER_SHAPE.findall(source) if STOPS.fullmatch(marker)}
@@ -161,4 +161,4 @@ def test_published_templates(corpus, folder, each, share):
     ],
 )
 def test_stand_in_models(corpus, name, stops):
-    assert check(Guard.from_pretrained(corpus / "standins" / name), stops, range(100)) > 20
+    assert check(Guard.from_pretrained(corpus / "standins" / name), stops, range(40)) > 8

@@ -104,6 +104,56 @@ def test_reasoning_goes_in_the_block_that_the_prompt_opens():
         assert Row(cutting, chat(user("a"), reply)).trained == ["one</think>b" + END]
 
 
+def test_an_inline_block_that_the_template_cuts_keeps_its_white_space():
+    cutting = guard(template("", "<think>\n", content="m.content.split('</think>')[-1]"))
+    assert Row(cutting, chat(user("a"), assistant("<think>\none\n</think>\n\nb"))).trained == [
+        "one\n</think>\n\nb" + END
+    ]
+
+
+def test_the_words_with_which_a_prompt_opens_a_block_are_not_repeated():
+    block = "{{ '.<think>plan: ' + m.reasoning_content + '</think>' if m.reasoning_content }}"
+    row = Row(guard(template(block, "<think>plan: ")), chat(user("a"), FIRST))
+    assert row.text.endswith(f"{HEADER}<think>plan: one</think>b{END}") and row.trained == ["one</think>b" + END]
+
+
+@pytest.mark.parametrize("text", ["one\n</think>\n\nb", "<think>one, cut off"])
+def test_half_a_block_is_not_trained_as_an_answer(text):
+    other = guard(template("{{ '[THINK]' + m.reasoning_content + '[/THINK]' if m.reasoning_content }}"))
+    assert "--allow inline_reasoning" in Row(other, chat(user("a"), assistant(text))).error
+    assert not Row(other, chat(user("a"), assistant("Write </think> there."))).error
+
+
+def test_an_empty_block_is_no_loss_where_the_template_drops_it():
+    parts = "{% set thought = m.reasoning_content or m.content.split('</think>')[0].split('<think>')[1:]|join|trim %}"
+    block = parts + "{{ '<think>' + thought + '</think>' if thought }}"
+    dropping = guard(template(block, content="m.content.split('</think>')[-1]"))
+    assert Row(dropping, chat(user("a"), assistant("<think>\n\n</think>\n\nb"))).trained == ["b" + END]
+
+
+def test_a_word_for_off_does_not_count_where_any_word_is_true():
+    top = (
+        "{% set thinking = thinking|default(true) %}{{ 'Effort: ' + effort if thinking and effort in ['none', 'low'] }}"
+    )
+    source = template(top=top + "{{ 'Think.' if thinking }}{{ {'low': 1, 'high': 2}[thinking_effort or 'high'] + 0 }}")
+    row = Row(guard(source), THINKING)
+    assert (row.trained, row.remarks) == (BOTH, set())
+
+
+def test_a_reply_is_trained_through_the_tags_that_close_it():
+    turn = "<|open|>{{ m.role }}<|sep|>{{ m.content }}<|close|>{{ m.role }}<|sep|><|im_end|>"
+    source = "{% for m in messages %}" + turn + "{% endfor %}{{ '<|open|>assistant<|sep|>' if add_generation_prompt }}"
+    assert Row(guard(source), PLAIN).trained == [f"{text}<|close|>assistant<|sep|>{END}" for text in "bd"]
+
+
+def test_two_replies_that_the_template_runs_together_are_left_out():
+    source = (
+        "{% for m in messages %}{% if m.role == 'user' %}[INST]{{ m.content }}[/INST]{% else %}{{ m.content }}"
+        "{{ '\n' if loop.nextitem and loop.nextitem.role == m.role else '<|im_end|>' }}{% endif %}{% endfor %}"
+    )
+    assert "--allow prompt" in Row(guard(source), chat(user("a"), assistant("b"), assistant("c"))).error
+
+
 def test_set_gives_a_variable_to_every_row_that_lacks_its_own(cli, tmp_path):
     model = model_folder(tmp_path / "m", template(top="{{ tone }}{{ '!' if loud }}"))
     data = write(Path("a.jsonl"), lines([PLAIN, PLAIN | {"chat_template_kwargs": {"tone": "dry"}}]))
@@ -136,6 +186,21 @@ def test_a_row_gets_the_same_result_whatever_came_before_it(columns):
         for others in (usual, columns):
             for row in (chat(user(text), assistant("r"), **others), chat(user("p"), assistant(text), **others)):
                 assert vars(Row(shared, row)) == vars(Row(copy.copy(shared), row))
+
+
+@pytest.mark.parametrize("content", ["m.content", "m.content | trim"])
+def test_plain_rows_of_each_dialect_skip_the_layouts_and_get_their_own_labels(content, monkeypatch):
+    def rows(a, b, c):
+        shared = [{"from": "human", "value": a}, {"from": "gpt", "value": b}]
+        reordered = [user(a), {"reasoning_content": c, "role": "assistant", "content": b}]
+        return [{"conversations": shared}, chat(user(a), assistant(b, reasoning_content=c), prompt=a), chat(*reordered)]
+
+    source, read = template(content=content), []
+    given = [row for texts in ("xxx", "xxx", "abc", ("d\n", "e ", "f\n"), "ghi") for row in rows(*texts)]
+    shared = guard(source)
+    assert [vars(Row(shared, row)) for row in given] == [vars(Row(copy.copy(shared), row)) for row in given]
+    monkeypatch.setattr("chatproof.data.preparing.conversations_in", read.append)
+    assert not any(Row(shared, row).error for row in rows(*"jkl")[:2]) and not read
 
 
 def test_a_shared_layout_does_not_get_past_the_seal(cli, tmp_path):

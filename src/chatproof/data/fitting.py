@@ -34,10 +34,15 @@ def _with_reasoning_apart(message: Message, shape: TurnShape, core: GuardCore) -
     block = THINK_BLOCK.match(content.lstrip()) if isinstance(content, str) else None
     if not block or any(map(message.get, REASONING_FIELDS)):
         return message
+    reasoning, answer = block[1], block.string[block.end() :]
+    if shape.cuts_inline_reasoning and not shape.prints_reasoning:  # It is put after the generation prompt as it is.
+        return {**message, "reasoning_content": reasoning.lstrip(), "content": answer}
     has_other_markers = bool(pairs := core.markers.reasoning_pairs) and "<think>" not in pairs
-    if not (has_other_markers or shape.misplaces_inline_reasoning or shape.cuts_inline_reasoning):
+    is_cut = shape.cuts_inline_reasoning if reasoning.strip() else shape.cuts_empty_block
+    if not (has_other_markers or shape.misplaces_inline_reasoning or is_cut):
         return message
-    return {**message, "reasoning_content": block[1].strip(), "content": block.string[block.end() :].lstrip("\n")}
+    apart = {"reasoning_content": reasoning.strip()} if reasoning.strip() else {}
+    return {**message, **apart, "content": answer.lstrip("\n")}
 
 
 def _unwrapped(message: Message, forms: Forms) -> list[Message]:

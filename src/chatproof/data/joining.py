@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from os.path import commonprefix
 
 from chatproof.chat.forms import REASONING_FIELDS, Message
 from chatproof.data.switches import reasoning_marker
@@ -13,17 +14,24 @@ from chatproof.masks.shape import TurnShape
 from chatproof.model.markers import Markers, closes
 
 
-def after_prompt(prompt: Rendered, replies: Replies, messages: Sequence[Message], markers: Markers) -> Rendered | None:
+def after_prompt(
+    prompt: Rendered, replies: Replies, messages: Sequence[Message], shape: TurnShape, markers: Markers
+) -> Rendered | None:
     """The generation prompt, and then the last reply. None if the two do not fit together."""
     whole, index = replies.rendered, len(messages) - 1
     turn = next((turn for turn in replies.turns if turn.message == index), None)
     if turn is None or any(f.start >= turn.start and not f.is_reply for f in replies.fields):
         return None
+    if messages[index - 1]["role"] == "assistant" and prompt.text.endswith(tuple(shape.stops)):
+        return None  # The template runs two replies together, and opens no turn for the second.
     text, vouched, start = t.traced(prompt.text, prompt.runs), list(prompt.vouched), turn.start
     prefill = reasoning_marker(prompt.text[max((field.end for field in fields_of(prompt)), default=0) :])
     if prefill and not closes(prefill):
         if (opened := whole.text.find(prefill, start, turn.text[0])) >= 0:
-            start = opened + len(prefill)
+            # The prompt may have written the block's first words too.
+            start = opened + len(
+                commonprefix([prompt.text[prompt.text.rfind(prefill) :], whole.text[opened : turn.text[0]]])
+            )
         closer = markers.reasoning_pairs.get(prefill) or prefill.replace("<", "</")
         printed = {field.path for field in replies.fields}
         paths = [("messages", index, key) for key in REASONING_FIELDS if isinstance(messages[index].get(key), str)]

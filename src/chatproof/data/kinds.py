@@ -19,7 +19,8 @@ FAULTS = {
     "moved": "the template prints {field} without the assistant's header, as some do after a reply or after text "
     "beside a call; remove that, or pass another --template",
     "after_result": "the template prints the text of {field} after its call's result; move it to reasoning_content",
-    "lost": f"{{field}} never reaches the prompt, so the reply would be trained without it; {_OTHER_TEMPLATE}",
+    "lost": "{field} never reaches the prompt, so the reply would be trained without it; "
+    f"move its text to the prompt, or {_OTHER_TEMPLATE}",
     "result": "the template shows {field} as the result of another call; put each result just after its own call",
     "spelled": "{field} holds the stray marker {marker}, which the model would learn to spell as text; remove it",
     "markup": "{field} holds {marker}, which is another model's markup; remove it, or write a call as tool_calls",

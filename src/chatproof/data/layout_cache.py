@@ -19,7 +19,7 @@ from chatproof.seal.record import Sight
 from chatproof.support.errors import ChatproofError
 
 Label = Callable[[Conversation], tuple[list[tuple[Draft, Tokens]], list[Remark]]]
-MOST_OUTLINES = 256
+MOST_OUTLINES = 512
 #: The remarks that do not depend on a row's words.
 _SHARED_KINDS = ("stop_added", "switched", "rewritten", "unused", "no_stop")
 

@@ -18,7 +18,8 @@ _DATA_FILE = re.compile(
 #: What the `datasets` library and the Hub keep beside the rows.
 _METADATA = frozenset({"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "README.md", "LICENSE"})
 HELD_OUT = re.compile(
-    r"(?<![a-z])(?:tests?|valid|validation|val|eval|dev|held_?out|holdout)(?:set)?(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(?:tests?|testing|valid|validation|val|evals?|evaluation|dev|held_?out|holdout)(?:set)?(?![a-z])",
+    re.IGNORECASE,
 )
 
 

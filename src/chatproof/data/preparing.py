@@ -7,7 +7,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from chatproof.api.guard import Guard, core_of
-from chatproof.data.columns import REJECTED, Row, filled
+from chatproof.chat.walker import strings_in
+from chatproof.data.columns import PROMPT, REJECTED, Row, filled
 from chatproof.data.conversation import Conversation
 from chatproof.data.fitting import fitted
 from chatproof.data.kinds import FAULTS, TURNS, wording
@@ -30,6 +31,8 @@ from chatproof.seal.record import Sight
 from chatproof.support.errors import ChatproofError, InputError, RequestError, UnapprovedPrompt, some_of
 
 IGNORED = -100
+#: Columns that hold some of the question. A layout reads only the first prompt column that it finds.
+_ASKING = (*PROMPT, "choices", "options")
 
 
 @dataclass(slots=True)
@@ -71,7 +74,7 @@ class Preparer:
             tuple(sorted(seen.union(("<think>", "</think>"), *core.markers.reasoning_pairs.items()))), (), False
         )
         self._layouts = LayoutCache(core, self._masker, sight, self._label)
-        self._plain = PlainRows(self._layouts, sight)
+        self._plain = PlainRows(core, self._layouts, sight)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Preparer, (self._core, self.choices)
@@ -99,7 +102,8 @@ class Preparer:
         given = conversation = _trainable(row)
         given.variables = {**self.choices.variables, **given.variables}
         try:
-            conversation = fitted(given, self._masker.shape(given.tools, given.variables), self._core)
+            shape = self._masker.shape(given.tools, given.variables)
+            conversation = fitted(given, shape, self._core)
             plan, outline = self._layouts.plan_for(conversation)
             if plan and (sequences := self._layouts.tokens(plan, outline, conversation.messages, conversation.tools)):
                 remarks = plan.remarks
@@ -109,7 +113,7 @@ class Preparer:
         except ChatproofError as error:
             words = f". The template {error.words}" if isinstance(error, UnapprovedPrompt) else ""
             raise RequestError(conversation.in_row(str(error)) + words) from None
-        own = remarks_on_row(given, conversation, self._own_markup)
+        own = remarks_on_row(given, conversation, shape, self._own_markup)
         remarks = [each._replace(field=conversation.in_row(each.field)) for each in remarks]
         remarks += [each._replace(field=given.in_row(each.field)) for each in own]
         remarks = list(dict.fromkeys([*remarks, *self._remarks_on_columns(row, given)]))
@@ -128,10 +132,11 @@ class Preparer:
                 yield Remark("media", name)
             elif name in FLAGS:
                 yield Remark("weight", name)
-            elif name.lower() == "split" and HELD_OUT.fullmatch(str(value)):
+            elif name.lower() == "split" and HELD_OUT.search(str(value)):
                 yield Remark("held_out", name)
             elif name.lower() not in map(str.lower, self.choices.keep):
-                yield Remark("rejected" if column in REJECTED else "unused", name)
+                is_lost = name.lower() in _ASKING and _is_missing(value, conversation)
+                yield Remark("lost" if is_lost else "rejected" if column in REJECTED else "unused", name)
 
     def _objection(self, sequences: list[Tokens], remarks: list[Remark]) -> str:
         faults = [each for each in remarks if each.kind in FAULTS and each.kind not in self.choices.allow]
@@ -157,6 +162,16 @@ def preparer_for(guard: Guard, choices: Choices) -> Preparer:
     if (preparer := _preparers.get(guard)) is None or preparer.choices != choices:
         preparer = _preparers[guard] = Preparer(core_of(guard), choices)
     return preparer
+
+
+def _is_missing(value: Any, conversation: Conversation) -> bool:
+    """Whether a row whose prompt is a column of text says something in `value` that its messages do not."""
+    if not any(
+        place.content == place.role and place.content.partition("+")[0] in PROMPT for place in conversation.places
+    ):
+        return False
+    said = "\n".join([text for _, text in strings_in(conversation.messages, ("messages",))])
+    return any(text.strip() not in said for _, text in strings_in(value, ("column",)))
 
 
 def _trainable(row: Row) -> Conversation:

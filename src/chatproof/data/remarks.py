@@ -8,14 +8,19 @@ from typing import Any
 from chatproof.chat.forms import texts_of
 from chatproof.chat.validation import TOOL_ROLES
 from chatproof.data.conversation import Conversation
-from chatproof.masks.checks import Remark
+from chatproof.masks.checks import THINK_BLOCK, Remark
+from chatproof.masks.fields import CALL_KEYS
 from chatproof.masks.flags import FLAGS
+from chatproof.masks.forms import THINKING_TYPES
 from chatproof.masks.masker import Replies
+from chatproof.masks.shape import TurnShape
 from chatproof.masks.unused import lost_in_joining, unused_fields
 from chatproof.model.markers import COMMON_MARKERS
 
 _MESSAGE_KEY = re.compile(r"messages\[(\d+)\](?:\.(\w+)(.*))?", re.DOTALL)
 _MEDIA_TYPES = re.compile("image|audio|video|file")
+#: Reasoning that was cut off, or whose opening tag was in the prompt of the model that wrote it.
+_HALF_BLOCK = re.compile(r"\A\s*<think>|^</think>|</think>$", re.MULTILINE)
 MEDIA_KEY = re.compile(r"(?:image|audio|video)(?:s|_urls?|_paths?)?", re.IGNORECASE)
 # These are also HTML, a command's usage line, and the way to teach reasoning to a model that has no markers for it.
 _AMBIGUOUS = ("<s>", "</s>", "[ARGS]", "<think>", "</think>")
@@ -30,20 +35,29 @@ def message_index(path: str) -> int:
     return int(match[1]) if (match := _MESSAGE_KEY.match(path)) else -1
 
 
-def remarks_on_row(given: Conversation, repaired: Conversation, own_markup: Collection[str]) -> Iterator[Remark]:
+def remarks_on_row(
+    given: Conversation, repaired: Conversation, shape: TurnShape, own_markup: Collection[str]
+) -> Iterator[Remark]:
     """These look at the row before its repairs, which can turn parts and arguments into text."""
     if given.second_reply:
         yield Remark("second_reply", given.second_reply)
     if any(isinstance(message.get("content"), list) for message in given.messages):
         yield from (Remark("unused", path) for path in lost_in_joining(given.messages, repaired.messages))
     for index, message in enumerate(given.messages):
-        if isinstance(text := message.get("content"), list):
-            if any(_is_media(part, message) for part in text):
-                yield Remark("media", f"messages[{index}].content")
-            text = "".join(texts_of(text))
+        parts = content if isinstance(content := message.get("content"), list) else []
+        if any(_is_media(part, message) for part in parts):
+            yield Remark("media", f"messages[{index}].content")
         if message["role"] != "assistant" or index in given.skip:
             continue
-        if foreign := [marker for marker in MARKUP.findall(text or "") if marker not in own_markup]:
+        parts = [part for part in parts if not isinstance(part, dict) or part.get("type") not in THINKING_TYPES]
+        text = content if isinstance(content, str) else "".join(texts_of(parts))
+        answer = text[block.end() :] if (block := THINK_BLOCK.match(text := text.lstrip())) else text
+        if not (answer.strip() or len(parts) > len(texts_of(parts)) or any(map(message.get, (*CALL_KEYS, "refusal")))):
+            yield Remark("empty", f"messages[{index}]")  # It may have reasoned, but it says nothing.
+        if "think>" in answer and _HALF_BLOCK.search(answer) and shape.misplaces_inline_reasoning:
+            yield Remark("inline_reasoning", f"messages[{index}].content")
+        foreign = [marker for marker in MARKUP.findall(text) if marker not in own_markup]
+        if foreign := foreign or shape.forms.foreign_calls(answer):
             yield Remark("markup", f"messages[{index}].content", foreign[0])
         for number, call in enumerate(message.get("tool_calls") or ()):
             if not isinstance(call.get("function", call).get("arguments", {}), dict):
@@ -112,10 +126,7 @@ def _miscredited(messages: list[Any], replies: Replies) -> Iterator[int]:
         if is_echo:  # The template repeats a call's name above the result.
             is_right = replies.rendered.text[before.start : before.end] == call.get("function", call)["name"]
         else:  # Only the order says which call it answers.
-            is_right = (
-                before.path[-1] == "id"
-                or number == index - caller - 1
-                or len({n[2].get("id") for n in calls if n[0] == caller}) == 1
-            )
+            is_only_call = len({each.get("id") for at, _, each in calls if at == caller}) == 1
+            is_right = before.path[-1] == "id" or number == index - caller - 1 or is_only_call
         if not is_right:
             yield index

@@ -109,7 +109,8 @@ class Sequencer:
             has_header = not shape.headers or any(turn.has_header for turn in replies.turns if turn.message == last)
             if has_header and not replies.rendered.text.startswith(self._prompt(last) or ""):
                 requests.append(self._request(last, last, True))
-                if joined := after_prompt(self._core.render(**requests[1]), replies, messages, self._core.markers):
+                prompt = self._core.render(**requests[1])
+                if joined := after_prompt(prompt, replies, messages, shape, self._core.markers):
                     replies, is_joined = replies_in(joined, shape, skip), True
                 else:
                     remarks.append(Remark("prompt", f"messages[{last}]"))

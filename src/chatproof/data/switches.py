@@ -63,6 +63,13 @@ class Switches:
         is_printed = "Thought" in self._prompt(variables, REPLY | {"reasoning_content": "Thought"})
         return not self._is_off(variables), is_printed or self._prefill(variables)[0]
 
+    def _means_off(self, name: str, word: str) -> bool:
+        """To a template that only asks whether a variable is true, "none" is true."""
+        if (name, word) not in self._settings:
+            return False
+        given, true, false = (self._prompt({name: value}) for value in (word, True, False))
+        return given != true or given == false
+
     def _is_off(self, variables: Variables) -> bool:
         """Whether the prompt closes the block, or is the one for a switch that is off and has another position."""
         is_open, is_closed = self._prefill(variables)
@@ -71,7 +78,7 @@ class Switches:
         prompt = self._prompt(variables)
         for name, value in self._settings:
             # Beside levels such as "low", false can mean the default level, so it is compared only with true.
-            offs = [False] if value is True else [off for off in _OFF_WORDS if (name, off) in self._settings]
+            offs = [False] if value is True else [off for off in _OFF_WORDS if self._means_off(name, off)]
             is_at_off = any(self._prompt({**variables, name: off}) == prompt for off in offs)
             if is_at_off and (other := self._prompt({**variables, name: value})) not in ("", prompt):
                 added = set(MARKER_SHAPE.findall(other)).difference(MARKER_SHAPE.findall(prompt))

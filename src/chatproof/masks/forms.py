@@ -5,6 +5,7 @@ text. Given the wrong one, a template raises, drops the text or prints Python's 
 is learnt by rendering a sample of each. A form that it takes is never changed.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import product
@@ -25,7 +26,7 @@ from chatproof.chat.types import Untrusted, text_of
 from chatproof.chat.validation import TOOL_ROLES, role_of
 from chatproof.chat.walker import as_data
 from chatproof.guard.tracing.renderer import Rendered
-from chatproof.model.markers import MARKER_SHAPE
+from chatproof.model.markers import MARKER_SHAPE, TOOL_CALL
 from chatproof.support.errors import ChatproofError
 
 #: Renders (messages, tools, add_generation_prompt) with one template.
@@ -42,6 +43,7 @@ RESULT = {"role": "tool", "tool_call_id": "call00001", "name": "zq_lookup", "con
 
 _CALL_FORMS: list[CallForm] = [CallForm(*each) for each in product((False, True), repeat=3)]
 _SAMPLE = "zq_sample"
+_OPENING = re.compile(rf"({MARKER_SHAPE.pattern})\s*(?=([{{\[<]?))")
 THINKING_TYPES = ("thinking", "reasoning")
 _CONTENT_FORMS: dict[str, Any] = {
     "string": _SAMPLE,
@@ -97,6 +99,18 @@ class Forms:
         before, _, after = text.partition(_SAMPLE)
         opener, closer = MARKER_SHAPE.findall(before)[-1:], MARKER_SHAPE.match(after.lstrip())
         return (opener[0], closer[0]) if opener and closer and before.rstrip().endswith(opener[0]) else None
+
+    @cached_property
+    def _call_openings(self) -> dict[str, str]:
+        """Each marker that the template writes ahead of a call's name, with the punctuation that follows it."""
+        text = self.printed(USER, CALLER, tools=TOOLS).rpartition(USER["content"])[2]
+        head = text.rpartition("zq_value")[0].rpartition("zq_lookup")[0]
+        return {marker: after for marker, after in _OPENING.findall(head) if TOOL_CALL.search(marker)}
+
+    def foreign_calls(self, text: str) -> list[str]:
+        """Models share a marker such as `<tool_call>`, and differ in whether JSON, XML or a name follows it."""
+        found = _OPENING.findall(text) if any(map(text.__contains__, self._call_openings)) else ()
+        return [marker for marker, after in found if self._call_openings.get(marker, after) != after]
 
     def tools(self, tools: Any) -> Any:
         if not isinstance(tools, list) or not any(map(_is_flat, tools)) or not self._needs_nested_tools:

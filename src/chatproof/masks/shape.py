@@ -120,9 +120,12 @@ class TurnShape:
 
     def _closing(self, last: _Gap, earlier: _Gap) -> list[str]:
         """The markers that follow a reply whatever comes next. The last of them ends the turn."""
+        shared = last.shared_with(earlier).markers
+        if stops := [marker for marker in shared if marker in self.stops and closes(marker)]:
+            return shared[: shared.index(stops[0]) + 1]
         # Some templates always end by opening another reply, and so share the start of a turn too.
         openers = [marker for marker in self._opening.markers[1:] if not closes(marker)]
-        return list(takewhile(lambda marker: marker not in openers, last.shared_with(earlier).markers))
+        return list(takewhile(lambda marker: marker not in openers, shared))
 
     @cached_property
     def end_markers(self) -> frozenset[str]:
@@ -156,11 +159,19 @@ class TurnShape:
         """Whether a `<think>` block in the content lands outside the block that the template has for reasoning."""
         text, apart = self._printed(content=_INLINE), self._printed(reasoning_content="Thought")
         is_doubled = "</think><think>Thought" in text or "<think><think>Thought" in text
-        return is_doubled or ("Thought" in apart and "<think>Thought</think>" not in apart)
+        return is_doubled or (self.prints_reasoning and "<think>Thought</think>" not in apart)
 
     @cached_property
     def cuts_inline_reasoning(self) -> bool:
         return "Thought" not in self._printed(content=_INLINE)
+
+    @cached_property
+    def cuts_empty_block(self) -> bool:
+        return "<think></think>" not in self._printed(content="<think></think>Reply")
+
+    @cached_property
+    def prints_reasoning(self) -> bool:
+        return "Thought" in self._printed(reasoning_content="Thought")
 
     @cached_property
     def markers_inside_reply(self) -> list[str]:
