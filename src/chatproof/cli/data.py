@@ -109,7 +109,9 @@ def audit(data: tuple[str, ...], workers: int | None, ray: str | None, as_json: 
 @_shared
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="The file to write. Optional with --show.")
 @options.force
-@click.option("--template", type=options.PATH, metavar="FILE", help="Use this chat template instead of the model's.")
+@click.option(
+    "--template", type=options.PATH, metavar="FILE", help="Use this chat template, which --lock does not cover."
+)
 @click.option("--max-length", type=click.IntRange(1), metavar="N", help="List rows of more tokens, and leave them out.")
 @click.option("--drop-stray", is_flag=True, help="List rows with stray markers, and leave them out.")
 @click.option(
