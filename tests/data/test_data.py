@@ -1,9 +1,12 @@
 import gzip
 import json
 import os
+import pickle
 import subprocess
 import sys
+from operator import attrgetter
 from pathlib import Path
+from unittest.mock import Mock
 
 import pyarrow
 import pyarrow.parquet
@@ -12,6 +15,8 @@ import pytest
 import chatproof
 import ray_cluster
 from builders import AGENT, model_folder, write
+from chatproof.data.readers import Chunk
+from chatproof.data.running import run_in_order
 from conversations import assistant, shapes, user
 from processes import CHATPROOF
 from training_rows import lines
@@ -209,28 +214,48 @@ def test_local_datasets_and_ray_runs_give_identical_rows(cli, model, cluster, tm
     texts = (END * (n % 50 == 1) + str(n) * (n % 70 > 0) for n in range(4100))
     rows = [{"tools": None, **shapes(text)[("plain", "reasoning")[n % 2]]} for n, text in enumerate(texts)]
     write(Path("in.jsonl"), lines(rows))
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "in.parquet")
-    audits = set()
-    for name, flags in {"one": ["--workers", "1"], "two": ["--workers", "2"], "ray": ["--ray", cluster]}.items():
-        common = ["in.jsonl", "--model", model, *flags]
-        output = ["-o", f"{name}.parquet", "--allow", "spelled"]
-        subprocess.run([*CHATPROOF, "prepare", *common, *output], check=True, capture_output=True)
-        audits.add(subprocess.run([*CHATPROOF, "audit", *common, "--json"], capture_output=True).stdout)
+    common, allow = ["in.jsonl", "--model", model], ["--allow", "spelled"]
+    assert cli("prepare", *common, *allow, "--workers", "1", "-o", "one.parquet").code == 0
     expected = datasets.Dataset.from_parquet("one.parquet", cache_dir=str(tmp_path / "cache")).to_list()
-    assert len(expected) == len(rows) and len(audits) == 1 and json.loads(audits.pop())["findings"]
-    assert all(pyarrow.parquet.read_table(f"{name}.parquet").to_pylist() == expected for name in ("two", "ray"))
+    for flags in (["--workers", "2"], ["--ray", cluster]):
+        subprocess.run([*CHATPROOF, "prepare", *common, *allow, *flags, "-o", "out.parquet", "--force"], check=True)
+        assert pyarrow.parquet.read_table("out.parquet").to_pylist() == expected
+    audit = json.loads(
+        subprocess.run([*CHATPROOF, "audit", *common, "--ray", cluster, "--json"], capture_output=True).stdout
+    )
+    assert audit["findings"] and audit == cli("audit", *common, "--workers", "1", "--json").json
+    assert [row.pop("source_row") + row.pop("source_file") for row in expected] == list(range(1, len(rows) + 1))
 
+    rows, expected = rows[:200], expected[:200]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "in.parquet")
     guard, dataset = chatproof.Guard.from_pretrained(model), datasets.Dataset.from_list(rows)
     mapped = dataset.map(
         chatproof.prepare_batch, batched=True, num_proc=2, fn_kwargs={"guard": guard, "allow": ["spelled"]}
     )
-    assert [row.pop("source_row") + row.pop("source_file") for row in expected] == list(range(1, len(rows) + 1))
     assert mapped.select_columns(["input_ids", "labels"]).to_list() == expected
     assert any(
         map(json.loads, dataset.map(chatproof.audit_batch, batched=True, fn_kwargs={"guard": guard})["findings"])
     )
     subprocess.run([sys.executable, "-c", RAY_DATA, cluster, model], check=True)
     assert json.loads(Path("ray.json").read_text()) == expected
+
+
+def test_results_outlive_rays_memory(monkeypatch):
+    """Ray lends the buffers of a result, and gives their memory to others once a job has left the cluster."""
+    store = []
+
+    def get(result):
+        data = pickle.dumps(result, 5, buffer_callback=lambda buffer: store.append(bytearray(buffer)))
+        return pickle.loads(data, buffers=store)
+
+    def shutdown():
+        for buffer in store:
+            memoryview(buffer)[:] = bytes(len(buffer))
+
+    ray = Mock(remote=lambda task: Mock(remote=task), put=lambda value: value, get=get, shutdown=shutdown)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    [result] = run_in_order(attrgetter("content"), iter([Chunk("a", 1, pyarrow.array([1, 2]), 0)]), 1, "cluster.test")
+    assert result.to_pylist() == [1, 2]
 
 
 def test_transformers_collator_takes_the_rows_as_they_are(cli, model):

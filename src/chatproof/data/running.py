@@ -54,11 +54,12 @@ def _in_order(submit: Callable[[Chunk], Any], wait: Any, chunks: Iterable[Chunk]
 _on_this_worker: dict[bytes, Callable[[Chunk], Any]] = {}
 
 
-def _ray_task(job: bytes, work: bytes, chunk: Chunk) -> Any:
+def _ray_task(job: bytes, work: bytes, chunk: Chunk) -> bytes:
+    """Pickled, since Ray would only lend a result's Arrow buffers, and reuse their memory once the job has left."""
     if job not in _on_this_worker:  # Loading a tokenizer takes longer than a chunk does.
         _on_this_worker.clear()
         _on_this_worker[job] = pickle.loads(work)
-    return _on_this_worker[job](chunk)
+    return pickle.dumps(_on_this_worker[job](chunk))
 
 
 def _on_ray(work: Any, chunks: Iterable[Chunk], address: str, workers: int | None) -> Iterator[Any]:
@@ -79,7 +80,7 @@ def _on_ray(work: Any, chunks: Iterable[Chunk], address: str, workers: int | Non
         job, shared = os.urandom(16), ray.put(pickle.dumps(work))
         window = 2 * (workers or int(ray.cluster_resources().get("CPU", 1)))
         # `ray.get` unpacks results on this thread. Futures would do it on Ray's own, even while it shuts down.
-        yield from _in_order(partial(task.remote, job, shared), ray.get, chunks, window)
+        yield from map(pickle.loads, _in_order(partial(task.remote, job, shared), ray.get, chunks, window))
     except ray.exceptions.RayError as error:
         cause = str(error).strip().rpartition("\n")[2]
         raise InputError(f"{address}: the cluster failed ({cause}); install this chatproof on every node") from None
