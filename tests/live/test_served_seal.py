@@ -9,7 +9,7 @@ import chatproof
 import ollama_server
 from conversations import assistant, call, tool, user
 from dialects import CHAT, GENERATE, MESSAGES, OLLAMA_CHAT, RESPONSES, question
-from honest import function, honest_request
+from honest import honest_request
 from processes import gateway, http
 from scripted_model import GO, JINJA, llama_server, write_model
 
@@ -134,9 +134,7 @@ def test_honest_requests_pass_on_ollama(corpus, tmp_path, monkeypatch):
         monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
         ollama.install((corpus / "ollama-library/qwen2.5-coder-1.5b.gotmpl").read_text("utf-8"))
         chatproof.lock_source("ollama:tiny", tmp_path / "lock.json", reviewed=True)
-        rows = {"type": "array", "items": {"type": "array", "items": {"type": "object", "properties": {"a": {}}}}}
-        nested = {"messages": [user("Hi")], "tools": [function("plot", "Draws rows.", "rows", rows=rows)]}
-        requests = [nested, *(as_sent(honest_request(seed)) for seed in range(4))]
+        requests = [as_sent(honest_request(seed)) for seed in range(5)]
         bodies = [{"model": "tiny", "messages": each["messages"], "tools": each.get("tools")} for each in requests]
         with gateway("ollama:tiny", tmp_path / "lock.json", ollama.url) as server:
             assert [outcome(server, body) for body in bodies] == [200] * 5, server.log

@@ -137,7 +137,7 @@ class Neutral:
             return self._text(role)
         parts: list[Json] = [{"type": "text", "text": self._text(role)} for _ in range(pick([1, 1, 2, 3]))]
         while role == "user" and len(parts) < 5 and self._uses("media", 0.5):
-            kind = pick(["image", "image", "image_url", "video", "audio"])
+            kind = "image" if self._has("only images", 0.4) else pick(["image", "image_url", "video", "audio"])
             source = {"url": "a"} if kind == "image_url" else "a"
             parts.insert(self._random.randint(0, len(parts)), {"type": kind, **pick([{}, {kind: source}])})
         if role == "assistant" and self._uses("thinking parts", 0.2):
@@ -202,6 +202,7 @@ class Neutral:
         if self._uses("rich schemas", 0.5):
             extras: list[Json] = [
                 {"additionalProperties": False},
+                {"additionalProperties": {"type": "string"}},
                 {"$schema": "a"},
                 {"title": "a"},
                 {"description": "a"},
