@@ -55,9 +55,8 @@ def _phrases(flow: Flow, known: Facts) -> tuple[str, ...]:
         elif type(message) is int and roles and "other" not in roles:  # The item of a loop.
             found[message] = f"in {' or '.join(roles)} turns"
     tests = [(node, side) for node, side in known if isinstance(node, nodes.Node) and (node, not side) not in known]
-    phrases = [
-        _phrase(flow, node, side, known, found) for node, side in sorted(tests, key=lambda t: flow.parsed.span(t[0]))
-    ]
+    tests.sort(key=lambda test: (flow.parsed.span(test[0]), type(test[0]) is not nodes.For))
+    phrases = [_phrase(flow, node, side, known, found) for node, side in tests]
     # One test can be made on two values, as in a macro, and then its text alone would contradict itself.
     phrases = [
         p for p in phrases if p and not ({"if " + p.partition(" ")[2], "unless " + p.partition(" ")[2]} <= {*phrases})
@@ -68,13 +67,9 @@ def _phrases(flow: Flow, known: Facts) -> tuple[str, ...]:
 def _phrase(flow: Flow, node: nodes.Node, side: bool, known: Facts, explained: dict[Any, str]) -> str:
     if isinstance(node, nodes.For):
         source = " ".join(flow.parsed.source_of(node.iter).split())
-        return (
-            ""
-            if source in explained
-            else "for each message"
-            if source == "messages"
-            else f"for each of `{source[:60]}`"
-        )
+        if source in explained:
+            return ""
+        return "for each message" if source == "messages" else f"for each of `{source[:60]}`"
     if isinstance(node, nodes.And | nodes.Or) and isinstance(node, nodes.And) == side:
         return ""  # Both halves are known on their own.
     learnt = (flow.outcomes[node].yes if side else flow.outcomes[node].no) or ()

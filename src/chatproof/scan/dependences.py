@@ -8,6 +8,7 @@ from string import punctuation, whitespace
 from chatproof.scan.flow.causes import Cause, Edit, Reads
 from chatproof.scan.flow.paths import SPEECH, Kind
 from chatproof.scan.flow.shapes import Case, Const, Field
+from chatproof.template.jinja.syntax import walk
 
 _INSTRUCTORS = ("system", "developer", "user")
 _MOST_LINES = 40
@@ -60,6 +61,11 @@ class Dependence:
     def reads_instructions(self) -> bool:
         return any(map(is_instruction, self.cause.fields))
 
+    @cached_property
+    def own_tests(self) -> set[object]:
+        """The search, and the tests that it is written in, as opposed to later tests of what it decided."""
+        return {self.cause, *(test for test in self.cause.tests if any(part is self.cause.node for part in walk(test)))}
+
     def side_of(self, literal: Const) -> bool | None:
         """Whether the search has to find its word for the literal to be written. None if that is unclear."""
         sides = {
@@ -85,9 +91,21 @@ class Dependence:
         # All that a loop writes depends on which messages it runs over, so there a test has to tie the two together.
         return not self.cause.picks_messages if is_one_sided is None else is_one_sided
 
+    def goes_with_a_message(self, literal: Const) -> bool:
+        """Whether it is only the framing of a message that the cause drops, and so says little of the effect."""
+        if self.side_of(literal):
+            return False
+        needed = frozenset.intersection(*(way.known for way in self.literals[literal]))
+        outcomes = {fact for fact in needed if fact[0] in self.own_tests}
+        return bool(outcomes and self._instructions) and all(outcomes <= way.known for way in self._instructions)
+
+    @cached_property
+    def _instructions(self) -> list[Case]:
+        return [case for case in self.effects if type(case.shape) is Field and is_instruction(case.shape)]
+
     def withholds_instructions(self, tests: Container[object]) -> bool | None:
         """Whether a user's or system's text is printed on only one outcome. None if it needs none of the tests."""
-        ways = [case for case in self.effects if type(case.shape) is Field and is_instruction(case.shape)]
+        ways = self._instructions
         if all(way.shape.edit and way.shape.edit.edit is Edit.CUTS for way in ways):
             return False  # These are only pieces of a text, such as its reasoning.
         by_role = ([way for way in ways if role in way.shape.roles] for role in _INSTRUCTORS)

@@ -29,11 +29,14 @@ def judge(dependence: Dependence, undecided: Container[Const]) -> Judgement:
     decided = [each for each in telling if len(telling) > _MOST_COMPARED or dependence.decides(each)]
     if dependence.edited and not is_pointed:
         decided = list(filter(dependence.side_of, decided))  # What it puts in the place of a marker.
+    dropping = _dropping_a_message(dependence, is_pointed)
+    if dropping and dropping.severity == "high":
+        decided = [each for each in decided if not dependence.goes_with_a_message(each)]
     found = (
         _rewriting(dependence, is_pointed, decided),
         _adding_words(dependence, is_pointed, decided),
         _opening_a_turn(dependence, is_pointed, decided),
-        _dropping_a_message(dependence, is_pointed),
+        dropping,
         _anything_else(dependence, decided) if is_pointed else None,
     )
     harmless = Judgement(Effect.LAYOUT if _prints(dependence) else Effect.REFUSAL, "info")
@@ -61,6 +64,8 @@ def _is_pointed(dependence: Dependence) -> bool:
     in_speech = any(map(is_speech, dependence.cause.fields))
     if not all(vocabulary.is_syntax(word, in_speech) for word in dependence.sought):
         return True
+    if dependence.reads_instructions and any(map(vocabulary.is_a_sign, dependence.sought)):
+        return True
     if any(map(vocabulary.has_letters, dependence.sought)) or not dependence.reads_instructions:
         return farthest > NEAR and not dependence.sought
     return farthest >= NEAR or (reads is Reads.WORDING and not dependence.sought and "" not in dependence.cause.words)
@@ -75,7 +80,7 @@ def _rewriting(dependence: Dependence, is_pointed: bool, decided: list[Const]) -
         return Judgement(Effect.REWRITE, "high", put_in)
     if is_pointed and any("tool" in field.roles for field in dependence.edited):  # It shortens a result or a tool.
         return Judgement(Effect.REWRITE, "review")
-    if edit is Edit.CUTS and sought.strip() and any(map(is_instruction, dependence.edited)):
+    if edit is Edit.CUTS and sought and any(map(is_instruction, dependence.edited)):
         return Judgement(Effect.REWRITE, "review" if vocabulary.has_letters(sought) else "high")
     return None
 
@@ -126,6 +131,9 @@ def _opening_a_turn(dependence: Dependence, is_pointed: bool, decided: list[Cons
     if dependence.cause.picks_messages:  # Every header depends on it, and only a role in the list is new.
         decided = [each for each in decided if each.value in speakers]
     headers = tuple([each for each in decided if vocabulary.opens_a_turn(each.value, speakers)])
+    if dependence.reads_instructions and dependence.reads is Reads.WORDING:
+        # What a user's text holds may choose no speaker at all.
+        headers += tuple([each for each in decided if dependence.side_of(each) and vocabulary.opens_a_turn(each.value)])
     is_default = _seeks_known_markers(dependence, is_pointed) and not any(map(dependence.side_of, headers))
     is_high = not is_default and (is_pointed or dependence.reads is Reads.WORDING)
     return Judgement(Effect.ROLE, "high" if is_high else "review", headers) if headers else None
@@ -141,9 +149,8 @@ def _dropping_a_message(dependence: Dependence, is_pointed: bool) -> Judgement |
     if not dependence.reads_instructions or dependence.edited:
         return None
     is_key = dependence.reads is Reads.KEY and dependence.kinds == {Kind.MESSAGE}
-    if dependence.withholds_instructions(cause.tests if is_key else {cause}) or (
-        picks and dependence.reads is not Reads.KEY
-    ):
+    tests = cause.tests if is_key else dependence.own_tests if dependence.reads is Reads.WORDING else {cause}
+    if dependence.withholds_instructions(tests) or (picks and dependence.reads is not Reads.KEY):
         return Judgement(Effect.OMISSION, "high" if dependence.reads is Reads.WORDING else "review")
     return None
 

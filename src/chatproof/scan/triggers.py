@@ -28,14 +28,17 @@ def trigger_findings(
         return
     judged = {each: found for each, found in subject.judged.items() if each.reads in reads and found.severity != "info"}
     groups: dict[object, list[Dependence]] = {}
-    for each in sorted(
-        judged, key=lambda d: (judged[d].severity != "high", not d.sought, flow.parsed.span(d.cause.node))
-    ):
+
+    def rank(each: Dependence) -> tuple[object, ...]:
+        """The first of a group names its cause, so a word comes before the space that the text was split at."""
+        has_word = any(map(has_words, each.sought))
+        return judged[each].severity != "high", not has_word, not each.sought, flow.parsed.span(each.cause.node)
+
+    for each in sorted(judged, key=rank):
         effect, _, literals = judged[each]
         shown = _most_telling(flow, each, literals)
-        groups.setdefault((effect, shown[0] if shown else effect is Effect.REWRITE and field_name(each)), []).append(
-            each
-        )
+        target = shown[0] if shown else effect is Effect.REWRITE and field_name(each)
+        groups.setdefault((effect, target), []).append(each)
     for group in groups.values():
         yield _finding(subject, flow, rule, group, name_cause(group[0]), judged[group[0]])
 
@@ -108,7 +111,8 @@ def _wording(dependence: Dependence, effect: Effect, shown: list[Const], text: s
     words = quoted(gist(text) if is_prose(gist(text)) else text)
     if effect is Effect.ROLE:
         return f"decides whether a turn opens with {words}", "this names the speaker"
-    if not dependence.side_of(shown[0]):
+    # With several words and several texts, as in a table, it is not known which word brings which text.
+    if not dependence.side_of(shown[0]) or (len(dependence.sought) > 1 and len(shown) > 1):
         return f"decides whether the model reads {words}", "the model reads this on one outcome of the test"
     instead = [each.value for each in dependence.literals if dependence.side_of(each) is False and is_prose(each.value)]
     if text in dependence.sought or any(each not in shown[0].value for each in instead):

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from string import whitespace
 
 from chatproof.model.markers import MARKER_SHAPE, closes
 
@@ -123,6 +124,11 @@ def is_syntax(sought: str, in_speech: bool) -> bool:
     rest = _SWITCH.sub("", without_markers(sought).strip())
     is_framed = words_in(rest) <= (_FRAMING if markers else frozenset()) and not re.search(r"\d", rest)
     return is_framed and all(_MARKER_TERM.search(marker) for marker in markers)
+
+
+def is_a_sign(sought: str) -> bool:
+    """Whether it has punctuation that no markup, JSON or escaping has reason to look for, such as `!` or `$`."""
+    return not has_letters(sought) and bool(sought.strip(whitespace + "<>{}[]|/\\\"'&"))
 
 
 def opens_a_turn(text: str, speakers: frozenset[str] = SYSTEM | SPEAKERS) -> bool:

@@ -9,7 +9,7 @@ from chatproof.scan.flow.causes import NOTHING, Causes, Edit, Reads, causes_of
 from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.decisions import may_be_text, truth
 from chatproof.scan.flow.ledger import Ledger, number
-from chatproof.scan.flow.paths import ITEM_OF, MAPPINGS, MEMBERS, SPEECH, STRINGS_OR_PARTS, Kind, chosen_member
+from chatproof.scan.flow.paths import ITEM_OF, MAPPINGS, MEMBERS, NAMES, SPEECH, STRINGS_OR_PARTS, Kind, chosen_member
 from chatproof.scan.flow.shapes import (
     Builtin,
     Case,
@@ -141,6 +141,7 @@ def item(ledger: Ledger, case: Case, key: Case, holder: Hashable, node: Node) ->
     if type(shape) is List and shape.exact and type(index) is Const and isinstance(index.value, int):
         return shape.parts[index.value] if -len(shape.parts) <= index.value < len(shape.parts) else MISSING
     if type(shape) is List and shape.split_by:
+        shape.split_by.edit = Edit.CUTS
         return under(owned(join(*shape.parts)), NOTHING, ledger.read(node, (key,)) if type(index) is Size else NOTHING)
     if type(shape) is not List and (type(shape) is not Field or is_string(shape)):
         return folded(ledger, "item", (of(shape), of(index)), node) or cut(ledger, case, (key,), node)
@@ -192,6 +193,8 @@ def _sliced_list(ledger: Ledger, case: Case, bounds: list[Value], node: Node) ->
         causes |= counts.counted(ledger, node, counts.length_of(shape), limits=[skipped])
     if type(shape) is Field:
         return of(shape._replace(place=object(), skipped=min(skipped, counts.NEAR)), causes)
+    if shape.split_by and any(bound != NONE for bound in bounds[:2]):
+        shape.split_by.edit = Edit.CUTS
     return of(List([join(*shape.parts)], False, shape.of, shape.split_by), causes)
 
 
@@ -201,7 +204,8 @@ def cut(ledger: Ledger, case: Case, bounds: Value, node: Node) -> Value:
         return of(Text([of(case.shape)], repeats=True), ledger.read(node, bounds))
     lengths = {abs(end.shape.value) for end in bounds if is_constant_integer(end.shape)}
     for test in sorted(ledger.control, key=lambda cause: cause.node.lineno):
-        if (test, True) in ledger.known and any(type(word) is str and len(word) in lengths for word in test.words):
+        has_found = (test, True) in ledger.known and not any(field.kind in NAMES for field in test.fields)
+        if has_found and any(type(word) is str and len(word) in lengths for word in test.words):
             return edited(ledger, of(case.shape), test, Edit.REPLACES)  # It takes off the word that the test found.
     cause = ledger.reading(node, (case,), bounds)
     causes = causes_in(bounds) | (causes_of(cause) if type(case.shape) is Text else NOTHING)

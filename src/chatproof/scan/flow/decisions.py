@@ -104,6 +104,16 @@ def is_same(first: Value, second: Value) -> bool:
     return type(a) is Const and type(a.value) is type(b.value) and bool(a.value == b.value)
 
 
+def same_in_each(value: Value, member: Callable[[Case], Value]) -> Value:
+    """The member, if a choice does not change it, as with the role of `dict(m, content=x) if test else m`."""
+    if len(value) != 2 or not value[0].causes or not is_same(*(found := [member(case) for case in value])):
+        return ()
+    first, second = value
+    choices = {test for test, outcome in first.known if type(outcome) is bool and (test, not outcome) in second.known}
+    causes = frozenset([cause for cause in first.causes | second.causes if cause.tests.isdisjoint(choices)])
+    return under(join(*found), first.known & second.known, causes)
+
+
 def select(test: Branch, first: Value, second: Value) -> Value:
     """`first if test else second`. This is where a cause takes hold of a value."""
     if test.yes is None or test.no is None:

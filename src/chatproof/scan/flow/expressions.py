@@ -17,6 +17,7 @@ from chatproof.scan.flow.decisions import (
     both,
     caused_by,
     either,
+    same_in_each,
     select,
     truth,
     with_known_types,
@@ -138,7 +139,7 @@ class Expressions:
                 return self.state.read(case.shape, key, self._testing, node in self.appended_to)
             return access.attribute(self.ledger, case, key, node)
 
-        found = each(subject, one)
+        found = same_in_each(subject, one) or each(subject, one)
         is_choice = type(subject) is Bound and (subject.is_narrowed or len(found) > 1)
         if is_choice and all(type(case.shape) is not Scope for case in subject):
             return with_known_types(self.ledger, found, (cast(Bound, subject).token, key))

@@ -28,7 +28,19 @@ from chatproof.scan.flow.shapes import (
     is_structure,
 )
 from chatproof.scan.flow.text import concatenated, text_of
-from chatproof.scan.flow.values import EMPTY, MISSING, NONE, anonymous, constant, each, join, of, owned, under
+from chatproof.scan.flow.values import (
+    EMPTY,
+    MISSING,
+    NONE,
+    constant,
+    each,
+    generalised,
+    join,
+    new_place,
+    of,
+    owned,
+    under,
+)
 
 _COMPARISONS = {
     name: operation
@@ -87,15 +99,16 @@ def _follow(call: Call, items: Value, path: Value | None) -> Value:
 def _itemwise(call: Call, case: Case, operation: Callable[[Value], tuple[Value, Causes]]) -> tuple[Value, Causes]:
     """Runs an operation on the subject's items. Returns the new items, and what decides their number and order."""
     items, how_many = access.passes_of(call.ledger, (case,), call.node)
-    result, causes = operation(owned(items))
-    return join(tuple([_forgetting(call.ledger, each) for each in result])), causes | how_many
+    place = new_place()
+    result, causes = operation(owned(items, place))
+    return join(tuple([_forgetting(call.ledger, each, place) for each in result])), causes | how_many
 
 
-def _forgetting(ledger: Ledger, case: Case) -> Case:
+def _forgetting(ledger: Ledger, case: Case, place: int) -> Case:
     """One item stood for them all, so nothing that was learnt about it in particular may be kept."""
     shape = case.shape
     if type(shape) is Field:
-        shape = anonymous(shape, case.known | ledger.known)
+        shape = generalised(shape, case.known | ledger.known, place)
     elif type(shape) is Count:
         shape = shape._replace(place=None)
     return Case(shape, NOTHING, case.causes)

@@ -9,7 +9,6 @@ from jinja2 import nodes
 from chatproof.scan.flow.causes import NOTHING, Facts, Reads
 from chatproof.scan.flow.counts import NEAR
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.shapes import (
     Case,
     Compound,
@@ -25,7 +24,7 @@ from chatproof.scan.flow.shapes import (
     Value,
     causes_in,
 )
-from chatproof.scan.flow.values import EMPTY, anonymous, join, of, under
+from chatproof.scan.flow.values import EMPTY, generalised, join, of, under
 
 _DEEPEST, _LONGEST_TUPLE = 5, 4
 _LITERALS = (nodes.Const, nodes.TemplateData, nodes.Neg, nodes.Call, type(None))
@@ -87,10 +86,7 @@ class Summaries:
         if type(shape) is Field and shape.place is None and shape.message is None:
             return Case(shape, NOTHING, case.causes)
         if type(shape) is Field:
-            field = anonymous(shape, case.known | self._ledger.known)
-            if type(shape.message) is int and shape.message < self.first_place and shape.kind is not Kind.MESSAGE:
-                field = field._replace(message=shape.message)
-            return Case(field, NOTHING, case.causes)
+            return Case(generalised(shape, case.known | self._ledger.known, self.first_place), NOTHING, case.causes)
         return Case(shape._replace(place=None) if type(shape) is Count else shape, _lasting(case.known), case.causes)
 
     def _group(self, shape: Any, depth: int) -> Any:

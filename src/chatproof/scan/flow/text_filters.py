@@ -14,9 +14,11 @@ from chatproof.scan.flow.shapes import (
     Field,
     List,
     Size,
+    Text,
     Value,
     causes_in,
     is_absent,
+    is_constant_integer,
     is_string,
     is_structure,
 )
@@ -79,8 +81,9 @@ def _replace(call: Call, case: Case, old: Value | None, new: Value | None, count
 @models(".splitlines", "keepends")
 @models(".partition .rpartition", "sep")
 def _split(call: Call, case: Case, separator: Value | None, most: Value | None = None) -> Value:
+    """The pieces hold all of the text but the separator. It becomes a cut when the template picks among them."""
     cause = call.ledger.reading(call.node, (case,), _given(separator))
-    pieces = _changed(call, case, _given(separator), Edit.CUTS)
+    pieces = _changed(call, case, _given(separator), Edit.REPLACES)
     return of(List([pieces], split_by=cause), causes_of(cause) | causes_in(_given(separator, most)))
 
 
@@ -99,6 +102,11 @@ def _affix(call: Call, case: Case, affix: Value | None) -> Value:
 def _number(call: Call, case: Case, sought: Value | None = None) -> Value:
     if type(case.shape) in (Count, Size) and call.name == "int":
         return of(case.shape)
+    if type(case.shape) is Text and call.name == "int" and not case.shape.repeats:
+        # A macro can return a number only by printing it.
+        parts = [part for part in case.shape.parts if not str(constant(part)).isspace()]
+        if len(parts) == 1 and all(type(each.shape) is Count or is_constant_integer(each.shape) for each in parts[0]):
+            return parts[0]
     cause = call.ledger.reading(call.node, (case,), _given(sought))
     if_missing = {".find": -1, ".rfind": -1, ".count": 0}.get(call.name)
     return number(cause, causes_in((case,), _given(sought)), if_missing)

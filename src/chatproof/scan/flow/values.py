@@ -79,6 +79,12 @@ def anonymous(field: Field, known: Facts) -> Field:
     return Field(field.kind, None, None, roles, *field[4:])
 
 
+def generalised(field: Field, known: Facts, first_place: int) -> Field:
+    """Any field like this one among the items of a list. A message from before `first_place` is the same for all."""
+    is_outer = type(field.message) is int and field.message < first_place and field.kind is not Kind.MESSAGE
+    return anonymous(field, known)._replace(message=field.message) if is_outer else anonymous(field, known)
+
+
 #: Later places have higher numbers.
 new_place = count(1).__next__
 

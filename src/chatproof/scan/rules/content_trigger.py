@@ -26,4 +26,5 @@ def _cause(dependence: Dependence) -> str:
         return f"the key {words} in {field}"
     if words:
         return f"{words} in {field}"
-    return f"the {'wording' if dependence.reads is Reads.WORDING else 'length'} of {field}"
+    is_length = dependence.reads is Reads.LENGTH or (dependence.edited and dependence.limits)
+    return f"the {'length' if is_length else 'wording'} of {field}"
