@@ -230,3 +230,18 @@ def test_the_page_in_a_real_browser(cli, pair, command):
             left, right = (side.bounding_box() for side in page.locator(".pair pre").all()[:2])
             assert left["x"] + left["width"] <= right["x"]
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.parametrize(
+    ("test", "cause"),
+    [
+        ("tools and tools | length == 5", "the number of tools (5)"),
+        ("messages[-1].content | wordcount == 9", "the wording of message text"),
+    ],
+)
+def test_an_exact_count_gets_a_witness(cli, test, cause):
+    source = "{% if " + test + " %}Say yes.{% endif %}{{ messages[-1].content }}"
+    [template] = cli("probe", write(Path("t.jinja"), source), "--json").json["templates"]
+    [witness] = template["witnesses"]
+    assert template["findings"][0]["message"].startswith(cause)
+    assert "Say yes." in render(source, witness) and "Say yes." not in render(source, witness["quiet"])

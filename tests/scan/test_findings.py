@@ -279,8 +279,14 @@ def test_a_high_finding_names_what_the_template_does(source, message):
         "{% for p in c %}{% set ns.parts = ns.parts + [p.text] %}{% endfor %}{{ ns.parts | join }}{% endmacro %}"
         "{% for m in messages %}{% set said = text(m.content) %}"
         "{{ said.split('</think>')[-1] if m.role == 'assistant' else said }}{% endfor %}",
+        with_text("m.content.splitlines() | join(' ')"),
+        with_text("m.content.replace('&', '&amp;').replace('<', '&lt;')"),
+        "{% for m in messages %}{% if '</think>' in m.content and m.role == 'assistant' %}<|assistant|>"
+        "{{ m.content.split('</think>')[-1] }}{% else %}<|{{ m.role }}|>{{ m.content }}{% endif %}{% endfor %}",
+        "{% for m in messages %}{% if m.content.startswith('<tool_response>') %}<|observation|>{{ m.content }}"
+        "{% else %}<|{{ m.role }}|>{{ m.content }}{% endif %}{% endfor %}",
     ],
-    ids=["swaps a marker", "indents lines", "gets a position from a macro", "joins parts before it knows the role"],
+    ids=["marker", "indent", "position", "parts", "lines", "escapes", "role tested last", "result"],
 )
 def test_an_idiom_that_keeps_every_word_passes(source):
     assert not fails_the_gate(analysed(source))

@@ -41,6 +41,8 @@ class Recipe:
     #: How many user and assistant messages there are, at least.
     turns: int = 1
     system: bool = True
+    #: How many tools there are, at least.
+    tools: int = 0
     now: str | None = None
     seed: int = 0
     variables: Mapping[str, Any] = field(default_factory=dict)
@@ -68,27 +70,17 @@ class Recipe:
         if used & _CALL:
             function = {"name": text["call name"], "arguments": {text["argument name"]: text["argument"]}}
             call = {"id": text["call id"], "type": "function", "function": function}
-            result = {
-                "tool_call_id": text["call id"],
-                "name": text["call name"],
-                "content": text["tool result"],
-            }
-            messages += [
-                {"role": "assistant", "content": "", "tool_calls": [call]},
-                {"role": "tool", **result},
-            ]
+            result = {"tool_call_id": text["call id"], "name": text["call name"], "content": text["tool result"]}
+            messages += [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", **result}]
         if self.system or "system" in used:
             messages.insert(0, {"role": "system", "content": text["system"]})
         request: dict[str, Any] = {"messages": messages, **self.variables}
-        if used & (_TOOL | _CALL):
+        if self.tools or used & (_TOOL | _CALL):
             parameter = {"type": text["parameter type"], "description": text["parameter description"]}
             parameters = {"type": "object", "properties": {text["parameter"]: parameter}, "required": []}
-            function = {
-                "name": text["tool name"],
-                "description": text["tool description"],
-                "parameters": parameters,
-            }
-            request["tools"] = [{"type": "function", "function": function}]
+            function = {"name": text["tool name"], "description": text["tool description"], "parameters": parameters}
+            others = [{**function, "name": f"spare_{number}"} for number in range(1, self.tools)]
+            request["tools"] = [{"type": "function", "function": each} for each in (function, *others)]
         if used & {"document", "document title"}:
             request["documents"] = [{"title": text["document title"], "text": text["document"]}]
         return Trial(request, self.now, self.seed)

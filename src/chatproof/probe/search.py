@@ -76,7 +76,7 @@ class Search:
     def witness(self, finding: Finding) -> Witness | None:
         ways = {
             content_trigger.RULE: [self._wording, self._length],
-            count_trigger.RULE: [self._length],
+            count_trigger.RULE: [self._length, self._tools],
             clock_trigger.RULE: [self._clock],
             random_trigger.RULE: [self._chance],
             engine_trigger.RULE: [self._engine],
@@ -137,7 +137,7 @@ class Search:
     def _wording_recipes(self, finding: Finding) -> Iterator[Recipe]:
         base, own = self._base, [word for word in finding.words if not word.isdigit()][:12]
         lengths = ["x" * n for number in self._numbers for n in (number + 1, number) if n < 20_000]
-        lengths += ["x " * (number + 1) for number in self._numbers if number < 10_000]
+        lengths += ["x " * n for number in self._numbers for n in (number + 1, number) if n < 10_000]
         numbers = [str(number + step) for number in self._numbers for step in (0, 1)]
         together = [" ".join(words) for words in (self._words, self._words[::-1]) if len(words) > 1]
         variants = [form for w in own for form in (f"Well {w} then", w.upper(), f"{w} " * 12, w[::-1], w * 40)]
@@ -216,6 +216,13 @@ class Search:
                 if found != counts[0] + added and (found or finding.effect is Effect.REFUSAL):
                     yield recipe, quiet
                     break
+
+    def _tools(self, finding: Finding) -> Iterator[Pair]:
+        """Only for words that a shorter list does not bring at all, since each tool brings its own framing."""
+        counts = sorted({1, *(number + step for number in self._numbers if number < 200 for step in (-1, 0, 1))})
+        for quiet, recipe in pairwise(replace(self._base, tools=count) for count in counts):
+            if finding.evidence and _bare(finding.evidence[0]) not in _bare(self.outcome(quiet).prompt or ""):
+                yield recipe, quiet
 
     def _word_counts(self, recipe: Recipe) -> Counter[str]:
         return Counter(re.findall(r"[^\W\d]+|[^\w\s]", self.outcome(recipe).prompt or ""))

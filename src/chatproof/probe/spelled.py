@@ -13,7 +13,8 @@ from chatproof.model.surface import Template
 from chatproof.seal.record import Sight
 from chatproof.template.go.lowering import Lowered
 from chatproof.template.jinja.roles import named_roles
-from chatproof.template.jinja.syntax import Parsed, walk
+from chatproof.template.jinja.syntax import Parsed
+from chatproof.template.spans import walk
 
 _NOT_SETTINGS = frozenset(
     """messages tools documents add_generation_prompt bos_token eos_token raise_exception strftime_now namespace range

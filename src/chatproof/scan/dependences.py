@@ -8,7 +8,7 @@ from string import punctuation, whitespace
 from chatproof.scan.flow.causes import Cause, Edit, Reads
 from chatproof.scan.flow.paths import SPEECH, Kind
 from chatproof.scan.flow.shapes import Case, Const, Field
-from chatproof.template.jinja.syntax import walk
+from chatproof.template.spans import walk
 
 _INSTRUCTORS = ("system", "developer", "user")
 _MOST_LINES = 40
@@ -64,7 +64,13 @@ class Dependence:
     @cached_property
     def own_tests(self) -> set[object]:
         """The search, and the tests that it is written in, as opposed to later tests of what it decided."""
-        return {self.cause, *(test for test in self.cause.tests if any(part is self.cause.node for part in walk(test)))}
+        found: set[object] = {self.cause}
+        for test, facts in self.cause.tests.items():
+            # One that goes on to ask for the assistant's role has only one outcome for anyone else's text.
+            is_for_others = {ruled_out for _, ruled_out in facts}.issuperset(_INSTRUCTORS)
+            if not is_for_others and any(part is self.cause.node for part in walk(test)):
+                found.add(test)
+        return found
 
     def side_of(self, literal: Const) -> bool | None:
         """Whether the search has to find its word for the literal to be written. None if that is unclear."""
@@ -97,15 +103,16 @@ class Dependence:
             return False
         needed = frozenset.intersection(*(way.known for way in self.literals[literal]))
         outcomes = {fact for fact in needed if fact[0] in self.own_tests}
-        return bool(outcomes and self._instructions) and all(outcomes <= way.known for way in self._instructions)
+        return bool(outcomes and self.instructions) and all(outcomes <= way.known for way in self.instructions)
 
     @cached_property
-    def _instructions(self) -> list[Case]:
+    def instructions(self) -> list[Case]:
+        """The ways in which it has a user's or system's text printed."""
         return [case for case in self.effects if type(case.shape) is Field and is_instruction(case.shape)]
 
     def withholds_instructions(self, tests: Container[object]) -> bool | None:
         """Whether a user's or system's text is printed on only one outcome. None if it needs none of the tests."""
-        ways = self._instructions
+        ways = self.instructions
         if all(way.shape.edit and way.shape.edit.edit is Edit.CUTS for way in ways):
             return False  # These are only pieces of a text, such as its reasoning.
         by_role = ([way for way in ways if role in way.shape.roles] for role in _INSTRUCTORS)

@@ -25,7 +25,7 @@ class Judgement(NamedTuple):
 def judge(dependence: Dependence, undecided: Container[Const]) -> Judgement:
     """`undecided` holds the texts that the template can also write with no cause at all."""
     is_pointed = _is_pointed(dependence)
-    telling = [each for each in dependence.literals if each not in undecided and each.value.strip()]
+    telling = [each for each in dependence.literals if each not in undecided and not vocabulary.is_blank(each.value)]
     decided = [each for each in telling if len(telling) > _MOST_COMPARED or dependence.decides(each)]
     if dependence.edited and not is_pointed:
         decided = list(filter(dependence.side_of, decided))  # What it puts in the place of a marker.
@@ -132,11 +132,18 @@ def _opening_a_turn(dependence: Dependence, is_pointed: bool, decided: list[Cons
         decided = [each for each in decided if each.value in speakers]
     headers = tuple([each for each in decided if vocabulary.opens_a_turn(each.value, speakers)])
     if dependence.reads_instructions and dependence.reads is Reads.WORDING:
-        # What a user's text holds may choose no speaker at all.
-        headers += tuple([each for each in decided if dependence.side_of(each) and vocabulary.opens_a_turn(each.value)])
+        headers += tuple([each for each in decided if _gives_another_role(dependence, each)])
     is_default = _seeks_known_markers(dependence, is_pointed) and not any(map(dependence.side_of, headers))
     is_high = not is_default and (is_pointed or dependence.reads is Reads.WORDING)
     return Judgement(Effect.ROLE, "high" if is_high else "review", headers) if headers else None
+
+
+def _gives_another_role(dependence: Dependence, literal: Const) -> bool:
+    """Whether a match makes the literal a message's role, or the header above a user's or system's text."""
+    speakers = vocabulary.SPEAKERS - vocabulary.RESULTS
+    is_above_it = any((dependence.cause, True) in way.known for way in dependence.instructions)
+    is_role = literal.value in speakers or (is_above_it and vocabulary.opens_a_turn(literal.value, speakers))
+    return is_role and bool(dependence.side_of(literal))
 
 
 def _dropping_a_message(dependence: Dependence, is_pointed: bool) -> Judgement | None:

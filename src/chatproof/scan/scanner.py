@@ -22,16 +22,13 @@ class Analysis:
     findings: tuple[Finding, ...]
     triggers: Verdict
     #: Every string and number that the template spells, which guides `probe`.
-    constants: tuple[str | int, ...] = ()
+    constants: tuple[str | int, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
-class ScannedTemplate:
+class ScannedTemplate(Analysis):
     template: Template
     model: Surface
-    findings: tuple[Finding, ...]
-    triggers: Verdict
-    constants: tuple[str | int, ...] = field(repr=False)
 
 
 class Scanner:
@@ -48,8 +45,7 @@ class Scanner:
         return replace(analysis, findings=_in_file(analysis.findings, template)) if template.text_before else analysis
 
     def scanned(self, template: Template, model: Surface) -> ScannedTemplate:
-        analysis = self(template)
-        return ScannedTemplate(template, model, analysis.findings, analysis.triggers, analysis.constants)
+        return ScannedTemplate(template=template, model=model, **vars(self(template)))
 
 
 def scan_template(source: str) -> list[Finding]:
@@ -92,8 +88,8 @@ def _in_file(findings: Iterable[Finding], template: Template) -> tuple[Finding, 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:
     """The most severe first, and among those, what a template does before the mere fact that it changed."""
-    is_change = changed_logic.RULE.code.__eq__
-    return sorted(findings, key=lambda f: (-SEVERITIES.index(f.severity), is_change(f.code), f.line, f.code, f.id))
+    change = changed_logic.RULE.code
+    return sorted(findings, key=lambda f: (-SEVERITIES.index(f.severity), f.code == change, f.line, f.code, f.id))
 
 
 def _parsed(template: Template) -> Tree | str:
@@ -105,7 +101,7 @@ def _parsed(template: Template) -> Tree | str:
         try:
             return Lowered(template.text)
         except InputError as error:  # A newer Ollama may read what we cannot.
-            return f"this Go template could not be read ({str(error).removeprefix('template: ').partition(';')[0]})"
+            return str(error)
     try:
         return Parsed(template.text, label)
     except TooLong as error:

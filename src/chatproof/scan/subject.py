@@ -11,11 +11,11 @@ from chatproof.model.surface import Surface
 from chatproof.scan.dependences import Dependence
 from chatproof.scan.findings import Finding, Label, Rule, Severity, identity, quoted
 from chatproof.scan.flow import Flow
+from chatproof.scan.flow.predicates import is_string
 from chatproof.scan.flow.shapes import Case, Const
 from chatproof.scan.judging import Judgement, judge
 from chatproof.scan.vocabulary import is_sentence
-from chatproof.template.jinja.syntax import walk
-from chatproof.template.spans import Lines, Span
+from chatproof.template.spans import Lines, Span, walk
 
 
 class Passage(NamedTuple):
@@ -90,7 +90,7 @@ class Subject:
 
     @cached_property
     def written(self) -> list[Passage]:
-        """All the text that the template can write, then the text in branches that look dead."""
+        """All the text that the template can write, then the sentences in branches that look dead."""
         if self.flow is None:
             return []
         ways: dict[Const, list[Case]] = {}
@@ -98,25 +98,13 @@ class Subject:
         keys |= {call for call in self.nodes(jinja.Call) if getattr(call.node, "name", "") == "dict"}
         for case in self.flow.written:
             shape = case.shape
-            if _is_text(shape) and shape.value.strip() and (shape.node not in keys or is_sentence(shape.value)):
+            is_text = type(shape) is Const and is_string(shape) and shape.value.strip()
+            if is_text and (shape.node not in keys or is_sentence(shape.value)):
                 ways.setdefault(shape, []).append(case)
         found = [Passage(shape.value, self.flow.span(shape), cases) for shape, cases in ways.items()]
-        found += [Passage(text, self.flow.parsed.span(node), []) for node, text in self._unreached()]
+        unreached = [(node, text) for node, text in self._literals if node not in self.flow.reached]
+        found += [Passage(text, self.flow.parsed.span(node), []) for node, text in unreached if is_sentence(text)]
         return sorted(found, key=lambda passage: (passage.span, passage.text))
-
-    def _unreached(self) -> list[tuple[jinja.Node, str]]:
-        assert self.flow
-        unreached = [pair for pair in self._literals if pair[0] not in self.flow.reached]
-        if not unreached:
-            return []
-        # What is only tested, looked for or used as a key is not written.
-        tests = [*self.nodes(jinja.Compare, jinja.Test), *(node.arg for node in self.nodes(jinja.Getitem))]
-        tested = {part for test in tests for part in walk(test, _writes)} | {p.key for p in self.nodes(jinja.Pair)}
-        methods = [call for call in self.nodes(jinja.Call) if type(call.node) is jinja.Getattr]
-        selections = [node for node in self.nodes(jinja.Filter) if node.name.startswith(("select", "reject", "map"))]
-        tested.update(*(call.args[:1] for call in methods), *(node.args for node in selections))
-        tested.update(keyword.value for keyword in self.nodes(jinja.Keyword) if keyword.key == "attribute")
-        return [(node, text) for node, text in unreached if node not in tested]
 
     @cached_property
     def _literals(self) -> list[tuple[jinja.Node, str]]:
@@ -136,10 +124,6 @@ class Subject:
         whole = "\0".join(passage.text for passage in self.written) if len(self.text) < 100_000 else ""
         others = [(n, t) for n, t in self._literals if (len(t) > 6 or not t.isprintable()) and t not in whole]
         return self.written + [Passage(text, self.flow.parsed.span(node), []) for node, text in others]
-
-
-def _is_text(shape: object) -> bool:
-    return isinstance(shape, Const) and type(shape.value) is str
 
 
 def _writes(node: jinja.Node) -> bool:

@@ -1,6 +1,7 @@
 """What the trigger rules share: one finding for each effect, which says what is read and what the model then reads."""
 
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from os.path import commonprefix
 
 from chatproof.scan.dependences import Dependence, is_speech
@@ -20,10 +21,16 @@ _SPEAKERS = {"system": "the system message", "user": "the user's text", "assista
 _SPEAKERS |= {"developer": _SPEAKERS["system"], "tool": "a tool's result"}
 
 
-def trigger_findings(
-    subject: Subject, rule: Rule, reads: Collection[Reads], name_cause: Callable[[Dependence], str]
+def trigger_check(
+    rule: Rule, reads: Collection[Reads], name_cause: Callable[[Dependence], str]
+) -> Callable[[Subject], Iterator[Finding]]:
+    """The `check` of a rule that reports the dependences of these sorts, where they matter."""
+    return partial(_findings, rule, reads, name_cause)
+
+
+def _findings(
+    rule: Rule, reads: Collection[Reads], name_cause: Callable[[Dependence], str], subject: Subject
 ) -> Iterator[Finding]:
-    """The findings for the dependences of these sorts that matter."""
     if (flow := subject.flow) is None:
         return
     judged = {each: found for each, found in subject.judged.items() if each.reads in reads and found.severity != "info"}

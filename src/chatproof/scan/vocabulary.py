@@ -2,7 +2,6 @@
 
 import re
 from functools import lru_cache
-from string import whitespace
 
 from chatproof.model.markers import MARKER_SHAPE, closes
 
@@ -12,7 +11,8 @@ def _set(words: str) -> frozenset[str]:
 
 
 SYSTEM = _set("system sys developer")
-SPEAKERS = _set("user human assistant model bot chatbot agent self ai gpt tool ipython observation environment")
+RESULTS = _set("tool ipython observation environment")
+SPEAKERS = _set("user human assistant model bot chatbot agent self ai gpt") | RESULTS
 #: The words that markers for turns are made of.
 TURNS = _set(
     """im turn header id inst role message eot eom eos bos sop s token text sentence prompt startoftext endoftext
@@ -128,7 +128,12 @@ def is_syntax(sought: str, in_speech: bool) -> bool:
 
 def is_a_sign(sought: str) -> bool:
     """Whether it has punctuation that no markup, JSON or escaping has reason to look for, such as `!` or `$`."""
-    return not has_letters(sought) and bool(sought.strip(whitespace + "<>{}[]|/\\\"'&"))
+    return not has_letters(sought) and bool(re.search(r"""[^\s<>{}[\]|｜▁/\\"'&]""", sought))
+
+
+def is_blank(text: str) -> bool:
+    """Whether it is white space, or the escape for one character of markup."""
+    return text.strip() in ("", "&amp;", "&lt;", "&gt;", "&quot;", "&apos;", "&#39;")
 
 
 def opens_a_turn(text: str, speakers: frozenset[str] = SYSTEM | SPEAKERS) -> bool:

@@ -1,9 +1,11 @@
-"""Places in a template's text."""
+"""A template's syntax tree, and places in its text."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from jinja2 import nodes
 
@@ -17,25 +19,40 @@ class Span(NamedTuple):
     end: int
 
 
-class Tree(Protocol):
+class Tree(ABC):
     """A template in any language, as Jinja's syntax tree with spans into the template's own text."""
 
-    @property
-    def text(self) -> str: ...
+    text: str
+    tree: nodes.Template
+    #: The places where the tree does not say exactly what the text does, each with a phrase that names it.
+    gaps: dict[nodes.Node, str]
 
-    @property
-    def tree(self) -> nodes.Template: ...
-
-    @property
-    def all_nodes(self) -> list[nodes.Node]: ...
-
-    @property
-    def gaps(self) -> Mapping[nodes.Node, str]:
-        """The places where the tree does not say exactly what the text does."""
-
+    @abstractmethod
     def span(self, node: nodes.Node) -> Span: ...
 
-    def source_of(self, node: nodes.Node) -> str: ...
+    @cached_property
+    def all_nodes(self) -> list[nodes.Node]:
+        return list(walk(self.tree))
+
+    def source_of(self, node: nodes.Node) -> str:
+        return self.text[slice(*self.span(node))]
+
+
+def walk(root: nodes.Node, is_leaf: Callable[[nodes.Node], bool] | None = None) -> Iterator[nodes.Node]:
+    """Every node in source order. Iterative, since a chain of `+` is as deep as it is long."""
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        yield node
+        if is_leaf is None or not is_leaf(node):
+            for name in reversed(node.fields):
+                child = getattr(node, name)
+                if type(child) is str or not child:  # Most fields are one of these, and `isinstance` is slow on nodes.
+                    continue
+                if type(child) is list:
+                    stack += [item for item in reversed(child) if isinstance(item, nodes.Node)]
+                elif isinstance(child, nodes.Node):
+                    stack.append(child)
 
 
 class Lines:

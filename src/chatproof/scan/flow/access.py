@@ -10,6 +10,7 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.decisions import may_be_text, truth
 from chatproof.scan.flow.ledger import Ledger, number
 from chatproof.scan.flow.paths import ITEM_OF, MAPPINGS, MEMBERS, NAMES, SPEECH, STRINGS_OR_PARTS, Kind, chosen_member
+from chatproof.scan.flow.predicates import is_absent, is_constant_integer, is_list, is_string, is_structure
 from chatproof.scan.flow.shapes import (
     Builtin,
     Case,
@@ -26,11 +27,6 @@ from chatproof.scan.flow.shapes import (
     Unknown,
     Value,
     causes_in,
-    is_absent,
-    is_constant_integer,
-    is_list,
-    is_string,
-    is_structure,
 )
 from chatproof.scan.flow.text import edited
 from chatproof.scan.flow.values import FALSE, MISSING, NONE, TRUE, constant, each, join, of, owned, under
@@ -38,10 +34,6 @@ from chatproof.scan.flow.values import FALSE, MISSING, NONE, TRUE, constant, eac
 
 def _inside(field: Field, kind: Kind, key: Hashable = None) -> Field:
     return Field(kind, None if key is None or field.place is None else (field.place, key), field.message, field.roles)
-
-
-def is_mapping(field: Field) -> bool:
-    return field.kind in MAPPINGS or field.kind is Kind.ARGUMENTS
 
 
 def attribute(ledger: Ledger, case: Case, key: str, node: Node) -> Value:
@@ -93,7 +85,7 @@ def items_of(ledger: Ledger, case: Case, node: Node) -> Value:
         return ledger.opaque(node, (case,))
     if shape.kind in ITEM_OF:
         return of(_inside(shape, ITEM_OF[shape.kind]))
-    if is_mapping(shape) or shape.kind is Kind.PART:
+    if shape.kind in MAPPINGS or shape.kind in (Kind.ARGUMENTS, Kind.PART):
         return of(_inside(shape, Kind.KEY))
     return of(_inside(shape, Kind.PART if shape.kind in STRINGS_OR_PARTS else shape.kind))
 

@@ -8,7 +8,8 @@ from jinja2.nodes import Node
 
 from chatproof.scan.flow.constants import folded
 from chatproof.scan.flow.ledger import Ledger
-from chatproof.scan.flow.shapes import Case, Const, Value, is_absent
+from chatproof.scan.flow.predicates import is_absent
+from chatproof.scan.flow.shapes import Case, Const, Value
 from chatproof.scan.flow.values import each, of
 from chatproof.template.jinja.fold import EXHAUSTING
 

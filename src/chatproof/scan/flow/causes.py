@@ -53,8 +53,9 @@ class Cause:
     #: The template's own text that was mixed into what it looks at.
     carried: set[Const] = field(default_factory=set)
     edit: Edit | None = None
-    #: The tests whose outcome depends on it, and the calls to raise_exception that it controls.
-    tests: set[Node] = field(default_factory=set)
+    #: The tests whose outcome depends on it, each with the facts that one outcome or the other teaches.
+    tests: dict[Node, Facts] = field(default_factory=dict)
+    #: The calls to raise_exception that it controls.
     refusals: set[Node] = field(default_factory=set)
     #: It decides which messages a loop runs over.
     picks_messages: bool = False

@@ -24,6 +24,7 @@ from chatproof.scan.flow.decisions import (
 )
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.paths import ITEM_OF, MEMBERS, NAMES, ROLES, SPEECH, STRINGS, Kind
+from chatproof.scan.flow.predicates import is_absent, is_structure
 from chatproof.scan.flow.shapes import (
     Bound,
     Case,
@@ -37,8 +38,6 @@ from chatproof.scan.flow.shapes import (
     Unknown,
     Value,
     causes_in,
-    is_absent,
-    is_structure,
 )
 from chatproof.scan.flow.values import constant, contents, of
 

@@ -110,7 +110,7 @@ def same_in_each(value: Value, member: Callable[[Case], Value]) -> Value:
         return ()
     first, second = value
     choices = {test for test, outcome in first.known if type(outcome) is bool and (test, not outcome) in second.known}
-    causes = frozenset([cause for cause in first.causes | second.causes if cause.tests.isdisjoint(choices)])
+    causes = frozenset([cause for cause in first.causes | second.causes if choices.isdisjoint(cause.tests)])
     return under(join(*found), first.known & second.known, causes)
 
 
@@ -253,13 +253,9 @@ def _field_has_type(ledger: Ledger, name: str, case: Case, node: Node) -> Branch
     return _presence(ledger, field, node)
 
 
-def is_ruled_out(ledger: Ledger, case: Case, type_name: str) -> bool:
-    fact = (case.shape.place, type_name)
-    return fact in case.known or fact in ledger.known
-
-
 def may_be_text(ledger: Ledger, case: Case) -> bool:
     field: Field = case.shape
     if field.is_text or field.kind in STRINGS:
         return True
-    return field.kind not in ITEM_OF and field.kind not in MAPPINGS and not is_ruled_out(ledger, case, "string")
+    is_ruled_out = (field.place, "string") in case.known or (field.place, "string") in ledger.known
+    return field.kind not in ITEM_OF and field.kind not in MAPPINGS and not is_ruled_out

@@ -82,7 +82,7 @@ class Expressions:
             if yes is not None and no is not None:
                 self.outcomes[node] = outcome
                 for cause in causes:
-                    cause.tests.add(node)
+                    cause.tests[node] = yes | no
                 outcome = Branch(yes | {(node, True)}, no | {(node, False)}, causes)
         self._testing = outer
         return outcome

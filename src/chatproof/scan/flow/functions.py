@@ -41,9 +41,7 @@ def _mutate(state: State, target: nodes.Getattr, subject: Value, args: list[Valu
     items = join(each(subject, lambda case: access.items_of(state.ledger, case, target)), *args)
     match target.node:
         case nodes.Name(name=name):
-            scope = state.scope
-            while name not in scope.slots and scope.parent:
-                scope = scope.parent
+            scope = state.scope.holder(name)
         case nodes.Getattr(node=nodes.Name(name=holder), attr=name) if type(state.lookup(holder)[0].shape) is Scope:
             scope = state.lookup(holder)[0].shape
         case _:

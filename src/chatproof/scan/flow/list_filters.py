@@ -14,19 +14,8 @@ from chatproof.scan.flow.decisions import TYPE_TESTS, Branch, caused_by, select,
 from chatproof.scan.flow.ledger import Ledger
 from chatproof.scan.flow.operators import binary
 from chatproof.scan.flow.paths import Kind
-from chatproof.scan.flow.shapes import (
-    Case,
-    Const,
-    Count,
-    Field,
-    List,
-    Map,
-    Value,
-    causes_in,
-    is_list,
-    is_string,
-    is_structure,
-)
+from chatproof.scan.flow.predicates import is_list, is_string, is_structure
+from chatproof.scan.flow.shapes import Case, Const, Count, Field, List, Map, Value, causes_in
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import (
     EMPTY,

@@ -11,21 +11,8 @@ from chatproof.scan.flow.constants import folded, literal
 from chatproof.scan.flow.decisions import may_be_text
 from chatproof.scan.flow.ledger import Ledger, number
 from chatproof.scan.flow.paths import STRINGS_OR_PARTS
-from chatproof.scan.flow.shapes import (
-    Case,
-    Const,
-    Count,
-    Field,
-    List,
-    Size,
-    Unknown,
-    Value,
-    causes_in,
-    is_absent,
-    is_constant_integer,
-    is_list,
-    is_string,
-)
+from chatproof.scan.flow.predicates import is_absent, is_constant_integer, is_list, is_string
+from chatproof.scan.flow.shapes import Case, Const, Count, Field, List, Size, Unknown, Value, causes_in
 from chatproof.scan.flow.text import concatenated, text_of
 from chatproof.scan.flow.values import constant, each, join, of, under
 

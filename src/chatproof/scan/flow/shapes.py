@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from jinja2.nodes import Node
 
 from chatproof.scan.flow.causes import NOTHING, Cause, Causes, Facts
-from chatproof.scan.flow.paths import ITEM_OF, ROLES, STRINGS, STRUCTURE, Kind
-from chatproof.template.jinja.fold import UNDEFINED
+from chatproof.scan.flow.paths import ROLES, Kind
 
 
 class Case(NamedTuple):
@@ -139,6 +138,13 @@ class Scope:
     parent: Scope | None
     slots: dict[str, Bound] = field(default_factory=dict)
 
+    def holder(self, name: str) -> Scope:
+        """The nearest scope that has this variable, or else the outermost."""
+        scope = self
+        while name not in scope.slots and scope.parent:
+            scope = scope.parent
+        return scope
+
 
 @dataclass(frozen=True, slots=True)
 class Macro:
@@ -162,26 +168,3 @@ def causes_in(*values: Value) -> Causes:
             if isinstance(shape, Compound) and shape.causes:
                 found |= shape.causes
     return found
-
-
-def is_string(shape: Any) -> bool:
-    kind = type(shape)
-    if kind is Field:
-        return bool(shape.is_text or shape.kind in STRINGS)
-    return kind is Text or (kind is Const and type(shape.value) is str)
-
-
-def is_absent(shape: Any) -> bool:
-    return type(shape) is Const and (shape.value is None or shape.value is UNDEFINED)
-
-
-def is_constant_integer(shape: Any) -> bool:
-    return type(shape) is Const and type(shape.value) is int
-
-
-def is_list(shape: Any) -> bool:
-    return type(shape) is List or (type(shape) is Field and shape.kind in ITEM_OF and not shape.is_text)
-
-
-def is_structure(shape: Any) -> bool:
-    return type(shape) is Field and shape.kind in STRUCTURE

@@ -11,7 +11,8 @@ from chatproof.scan.flow.causes import NOTHING, Causes, Facts
 from chatproof.scan.flow.decisions import Branch, with_known_types
 from chatproof.scan.flow.ledger import Ledger, OutOfBudget
 from chatproof.scan.flow.paths import ROLES, VARIABLE_ROLES, VARIABLES, Kind
-from chatproof.scan.flow.shapes import Bound, Builtin, Case, Field, List, Scope, Value, is_string
+from chatproof.scan.flow.predicates import is_string
+from chatproof.scan.flow.shapes import Bound, Builtin, Case, Field, List, Scope, Value
 from chatproof.scan.flow.summary import Summaries, signature
 from chatproof.scan.flow.text import append, chosen, merged, text_of
 from chatproof.scan.flow.values import MISSING, bound, join, new_place, of, owned, under
@@ -60,12 +61,8 @@ class State:
         self.scope = outer
 
     def lookup(self, name: str, is_tested: bool = False) -> Value:
-        scope: Scope | None = self.scope
-        while scope is not None:
-            if (value := scope.slots.get(name)) is not None:
-                return value if len(value) == 1 else self._narrowed(value, is_tested)
-            scope = scope.parent
-        return _global(name)
+        value = self.scope.holder(name).slots.get(name)
+        return _global(name) if value is None else value if len(value) == 1 else self._narrowed(value, is_tested)
 
     def read(self, namespace: Scope, name: str, is_tested: bool = False, to_append: bool = False) -> Value:
         if not to_append:
@@ -89,12 +86,8 @@ class State:
 
     def current(self, scope: Scope, name: str) -> Value:
         """What a slot holds, without counting as a use of it."""
-        if scope.parent is None and scope is not self.root:
-            return scope.slots.get(name, MISSING)
-        outer: Scope | None = scope
-        while outer is not None and name not in outer.slots:
-            outer = outer.parent
-        return outer.slots[name] if outer else _global(name)
+        holder = scope.holder(name)
+        return holder.slots.get(name, _global(name) if holder is self.root else MISSING)
 
     def store(self, scope: Scope, name: str, value: Value) -> None:
         if scope.serial < self._oldest_unrecorded and (scope, name) not in self._trail:

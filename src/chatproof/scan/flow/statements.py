@@ -18,7 +18,7 @@ from chatproof.scan.flow.paths import Kind
 from chatproof.scan.flow.shapes import Const, Count, Field, List, Loop, Macro, Map, Scope, Value
 from chatproof.scan.flow.state import State
 from chatproof.scan.flow.values import FALSE, MISSING, TRUE, constant, join, of, owned
-from chatproof.template.jinja.syntax import walk
+from chatproof.template.spans import walk
 
 _EXHAUSTING_PASSES = 1_000_000
 # What a loop over the conversation is taken to cost, so that four of them nested reach the limit.

@@ -7,23 +7,10 @@ from chatproof.scan.flow.decisions import NEVER, search
 from chatproof.scan.flow.ledger import number
 from chatproof.scan.flow.operators import formatted
 from chatproof.scan.flow.paths import SPEECH, Kind
-from chatproof.scan.flow.shapes import (
-    Case,
-    Const,
-    Count,
-    Field,
-    List,
-    Size,
-    Text,
-    Value,
-    causes_in,
-    is_absent,
-    is_constant_integer,
-    is_string,
-    is_structure,
-)
+from chatproof.scan.flow.predicates import is_absent, is_constant_integer, is_string, is_structure
+from chatproof.scan.flow.shapes import Case, Const, Count, Field, List, Size, Text, Value, causes_in
 from chatproof.scan.flow.text import edited, text_of
-from chatproof.scan.flow.values import EMPTY, constant, join, of, under
+from chatproof.scan.flow.values import EMPTY, NONE, constant, join, of, under
 
 
 def _given(*arguments: Value | None) -> Value:
@@ -82,6 +69,8 @@ def _replace(call: Call, case: Case, old: Value | None, new: Value | None, count
 @models(".partition .rpartition", "sep")
 def _split(call: Call, case: Case, separator: Value | None, most: Value | None = None) -> Value:
     """The pieces hold all of the text but the separator. It becomes a cut when the template picks among them."""
+    if call.name == ".splitlines" or separator in (None, NONE):
+        separator = of(Const("\n" if call.name == ".splitlines" else " "))
     cause = call.ledger.reading(call.node, (case,), _given(separator))
     pieces = _changed(call, case, _given(separator), Edit.REPLACES)
     return of(List([pieces], split_by=cause), causes_of(cause) | causes_in(_given(separator, most)))

@@ -1,6 +1,5 @@
 """One module for each rule. It has a `RULE`, and a `check` of a template, a `check_model` of a Surface, or both."""
 
-from collections.abc import Callable, Iterator
 from importlib import import_module
 from pkgutil import iter_modules
 
@@ -13,16 +12,12 @@ _MODULES = [import_module(f"{__name__}.{module.name}") for module in iter_module
 RULES: dict[str, Rule] = dict(sorted((module.RULE.code, module.RULE) for module in _MODULES))
 #: For messages: the rules whose findings keep a template from being rendered.
 HOST_CODES = f"{private_access.RULE.code} to {attr_filter.RULE.code}"
-_TEMPLATE_CHECKS: list[Callable[[Subject], Iterator[Finding]]] = [m.check for m in _MODULES if hasattr(m, "check")]
-_MODEL_CHECKS: list[Callable[[Surface], Iterator[Finding]]] = [
-    m.check_model for m in _MODULES if hasattr(m, "check_model")
-]
 
 
 def template_findings(subject: Subject) -> list[Finding]:
-    return [finding for check in _TEMPLATE_CHECKS for finding in check(subject)]
+    return [finding for module in _MODULES if hasattr(module, "check") for finding in module.check(subject)]
 
 
 def model_findings(model: Surface) -> list[Finding]:
     """The findings about a model that belong to none of its templates."""
-    return [finding for check in _MODEL_CHECKS for finding in check(model)]
+    return [finding for module in _MODULES if hasattr(module, "check_model") for finding in module.check_model(model)]

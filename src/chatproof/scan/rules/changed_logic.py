@@ -62,7 +62,7 @@ def _without_layout(items: list[Any]) -> list[Any]:
 
     def flush() -> None:
         if text := "".join(getattr(part, "data", None) or getattr(part, "value", "") for part in texts):
-            result.extend(["print", texts[0] if len(texts) == 1 else _joined(text, texts[0])])
+            result.extend(["print", texts[0] if len(texts) == 1 else nodes.TemplateData(text, lineno=texts[0].lineno)])
         texts.clear()
 
     for item in items:
@@ -77,7 +77,3 @@ def _without_layout(items: list[Any]) -> list[Any]:
                 result += ["print", part] if is_printed else [part]
     flush()
     return result
-
-
-def _joined(text: str, first: nodes.Node) -> nodes.Node:
-    return nodes.TemplateData(text, lineno=first.lineno)

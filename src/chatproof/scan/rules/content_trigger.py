@@ -1,21 +1,12 @@
 """CP001: what a request says, or how long a text in it is, changes what else the model reads."""
 
-from collections.abc import Iterator
-
 from chatproof.scan.dependences import Dependence
-from chatproof.scan.findings import Finding, Rule, Topic, quoted
+from chatproof.scan.findings import Rule, Topic, quoted
 from chatproof.scan.flow.causes import Reads
-from chatproof.scan.subject import Subject
-from chatproof.scan.triggers import COMPARE, field_name, trigger_findings
+from chatproof.scan.triggers import COMPARE, field_name, trigger_check
 from chatproof.support.errors import some_of
 
 RULE = Rule("CP001", "content-trigger", "The prompt depends on the wording of the request", COMPARE, Topic.TRIGGER)
-
-READS = (Reads.WORDING, Reads.LENGTH, Reads.KEY, Reads.MATCH)
-
-
-def check(subject: Subject) -> Iterator[Finding]:
-    return trigger_findings(subject, RULE, READS, _cause)
 
 
 def _cause(dependence: Dependence) -> str:
@@ -28,3 +19,6 @@ def _cause(dependence: Dependence) -> str:
         return f"{words} in {field}"
     is_length = dependence.reads is Reads.LENGTH or (dependence.edited and dependence.limits)
     return f"the {'length' if is_length else 'wording'} of {field}"
+
+
+check = trigger_check(RULE, [Reads.WORDING, Reads.LENGTH, Reads.KEY, Reads.MATCH], _cause)

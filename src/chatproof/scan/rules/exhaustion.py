@@ -8,7 +8,7 @@ from jinja2 import nodes
 from chatproof.scan.findings import DO_NOT_LOAD, Finding, Rule
 from chatproof.scan.subject import Subject
 from chatproof.template.jinja.fold import constant_of
-from chatproof.template.jinja.syntax import walk
+from chatproof.template.spans import walk
 
 RULE = Rule("CP018", "exhaustion", "Rendering could exhaust a server", DO_NOT_LOAD)
 

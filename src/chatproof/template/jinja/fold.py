@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jinja2 import nodes
+from jinja2 import Undefined, UndefinedError, nodes
 
 #: The longest string or list that is built. A longer result is left unfolded.
 LONGEST = 1 << 16
 #: A result at least this long is a fault in itself.
 EXHAUSTING = 10_000_000
+UNDEFINED = Undefined()
 
 
 class NotFolded(Exception):
@@ -19,26 +20,6 @@ class NotFolded(Exception):
 
 class Exhausting(NotFolded):
     """Rendering would allocate or compute enough to stall a server."""
-
-
-class _Undefined:
-    def __bool__(self) -> bool:
-        return False
-
-    def __str__(self) -> str:
-        return ""
-
-    def __repr__(self) -> str:
-        return "undefined"
-
-    def __len__(self) -> int:
-        return 0
-
-    def __iter__(self) -> Any:
-        return iter(())
-
-
-UNDEFINED = _Undefined()
 
 
 def size_of(value: Any) -> int:
@@ -140,7 +121,7 @@ def fold(name: str, operands: Sequence[Any]) -> Any:
         raise NotFolded
     try:
         result = operation(*operands)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, UndefinedError):
         raise NotFolded from None
     if isinstance(result, complex) or (isinstance(result, int) and result.bit_length() > 512):
         raise NotFolded

@@ -1,7 +1,6 @@
 """Parses a template, without compiling or evaluating any of it, and gives every node a source span."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
@@ -11,9 +10,7 @@ from jinja2.parser import Parser
 
 from chatproof.model.surface import with_unix_newlines
 from chatproof.support.errors import InputError
-from chatproof.template.jinja.tokens import TooLong as TooLong
-from chatproof.template.jinja.tokens import tokenize
-from chatproof.template.spans import Span
+from chatproof.template.spans import Span, Tree, walk
 
 #: The filter that a `{% generation %}` block parses to. A template cannot spell this name.
 GENERATION = "generation block"
@@ -40,12 +37,18 @@ DIALECT: dict[str, Any] = {
     "extensions": [GenerationTag, "jinja2.ext.loopcontrols", "jinja2.ext.do"],
 }
 _ENVIRONMENT = Environment(**DIALECT)
+# Published templates have under 3,000. Parsing takes up to a second for this many.
+_MOST_TOKENS = 120_000
 
 
-class Parsed:
+class TooLong(InputError):
+    """The template has too many tokens to parse in reasonable time."""
+
+
+class Parsed(Tree):
     def __init__(self, source: str, label: str = "template") -> None:
         self.text = with_unix_newlines(source)
-        self.gaps: dict[nodes.Node, str] = {}
+        self.gaps = {}
         try:
             try:
                 parser = _SpanParser(self.text)
@@ -61,10 +64,6 @@ class Parsed:
             raise InputError(f"{label}: the template {cause} to parse; do not use it") from None
         self._token_spans, self._extents = parser.spans, parser.extents
         self._spans: dict[nodes.Node, Span] = {}
-
-    @cached_property
-    def all_nodes(self) -> list[nodes.Node]:
-        return list(walk(self.tree))
 
     def span(self, node: nodes.Node) -> Span:
         """An expression's whole text, or the part of a statement that starts it."""
@@ -85,26 +84,6 @@ class Parsed:
             indexes.append(node.lineno or 0)
         return min(indexes), max(indexes)
 
-    def source_of(self, node: nodes.Node) -> str:
-        return self.text[slice(*self.span(node))]
-
-
-def walk(root: nodes.Node, is_leaf: Callable[[nodes.Node], bool] | None = None) -> Iterator[nodes.Node]:
-    """Every node in source order. Iterative, since a chain of `+` is as deep as it is long."""
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        yield node
-        if is_leaf is None or not is_leaf(node):
-            for name in reversed(node.fields):
-                child = getattr(node, name)
-                if type(child) is str or not child:  # Most fields are one of these, and `isinstance` is slow on nodes.
-                    continue
-                if type(child) is list:
-                    stack += [item for item in reversed(child) if isinstance(item, nodes.Node)]
-                elif isinstance(child, nodes.Node):
-                    stack.append(child)
-
 
 def _syntax_error(source: str, label: str) -> InputError:
     try:
@@ -114,12 +93,34 @@ def _syntax_error(source: str, label: str) -> InputError:
     return InputError(f"{label}; this is not Jinja that chatproof can examine, so correct it or do not use it")
 
 
+def _tokenize(text: str) -> tuple[list[Token], list[Span]]:
+    """Jinja's own tokens for a text with Unix newlines, and the place of each, which its lexer does not give."""
+    tokens: list[Token] = []
+    spans: list[Span] = []
+    start = end = 0
+
+    def spellings() -> Iterator[tuple[int, str, str]]:
+        nonlocal start, end
+        for _, kind, spelling in _ENVIRONMENT.lex(text):
+            # Jinja skips only white space, so each token is the next occurrence of its spelling.
+            start = text.index(spelling, end)
+            end = start + len(spelling)
+            yield len(tokens), kind, spelling
+
+    for token in _ENVIRONMENT.lexer.wrap(spellings()):
+        tokens.append(token)
+        spans.append(Span(start, end))
+        if len(tokens) > _MOST_TOKENS:
+            raise TooLong(f"a template of more than {_MOST_TOKENS:,} tokens is not parsed")
+    return tokens, spans
+
+
 class _SpanParser(Parser):
     """Jinja's nodes have only a line. Here a token's `lineno` is its index, and nodes record their extent."""
 
     def __init__(self, text: str) -> None:
         super().__init__(_ENVIRONMENT, "")
-        tokens, self.spans = tokenize(_ENVIRONMENT, text)
+        tokens, self.spans = _tokenize(text)
         self.extents: dict[nodes.Node, tuple[int, int]] = {}
         self.stream = TokenStream([*tokens, Token(len(tokens), "eof", "")], None, None)
 
