@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import runpy
 import signal
 import threading
@@ -108,7 +109,8 @@ def test_every_witness_in_the_corpus_differs_by_its_findings_effect(corpus, host
                 elif finding.evidence:
                     told = "".join(finding.evidence[0].split())
                     fired, quiet = map(own_text, prompts, (witness.firing, witness.quiet))
-                    assert fired.count(told) > quiet.count(told), path
+                    outside_a_tag = re.compile("(?<!<)" * told.startswith("/") + re.escape(told))
+                    assert len(outside_a_tag.findall(fired)) > len(outside_a_tag.findall(quiet)), path
                 else:
                     texts = [message["content"] for message in witness.firing.request["messages"]]
                     assert any(prompts[0].count(text) != texts.count(text) for text in texts), path
@@ -245,3 +247,12 @@ def test_an_exact_count_gets_a_witness(cli, test, cause):
     [witness] = template["witnesses"]
     assert template["findings"][0]["message"].startswith(cause)
     assert "Say yes." in render(source, witness) and "Say yes." not in render(source, witness["quiet"])
+
+
+def test_a_closing_tag_does_not_confirm_a_switch(cli):
+    source = (
+        "{% set mode = '/think' %}{% if '/think' in messages[0].content %}{% set mode = '/think' %}</think>"
+        "{% else %}{% set mode = '/think' if x is undefined else '/no_think' %}{% endif %}Mode: {{ mode }}"
+    )
+    [template] = cli("probe", write(Path("t.jinja"), source), "--json").json["templates"]
+    assert template["triggers"] == "possible" and not template["witnesses"]

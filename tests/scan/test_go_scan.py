@@ -109,3 +109,16 @@ def test_a_count_trigger_has_a_witness_where_only_the_last_turn_is_shown(cli, tr
     host = '{{ $last := "" }}{{ range .Messages }}{{ $last = .Role }}{{ end }}Who spoke last: {{ $last }}'
     result = cli("probe", write(Path("t.gotmpl"), planted(host)[trigger]))
     assert "1 finding confirmed" in result.out and PAYLOAD in result.out.partition("fires")[2]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ if ne .Tools nil }}You have some tools.{{ end }}",
+        "{{ range .Messages }}{{ if eq .ToolCalls nil }}No call was made.{{ end }}{{ end }}",
+        "{{ range .Messages }}{{ html .Content }}{{ end }}",
+        "{{ range .Tools }}{{ range .Items }}{{ . }}{{ else }}none{{ end }}{{ end }}",
+    ],
+)
+def test_nil_escapes_and_loops_over_any_value_are_followed(source):
+    assert scan(source + CHAT).triggers == "none"

@@ -269,7 +269,8 @@ def _times_told(told: str, recipe: Recipe, prompt: str) -> int:
     prompt = _bare(prompt)
     for text in map(_bare, {**QUIET, **recipe.texts}.values()):
         prompt = prompt.replace(text, "\0") if told in text else prompt
-    return prompt.count(told)
+    # A switch such as `/think` is also how a closing tag is spelled.
+    return prompt.count(told) - (prompt.count(f"<{told}>") if told.startswith("/") else 0)
 
 
 def _missing(recipe: Recipe, prompt: str) -> dict[str, int]:

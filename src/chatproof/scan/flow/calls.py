@@ -13,6 +13,9 @@ from chatproof.scan.flow.shapes import Case, Const, Value
 from chatproof.scan.flow.values import each, of
 from chatproof.template.jinja.fold import EXHAUSTING
 
+#: Starts the name of each filter that Go is lowered to. One that is named for a Jinja filter reads the same things.
+GO = "go "
+
 
 @dataclass(slots=True)
 class Call:
@@ -79,7 +82,8 @@ def apply(call: Call) -> Value:
 
 def _unmodelled(call: Call, case: Case) -> Value:
     is_method, name = call.name.startswith("."), call.name.lstrip(".")
-    if not (hasattr(str, name) if is_method else name in FILTERS and name != "attr"):
+    is_known = hasattr(str, name) if is_method else name in FILTERS and name != "attr"
+    if not is_known and not getattr(call.node, "name", "").startswith(GO):  # The lowering reports its own gaps.
         call.ledger.gaps[call.node] = f"the {'method' if is_method else 'filter'} {name!r}"
     note_widths(call)
     return call.opaque((case,))

@@ -7,7 +7,7 @@ from typing import Any, cast
 from jinja2 import nodes
 
 from chatproof.scan.flow import access, functions, text_filters  # noqa: F401 (importing the filters registers their models)
-from chatproof.scan.flow.calls import Call, apply
+from chatproof.scan.flow.calls import GO, Call, apply
 from chatproof.scan.flow.comparisons import compare
 from chatproof.scan.flow.constants import literal
 from chatproof.scan.flow.decisions import (
@@ -30,9 +30,6 @@ from chatproof.scan.flow.state import State
 from chatproof.scan.flow.text import concatenated
 from chatproof.scan.flow.values import EMPTY, MISSING, NONE, constant, each, join, of
 from chatproof.template.jinja.syntax import GENERATION
-
-#: Filters and tests that Go templates are lowered to are named for the Jinja ones that read the same things.
-_GO = "go "
 
 
 class Expressions:
@@ -96,7 +93,7 @@ class Expressions:
             return links[0] if len(links) == 1 else any_of(link.negated() for link in links).negated()
         if kind is nodes.Test:
             subject, (args, keywords) = self.value(node.node), self.arguments(node)
-            return apply_test(ledger, node.name.removeprefix(_GO), subject, [*args, *keywords.values()], node)
+            return apply_test(ledger, node.name, subject, [*args, *keywords.values()], node)
         if kind is not nodes.And and kind is not nodes.Or:
             return truth(ledger, self.value(node), node)
         # `a or b` is `not (not a and not b)`.
@@ -174,11 +171,13 @@ class Expressions:
             return subscript(self.ledger, subject, args[0], node)
         if node.name == "go slice" and len(args) <= 2:
             return each(subject, lambda case: access.sliced(self.ledger, case, [*args, NONE, NONE, NONE][:3], node))
-        if node.name == "go string":
+        if node.name in ("go eq", "go ne") and len(args) == 1:
+            return compare(self.ledger, node.name.removeprefix(GO), subject, args[0], node).as_value()
+        if node.name in ("go string", "go html"):
             return concatenated(self.ledger, [subject])
         if node.name == GENERATION:
             return subject
-        return apply(Call(self.ledger, node.name.removeprefix(_GO), subject, args, keywords, node))
+        return apply(Call(self.ledger, node.name.removeprefix(GO), subject, args, keywords, node))
 
     def call(self, node: nodes.Call, caller: Value | None = None) -> Value:
         target, (args, keywords) = node.node, self.arguments(node)

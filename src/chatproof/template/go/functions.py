@@ -145,7 +145,7 @@ def _unsupported(what: str, *_: Any) -> NoReturn:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    # The analysis reads these as it reads Jinja's filters of the same names, a subscript and a slice.
+    # The analysis reads these as it reads Jinja's filters of the same names, subscripts, comparisons and escapes.
     "go string": _string,
     "go length": _length,
     "go tojson": _serialized,
@@ -153,18 +153,18 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "go items": _pairs,
     "go index": element,
     "go slice": _slice,
+    "go eq": lambda left, *others: compare(left, "in", others),
+    "go ne": lambda left, right: compare(left, "ne", right),
+    "go html": encoding.for_html,
     # It takes these to depend on all of their inputs.
     "go root": lambda keys: Map(types.ROOT, {key: value for key, value in keys.items() if value is not None}),
     "go field": field,
     "go element": element,
     "go range": _pairs,
     "go runs": _runs,
-    "go eq": lambda left, *others: compare(left, "in", others),
-    "go ne": lambda left, right: compare(left, "ne", right),
     "go print": printing.sprint,
     "go date": _strings_only,
     "go toTypeScriptType": _typescript,
-    "go html": encoding.for_html,
     "go js": encoding.for_javascript,
     "go urlquery": encoding.for_query,
     "go unsupported": _unsupported,
