@@ -173,7 +173,7 @@ class Expressions:
             return each(subject, lambda case: access.sliced(self.ledger, case, [*args, NONE, NONE, NONE][:3], node))
         if node.name in ("go eq", "go ne") and len(args) == 1:
             return compare(self.ledger, node.name.removeprefix(GO), subject, args[0], node).as_value()
-        if node.name in ("go string", "go html"):
+        if node.name == "go string":
             return concatenated(self.ledger, [subject])
         if node.name == GENERATION:
             return subject

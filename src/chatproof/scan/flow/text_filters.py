@@ -37,6 +37,11 @@ def _strip(call: Call, case: Case, sought: Value | None) -> Value:
     return _changed(call, case, _given(sought), Edit.REPLACES)
 
 
+@models("html")
+def _escaped(call: Call, case: Case) -> Value:
+    return _changed(call, case, of(Const("<")), Edit.REPLACES)
+
+
 def _changed(call: Call, case: Case, sought: Value, edit: Edit) -> Value:
     if type(case.shape) is Const:  # The template's own text is searched for something else.
         return call.opaque((case,))
