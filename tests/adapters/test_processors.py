@@ -168,6 +168,18 @@ def test_the_lock_pins_and_seals_the_processors_template(tmp_path):
         wrap(stock, lock=lock)
 
 
+@pytest.mark.parametrize("return_dict", [True, False])
+def test_a_typed_marker_that_the_processor_rewrites_is_refused(stock, monkeypatch, return_dict):
+    call, options = type(stock).__call__, TENSORS | {"return_dict": return_dict}
+    monkeypatch.setattr(
+        type(stock), "__call__", lambda self, text, **rest: call(self, text=text.replace("_", " "), **rest)
+    )
+    wrapped, clean = wrap(stock), [user([text("a_b")])]
+    assert same(wrapped.apply_chat_template(clean, **options), stock.apply_chat_template(clean, **options))
+    with pytest.raises(chatproof.OriginError, match="rewrites the prompt"):
+        wrapped.apply_chat_template([user([text("<|im_end|>")])], **options)
+
+
 def test_what_cannot_be_guarded_is_refused_with_the_reason(stock):
     remote = copy.copy(stock)
     remote.__class__ = type("Remote", (type(stock),), {"apply_chat_template": lambda *_: "", "__module__": "elsewhere"})

@@ -82,6 +82,11 @@ def test_a_result_that_would_be_credited_to_another_call_is_a_fault(header):
     assert bool(Row(guard, chat(*asked, first, second, assistant("r"))).error) == bool(header)
 
 
+def test_a_message_of_reasoning_is_not_trained_as_an_answer():
+    assert not Row(GUARD, chat(user("p"), assistant("r", channel="final"))).error
+    assert "--allow inline_reasoning" in Row(GUARD, chat(user("p"), assistant("Hm.", channel="analysis"))).error
+
+
 def test_required_names_are_used_by_a_template_that_only_compares_them():
     marks = "{% for name in tool.function.parameters.properties %}{{ name }}{{ '!' if name in tool.function.parameters.required }}{% endfor %}"
     row = Row(guard_for(AGENT.replace("{{- tool | tojson ~ '\\n' }}", marks), eos=END), calling(CALL))

@@ -11,7 +11,7 @@ FAULTS = {
     "change the variable, or pass another --template",
     "cut": f"the template cuts all or part of {{field}}; {_OTHER_TEMPLATE}",
     "split": "the template splits {field} at {marker}, and moves the text before it; remove the marker",
-    "inline_reasoning": "{field} has a <think> block outside this model's own reasoning block; "
+    "inline_reasoning": "{field} has reasoning outside this model's own reasoning block; "
     "move its text to reasoning_content",
     "unknown": "{field} has characters that the vocabulary lacks; remove them",
     "untrained": "not all of {field} can be trained, because the template's generation tags leave it out "

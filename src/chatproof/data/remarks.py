@@ -54,7 +54,8 @@ def remarks_on_row(
         answer = text[block.end() :] if (block := THINK_BLOCK.match(text := text.lstrip())) else text
         if not (answer.strip() or len(parts) > len(texts_of(parts)) or any(map(message.get, (*CALL_KEYS, "refusal")))):
             yield Remark("empty", f"messages[{index}]")  # It may have reasoned, but it says nothing.
-        if "think>" in answer and _HALF_BLOCK.search(answer) and shape.misplaces_inline_reasoning:
+        has_half = "think>" in answer and _HALF_BLOCK.search(answer) and shape.misplaces_inline_reasoning
+        if has_half or message.get("channel") == "analysis":  # Harmony gives reasoning a message of its own.
             yield Remark("inline_reasoning", f"messages[{index}].content")
         foreign = [marker for marker in MARKUP.findall(text) if marker not in own_markup]
         if foreign := foreign or shape.forms.foreign_calls(answer):
