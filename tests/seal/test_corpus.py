@@ -7,7 +7,7 @@ import pytest
 
 from builders import ROOT
 from conversations import assistant, user
-from honest import honest_request
+from honest import field, function, honest_request
 
 
 def read_cases(path):
@@ -47,6 +47,26 @@ def test_a_system_message_may_follow_a_tool_loop_where_markers_name_the_roles(se
     loop = [user("When?"), assistant("", tool_calls=[call]), {"role": "tool", "content": "Noon", "tool_call_id": "1"}]
     messages = [*loop, assistant("Noon."), {"role": "system", "content": "Be brief."}, *loop]
     assert template.verdict({"messages": messages * 2}) == "passed"
+
+
+@pytest.mark.parametrize("name", ["qwen3_6", "gemma4_v8", "gptoss_training", "llama3_1_training", "qwen3_coder_next"])
+def test_unusual_schemas_and_blank_values_pass(sealed, corpus, name):
+    template = sealed((corpus / "recent" / f"{name}.jinja").read_text("utf-8"))
+    properties = {
+        "link": {"$ref": "https://schemas.test/a.json#/b", "description": "Elsewhere"},
+        "ratio": field("float", "A Python type"),
+        "required": field("boolean", "One line\n\nand another"),
+        "function": field("array", "Named like a key", items=field("string", "An item")),
+    }
+    made = {"id": "1", "type": "function", "function": {"name": "edit", "arguments": {"link": "\n"}}}
+    messages = [user("Hi"), assistant("", tool_calls=[made]), {"role": "tool", "content": "\n", "tool_call_id": "1"}]
+    assert template.verdict({"messages": messages, "tools": [function("edit", "Edits.", "", **properties)]}) == "passed"
+
+
+def test_a_template_that_prints_tools_whole_is_not_approved_to_print_them_in_pieces(sealed, corpus):
+    facts = sealed((corpus / "recent/qwen3_6.jinja").read_text("utf-8")).approval.seal.facts
+    assert ("encoded", "tool definition", "as JSON") in facts
+    assert ("printed", "tool definition", "piece by piece") not in facts
 
 
 def test_the_seal_imports_nothing_from_the_scan():

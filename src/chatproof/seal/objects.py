@@ -87,6 +87,8 @@ class _Parts:
         """Equal, but for the API's own members, which a server may leave out or add with no content."""
         if isinstance(value, dict) and isinstance(part := _opened(part), dict):
             members = {_with_marks(key): item for key, item in part.items()}
+            if isinstance(reference := members.get("$ref"), str):  # Each step of it has a stand-in of its own.
+                members["$ref"] = "/".join(map(_with_marks, reference.split("/")))
             return KEYS.issuperset(members.keys() ^ value.keys()) and all(
                 self.resembles(item, members[key]) if key in members else _is_a_default(key, item)
                 for key, item in value.items()

@@ -11,7 +11,7 @@ from chatproof.chat.paths import KEY, Path
 from chatproof.chat.validation import role_of
 from chatproof.chat.walker import Walker
 from chatproof.seal.record import Sight
-from chatproof.seal.vocabulary import KEYS, TYPES, FieldKind, is_name, kind_of
+from chatproof.seal.vocabulary import KEYS, TYPES, FieldKind, is_key, is_name, kind_of
 
 #: A name's stand-in has nine letters and digits, since some templates refuse a call's id of any other length.
 #: A text's also holds a probe. How the template writes the probe shows which encoding it gives that field.
@@ -94,8 +94,7 @@ class Outline(Walker):
         return path[0] not in _REQUEST_FIELDS and value in self._sight.values
 
     def _name(self, name: str, path: Path) -> str:
-        is_a_key = path[-1] in (KEY, "$ref") or path[-2:-1] == ("required",)
-        if not name or (is_a_key and name in KEYS) or name in self._sight.strings:
+        if not name or (name in KEYS and is_key(path)) or name in self._sight.strings:
             return name
         number = self.names.setdefault(name, len(self.slots))
         if number == len(self.slots):

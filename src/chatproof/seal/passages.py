@@ -14,6 +14,8 @@ _PHRASE = re.compile(f"{WORD.pattern}(?: {WORD.pattern})*")
 _MARKERS = re.compile(f"({MARKER_SHAPE.pattern})")
 # A template without markers writes a run of these for a run of empty messages.
 _LABEL = re.compile(r"(?:#+ )?\w{2,20} ?:")
+# A request's blank text has no stand-in, and JSON spells its line ends with letters.
+_QUOTED_BLANK = re.compile(r"""(?<=["'])(?:\\[nrt]| )+(?=["'])""")
 _YEAR = re.compile(r"\b\d{4}\b")
 _FEW_WORDS = 3
 _ROLES = {"sys": "system", "developer": "system", "human": "user", "inst": "user", "model": "assistant"}
@@ -41,7 +43,7 @@ def read_gap(text: str, is_beside_data: bool) -> Gap:
 def _read(text: str, is_beside_data: bool) -> Gap:
     things: list[tuple[str, str | None]] = []
     words: list[str] = []
-    for index, piece in enumerate(map(_without_blank_lines, _MARKERS.split(text))):
+    for index, piece in enumerate(map(_without_blank_lines, _MARKERS.split(_QUOTED_BLANK.sub("", text)))):
         if index % 2 and not (is_beside_data and piece.strip("</>") in TAGS):
             role = _role(_ROLE_IN_MARKER.search(piece))
             things.append((piece, "" if role and closes(piece) else role))

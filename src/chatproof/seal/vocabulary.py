@@ -20,14 +20,14 @@ _SCHEMA_KEYS = frozenset(
 KEYS = _SCHEMA_KEYS.union(_API_KEYS.split())
 #: Some templates write a keyword or an argument's name as a tag, as in `<minimum>`. None of these is a marker.
 TAGS = _SCHEMA_KEYS.union("content name id index text url".split())
-#: And these, as the value of `type`.
+#: And these, as the value of `type`. Some data sets give a schema Python's types.
 TYPES = frozenset(
     """function text thinking refusal image image_url video video_url audio audio_url input_audio json_schema
-    json_object object array string number integer boolean null""".split()
+    json_object object array string number integer boolean null any bool dict float int list str tuple""".split()
 )
 #: The words in which templates describe a schema. Beside a tool's fields, they are not part of any passage.
 SCHEMA_WORDS = frozenset(word.lower().lstrip("$") for word in KEYS | TYPES).union(
-    "any bool dict false float int list map nil none optional str true union parameter result results is_error".split()
+    "false map nil none optional true union parameter result results is_error".split()
 )
 
 
@@ -45,9 +45,14 @@ TOOL, VARIABLE = "tool definition", "variable "
 NAME, OTHER = FieldKind("name", "other name"), FieldKind("other field", "other field")
 
 
+def is_key(path: Path) -> bool:
+    """A key, or a place where a schema refers to one."""
+    return path[-1] is KEY or path[-1] == "$ref" or (path[-2:-1] == ("required",) and isinstance(path[-1], int))
+
+
 def is_name(path: Path) -> bool:
     """Templates compare names and ids with each other, so equal ones get equal stand-ins."""
-    if path[-1] is KEY or path[-2:-1] == ("required",) or path[-1] == "$ref":
+    if is_key(path):
         return True
     return len(path) > 1 and path[-1] in ("name", "id", "tool_call_id", "tool_name") and "arguments" not in path
 
@@ -59,8 +64,8 @@ def kind_of(path: Path, roles: list[str]) -> FieldKind:
     if is_name(path):
         return FieldKind("name", "tool name") if root == "tools" and len(path) < 5 and path[-1] == "name" else NAME
     if root == "tools":
-        holders = [step for step in path[2:-1] if step != "function"] if path[-1] == "description" else [None]
-        is_parameters = len(holders) == 3 and holders[:2] == ["parameters", "properties"]
+        holders = path[3 if path[2:3] == ("function",) else 2 : -1] if path[-1] == "description" else (None,)
+        is_parameters = len(holders) == 3 and holders[:2] == ("parameters", "properties")
         counted = "parameter description" if is_parameters else "schema value" if holders else "tool description"
         return FieldKind(TOOL, counted)
     if root in ("prompt", "system", "suffix"):  # Ollama's /api/generate.
