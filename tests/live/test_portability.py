@@ -17,7 +17,7 @@ ASK = {"messages": [{"role": "user", "content": "Hello"}]}
 UNPARSED = ["{% raw %}a{% endraw %}", "{% with a = 1 %}{% endwith %}", "{% do a %}", "{{ 4 // 2 }}", "{{ 2 ** 2 }}"]
 UNPARSED += ["{%+ if a %}{% endif %}", "{% if a +%}{% endif %}", r"{{ '\u00e9' }}", r"{{ '\d' }}"]
 DID_NOT_START = "it did not start"
-MISSING = re.compile("Unknown|unknown|not implemented|not a function|must be an identifier", re.IGNORECASE)
+MISSING = re.compile("Unknown|unknown|not implemented|not a function|must be an identifier|got Tuple", re.IGNORECASE)
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +53,8 @@ def test_the_escapes_that_it_reads(weights, tmp_path):
 def test_what_it_cannot_run_on_any_kind_of_value(weights, tmp_path):
     calls = [*(f"|{name}" for name in MISSING_FILTERS), *(f".{name}('a')" for name in MISSING_METHODS), ".0"]
     expressions = [f"({value}){call}" for call in calls for value in ("'a'", "[1]", "1.5", "{'a': 1}")]
+    expressions += ["'%s' % 'a'", "['a'] | map('upper') | list", "dict(a=1)", "cycler(1)", "joiner()", "''.join([])"]
+    expressions += ["'a'.startswith(('a', 'b'))", "'a'.endswith(('a', 'b'))", "'a'.replace('a', 'b', 1)"]
     source = "".join(f"{{% if which == {n} %}}{{{{ {each} }}}}{{% endif %}}" for n, each in enumerate(expressions))
     assert len(list(obstacles(Parsed(source)))) == len(expressions)
     with llama_server("-m", weights, "--chat-template-file", write(tmp_path / "t.jinja", CHAT + source)) as server:

@@ -19,6 +19,16 @@ FAULTS = {
     "late system dropped": ("{{ m.content }}", f"{{{{ m.content if not ({LATE_SYSTEM}) }}}}", "drops", "that message"),
     "text beside a call": ("{{ m.content }}", "{{ m.content if not m.tool_calls }}", "drops", "text beside the call"),
     "calls without definitions": ("{{ tools | tojson }}", "", "drops", "tool's definition"),
+    "the first call alone": ("m.tool_calls or []", "(m.tool_calls or [])[:1]", "drops", "the second call"),
+    "the first tool alone": ("tools | tojson", "tools[0] | tojson", "drops", "the second tool"),
+    "no parameters": ("tools | tojson", "tools | map(attribute='function.description') | join", "drops", "a parameter's"),
+    "tools replace the system message": ("in messages", "in messages if not (tools and m.role == 'system')", "drops", "tools and a system"),
+    "every reply, told once": ("{{ m.content }}", "{{ m.content if m.role != 'assistant' or m.tool_calls }}", "drops", "earlier reply"),
+    "a question is opened": (OPEN, OPEN.replace("assistant", "user"), "stranded", "a single question"),
+    "reasoning that is sent back": ("{{ m.content }}", "{{ m.reasoning_content if loop.last }}{{ m.content }}", "prefix", "The sky is grey"),
+    "reasoning in the text": ("{{ m.content }}", "{{ m.content if loop.last else m.content.split('</think>')[-1] }}", "prefix", "The sky is grey"),
+    "a printed list": ("{{ tools | tojson }}", "{{ tools | tojson }}{{ tools[0].function.parameters.required }}", "python_notation", "['city']"),
+    "a call of dict": ("call.function | tojson", "dict(call.function) | tojson", "not_portable", "dict("),
     "no generation prompt": (OPEN, "", "stranded", "a single question"),
     "none after a result": ("if add_generation_prompt", "if add_generation_prompt and messages[-1].role != 'tool'", "stranded", "its result"),
     "reasoning of the last turn": ("{{ m.content }}", "{{ '<think></think>' if loop.last and m.role == 'assistant' }}{{ m.content }}", "prefix", "<think></think>"),
@@ -55,6 +65,16 @@ def test_a_fault_gets_its_note_and_no_other(tmp_path, fault):
 )
 def test_a_lookalike_gets_none(tmp_path, old, new):
     assert kinds(write(tmp_path / "t.jinja", SOUND.replace(old, new))) == []
+
+
+@pytest.mark.parametrize("header", ["<|{}|>\n", "\n### {}:\n"])
+def test_a_format_that_closes_no_turn_can_be_stranded(tmp_path, header):
+    source = SOUND.replace("<|im_end|>", "")
+    for role in ("system", "{{ m.role }}", "assistant"):
+        source = source.replace(f"<|im_start|>{role}\n", header.format(role))
+    assert kinds(write(tmp_path / "t.jinja", source)) == []
+    source = source.replace("add_generation_prompt", "messages[-1].role == 'user'")
+    assert kinds(write(tmp_path / "t.jinja", source)) == ["stranded"]
 
 
 def test_a_template_that_quotes_the_whole_chat_in_one_turn_is_not_stranded(tmp_path):
@@ -100,6 +120,16 @@ def test_a_turn_end_that_stops_nothing(tmp_path):
     assert kinds(folder) == []
 
 
+def test_a_stop_token_counts_only_where_it_follows_a_reply_and_transformers_takes_it(tmp_path):
+    assert kinds(model_folder(tmp_path / "a", "<|endoftext|>" + SOUND, eos_token="<|endoftext|>")) == ["no_stop"]
+    unclosed = SOUND.replace("<|im_end|>", "")
+    assert kinds(model_folder(tmp_path / "b", unclosed)) == ["no_stop"]
+    assert kinds(model_folder(tmp_path / "c", unclosed, eos_token="<|im_start|>")) == []
+    write(model_folder(tmp_path / "d", SOUND) / "generation_config.json", {"eos_token_id": 260})
+    [note] = health_of(tmp_path / "d")
+    assert note.kind == "no_stop" and "the tokenizer's eos_token" in note.message
+
+
 def small_gguf(path, template, start_type=3, adds_bos=False):
     entries = {
         "chat_template": template,
@@ -110,7 +140,7 @@ def small_gguf(path, template, start_type=3, adds_bos=False):
         ),
         "ggml.bos_token_id": 0,
         "ggml.eos_token_id": 2,
-        "ggml.add_bos_token": (7, bytes([adds_bos])),
+        **({"ggml.model": "llama"} if adds_bos is None else {"ggml.add_bos_token": (7, bytes([adds_bos]))}),
     }
     return write(path / "m.gguf", raw_gguf(*((f"tokenizer.{key}", value) for key, value in entries.items())))
 
@@ -118,6 +148,8 @@ def small_gguf(path, template, start_type=3, adds_bos=False):
 def test_a_doubled_bos(tmp_path):
     assert kinds(small_gguf(tmp_path, "{{ bos_token }}" + SOUND, adds_bos=True)) == ["double_bos"]
     assert kinds(small_gguf(tmp_path, "{{ bos_token }}<s>" + SOUND)) == ["double_bos"]
+    assert kinds(small_gguf(tmp_path, " {{ bos_token }}" + SOUND, adds_bos=None)) == ["double_bos"]
+    assert kinds(small_gguf(tmp_path, "<s> {{ bos_token if messages[0].role == 'system' }}" + SOUND)) == ["double_bos"]
     assert kinds(small_gguf(tmp_path, "{{ bos_token }}" + SOUND)) == []
     assert kinds(small_gguf(tmp_path, SOUND, adds_bos=True)) == []
 

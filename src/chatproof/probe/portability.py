@@ -9,10 +9,11 @@ from jinja2 import Environment, nodes
 from chatproof.template.jinja.syntax import Parsed
 from chatproof.template.spans import Span
 
-MISSING_FILTERS = """batch center count e escape filesizeformat forceescape format groupby max min pprint round
-    striptags sum truncate unique urlencode urlize wordcount wordwrap xmlattr""".split()
-MISSING_METHODS = """casefold center count find format index isalnum isalpha isdigit islower isspace isupper ljust
-    partition removeprefix removesuffix rfind rindex rjust rpartition splitlines swapcase zfill""".split()
+MISSING_FILTERS = """attr batch center count d e escape filesizeformat forceescape format groupby max min pprint random
+    round striptags sum truncate unique urlencode urlize wordcount wordwrap xmlattr""".split()
+MISSING_METHODS = """casefold center copy count cycle encode expandtabs find format index isalnum isalpha isdigit
+    islower isnumeric isspace isupper ljust partition removeprefix removesuffix rfind rindex rjust rpartition
+    splitlines swapcase zfill""".split()
 #: By the kind of Jinja token, the spellings that stop llama.cpp from loading a template.
 _UNPARSED = {
     "raw_begin": r".*",
@@ -51,6 +52,15 @@ def _spelling(node: nodes.Node, parsed: Parsed) -> str | None:
             return f"|{name}"
         case nodes.Call(node=nodes.Getattr(attr=name)) if name in MISSING_METHODS:
             return f".{name}()"
+        case (
+            nodes.Mod(left=nodes.Const(value=str()))
+            | nodes.Call(node=nodes.Getattr(node=nodes.Const(value=str()), attr="join"))
+            | nodes.Filter(name="map", args=[nodes.Const(), *_])
+            | nodes.Call(node=nodes.Name(name="dict" | "cycler" | "joiner"))
+            | nodes.Call(node=nodes.Getattr(attr="startswith" | "endswith"), args=[nodes.Tuple()])
+            | nodes.Call(node=nodes.Getattr(attr="replace"), args=[_, _, _])
+        ):
+            return parsed.source_of(node)
         case nodes.Getitem(arg=nodes.Const()) if not parsed.source_of(node).endswith("]"):
             return parsed.source_of(node)
     return None

@@ -30,9 +30,9 @@ def _result(number: int, content: Any) -> dict[str, Any]:
     return _message("tool", content, tool_call_id=f"call0000{number}", name="get_weather")
 
 
-def _tool(properties: dict[str, Any]) -> list[dict[str, Any]]:
+def _tool(properties: dict[str, Any], name: str = "get_weather", about: str = "Gets the weather.") -> list[Any]:
     parameters = {"type": "object", "properties": properties, "required": ["city"]}
-    function = {"name": "get_weather", "description": "Gets the weather.", "parameters": parameters}
+    function = {"name": name, "description": about, "parameters": parameters}
     return [{"type": "function", "function": function}]
 
 
@@ -54,13 +54,17 @@ _RICH_TOOLS = _tool(
         "area": {"type": "object", "properties": {"radius": {"type": "number"}}, "description": "Where."},
     }
 )
+_RICH_TOOLS += _tool(_CITY, "get_time", "Gets the time.")
 _CALLS = _message("assistant", "", tool_calls=[_call(1, {"city": "Oslo, Norway"})])
 _REASONED_CALL = {**_CALLS, "reasoning_content": "I need data."}
 _RAIN = _result(1, "Light rain.")
 _TWO_CALLS = _message(
     "assistant",
     "",
-    tool_calls=[_call(1, {"city": "Oslo, Norway", "days": [1], "exact": True}), _call(2, {"city": None})],
+    tool_calls=[
+        _call(1, {"city": "Oslo, Norway", "days": [1], "exact": True}),
+        _call(2, {"city": "Bergen", "unit": None}),
+    ],
 )
 
 
@@ -79,11 +83,15 @@ _FIELDS = {
     "Is it raining in Oslo": "the question",
     "Yes, a little": "the earlier reply",
     "Gets the weather": "the tool's definition",
+    "Gets the time": "the second tool",
+    "The city": "a parameter's description",
     "Checking": "the text beside the call",
     "Oslo, Norway": "a call's arguments",
+    "Bergen": "the second call",
     "Light rain": "a tool's result",
     "Dry all day": "the second result",
 }
+_PART_OF = {"The city": "Gets the weather", "Gets the time": "Gets the weather", "Bergen": "Oslo, Norway"}
 #: Plain enough for any engine to render alike.
 BASIC = {
     "one question": _sample(_ASK),
@@ -150,7 +158,8 @@ class Sample(NamedTuple):
     def lost(self) -> list[str]:
         """The request's fields that are not in the prompt."""
         sent, prompt = str(self.trial.request), self.prompt.lower()
-        return [field for text, field in _FIELDS.items() if text in sent and text.lower() not in prompt]
+        lost = [text for text in _FIELDS if text in sent and text.lower() not in prompt]
+        return [_FIELDS[text] for text in lost if _PART_OF.get(text) not in lost]
 
 
 class Samples(dict[str, Sample]):
