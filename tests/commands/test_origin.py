@@ -54,7 +54,7 @@ def test_a_folder_of_templates(cli, pair, command):
 
 
 def test_a_folder_whose_templates_each_have_a_subfolder(cli, pair):
-    for name, text in {"a/chat_template.jinja": AGENT, "b/chat_template.jinja": ORIGINAL, "c.jinja": TAMPERED}.items():
+    for name, text in {"chat_template.jinja": AGENT, "b/chat_template.jinja": ORIGINAL, "c.jinja": TAMPERED}.items():
         write(Path("known", name), text)
     for source, same in (("original.jinja", "known/b/chat_template.jinja"), ("tampered.jinja", "known/c.jinja")):
         assert cli("diff", source, "--upstream", "known", "--json").json["closest"] == {

@@ -271,6 +271,31 @@ def test_a_failed_review_does_not_leave_the_last_report_standing(cli, pair, styl
     assert "the template is empty" in Path("report").read_text() and "--reviewed" not in Path("report").read_text()
 
 
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [("review", "m/tokenizer.json"), ("scan", "m/tokenizer.json"), ("review", "chatproof.lock.json")],
+)
+def test_a_failed_run_replaces_no_input_that_it_did_not_reach(cli, command, output):
+    cli("lock", model_folder(Path("m")), "--reviewed")
+    before = Path(output).read_bytes()
+    write(Path("m/config.json"), "{")
+    assert cli(command, "m", "-o", output, "--force").code == 2 and Path(output).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "line"),
+    [
+        ("Modelfile", f'FROM base\n\nTEMPLATE """\n{{{{/* A comment. */}}}}Old words here.{GO}"""', 3),
+        ("t.jinja", "Old {# A comment. #}words here." + ORIGINAL, 1),
+    ],
+)
+def test_a_change_to_text_that_a_comment_splits(cli, name, text, line):
+    cli("lock", write(Path(name), text), "--reviewed")
+    result = cli("review", write(Path(name), text.replace("Old", "New")))
+    assert result.code == cli("scan", name, "--lock", "chatproof.lock.json").code == 1
+    assert f"line {line}: writes" in section(result.out, "Removed")
+
+
 def test_a_report_never_replaces_its_source(cli):
     assert cli("review", write(Path("t.jinja"), "{% if"), "-o", "t.jinja", "--force").code == 2
     assert Path("t.jinja").read_text() == "{% if"

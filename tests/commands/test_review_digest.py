@@ -27,8 +27,8 @@ def test_a_swap_after_the_review_is_not_locked(cli, swap):
     command = printed(cli, model_folder(Path("model"), ORIGINAL))
     SWAPS[swap]()
     result = cli(*command, "-o", "locks/")
-    assert result.code == 1 and "review it again" in result.out and not Path("locks").exists()
-    assert cli(*command).code != 0 and not Path("chatproof.lock.json").exists()
+    assert result.code == 1 and "reviewed" in result.out and not Path("locks").exists()
+    assert cli(*command).code == 1 and not Path("chatproof.lock.json").exists()
 
 
 @pytest.mark.parametrize("output", ["one.json", "locks/"])

@@ -29,6 +29,16 @@ def test_an_unchanged_model_passes(cli, version, name):
     assert cli("check", "--lock", lock).code == cli("diff", source, "--upstream", lock).code == 0
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_review_of_an_unchanged_model_offers_to_renew_a_lock_that_seals_nothing(cli, version):
+    lock = write(Path("old.json"), (FIXTURES / f"locks-{version}/gguf.json").read_bytes())
+    review = ("review", locked_models.SOURCES["gguf"][0], "--lock", lock, "--json")
+    result = cli(*review)
+    assert result.code == 0 and "--expect" in result.json["next"]
+    assert cli(*shlex.split(result.json["next"])[1:]).code == 0
+    assert cli(*review).json["next"].startswith("chatproof check")
+
+
 @pytest.mark.parametrize(
     ("name", "uncovered"),
     [

@@ -1,14 +1,23 @@
 """review."""
 
 import os
+import re
 from typing import Any
 
 import click
 
 from chatproof.cli import options
 from chatproof.support.errors import ChatproofError
-from chatproof.support.files import refuse_same_file
+from chatproof.support.files import guarding_inputs, open_regular, refuse_same_file
 from chatproof.support.invisible import escaped
+
+
+@guarding_inputs()  # Looking at the file does not make it an input.
+def _is_report(path: str) -> bool:
+    with open_regular(path) as file:
+        return bool(
+            re.match(rb'(?s)\Z|Review of |The review failed|{\s*"status":|<.*<title>chatproof', file.read(1024))
+        )
 
 
 @click.command()
@@ -45,7 +54,8 @@ def review(
     try:
         reviewed = review_source(source, lock or None, upstream)
     except (ChatproofError, OSError) as error:
-        if output and (force or not os.path.lexists(output)):  # Or the last run's report would pass for this one's.
+        # The last run's report must not pass for this one's. Any other file may be an input that was not reached.
+        if output and (not os.path.lexists(output) or (force and _is_report(output))):
             report = {
                 "json": {"status": "error", "message": str(error)},
                 "html": [failure_page(source, str(error))],

@@ -1,6 +1,6 @@
 """What a change means for a reviewer: the findings and prose that it adds or removes, and the prompts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from chatproof.model.surface import Surface, Template
 from chatproof.pin.compare import Comparison
@@ -54,7 +54,10 @@ def impact_of(comparison: Comparison, scanner: Scanner, render: bool = False) ->
             result.errors.append(Unreadable(model.source, str(error)))
             return None
 
-    result.pairs = [(scan(old, comparison.expected), scan(new, comparison.actual)) for old, new in comparison.pairs]
+    for was, now in comparison.pairs:
+        if was and now and not was.text_before:  # A lock does not record where in a Modelfile the template starts.
+            was = replace(was, text_before=now.text_before)
+        result.pairs.append((scan(was, comparison.expected), scan(now, comparison.actual)))
     # Across all copies, since a template that moves to another file brings nothing new.
     before = {finding.id for old, _ in result.pairs if old for finding in old.findings}
     kept = {finding.id for _, new in result.pairs if new for finding in new.findings}

@@ -12,7 +12,7 @@ from chatproof.pin.compare import raise_on_drift
 from chatproof.pin.expectation import require_reviewed
 from chatproof.pin.lockfile import DEFAULT_PATH, Lock, format_lock
 from chatproof.pin.placement import Destination, place
-from chatproof.pin.verify import against_lock
+from chatproof.pin.verify import ModelsDiffer, against_lock
 from chatproof.probe.approval import Approval, approval_of
 from chatproof.probe.confine import Sandbox
 from chatproof.scan.findings import Finding
@@ -101,9 +101,14 @@ def lock_each(
     if not all(word.strip() for word in choices.sees):
         raise InputError("--sees takes a word that a template looks for, and this one is empty; give the word")
     with guarding_inputs() as inputs:
-        destinations = place(sources, output, installed_sources() if choices.installed else ())
-        if choices.expect is not None:
-            require_reviewed([placed.model for placed in destinations], choices.expect)
+        try:
+            destinations = place(sources, output, installed_sources() if choices.installed else ())
+            if choices.expect is not None:
+                require_reviewed([placed.model for placed in destinations], choices.expect)
+        except ModelsDiffer as error:
+            if choices.expect is None:
+                raise
+            raise DriftError(f"a review shows one model, so this is not what was reviewed. {error}") from None
         if choices.installed and not force:  # So that the same command locks a model that was pulled later.
             destinations = [placed for placed in destinations if not _is_locked(placed)]
         results = [_prepare(placed, choices, scanner, force) for placed in destinations]

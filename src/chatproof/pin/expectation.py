@@ -1,13 +1,12 @@
 """The digest that ties a lock to the review before it, so that a model cannot be swapped in between."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any
 
 from chatproof.model.surface import Surface, digest_of
 from chatproof.pin.verify import as_one
-from chatproof.support.errors import DriftError, InputError
+from chatproof.support.errors import DriftError
 
 # These say where a model was read. Every other field counts, including any that is added later.
 _PLACES = ("source", "home", "revision", "unread", "text_before")
@@ -27,7 +26,5 @@ def _contents(value: Any) -> Any:
 
 def require_reviewed(models: Sequence[Surface], digest: str) -> None:
     """Raises DriftError unless these are, together, the model whose review printed `digest`."""
-    with suppress(InputError):  # They differ from each other, so no review showed them.
-        if review_digest(as_one(models[0].source, models)) == digest.strip().lower():
-            return
-    raise DriftError(f"{models[0].source} is not the model that was reviewed with this digest; review it again")
+    if review_digest(as_one(models[0].source, models)) != digest.strip().lower():
+        raise DriftError(f"{models[0].source} is not the model that was reviewed with this digest; review it again")

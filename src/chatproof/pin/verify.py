@@ -20,6 +20,10 @@ from chatproof.support.errors import InputError
 from chatproof.support.files import StrPath
 
 
+class ModelsDiffer(InputError):
+    """A source that was to be one model holds several."""
+
+
 def read_one(source: StrPath) -> Surface:
     return as_one(source, read_all(source))
 
@@ -31,7 +35,7 @@ def as_one(source: StrPath, models: Sequence[Surface]) -> Surface:
     unread = [f"the findings in {model.source}, which is pinned by a digest alone" for model in nested]
     for other in others:
         if changes := compare(first, other).changes:
-            raise InputError(
+            raise ModelsDiffer(
                 f"{source}: holds models that differ ({other.source}: {changes[0]}); "
                 "name one of them, or give each a lock with `chatproof lock -o chatproof.locks/`"
             )

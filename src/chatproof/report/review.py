@@ -153,7 +153,8 @@ def next_step(review: Review) -> tuple[str, str]:
     source = _argument(review.source)
     if review.errors:
         return "Not everything could be examined. Put that right, then run:", _again(review)
-    if review.matches_lock:
+    is_unsealed = review.pinned and review.lock_is_its_own and review.readings and not review.pinned.lock.seals
+    if review.matches_lock and not is_unsealed:
         lock = f" --lock {_argument(review.locks)}" if review.locks else ""
         return "To keep it that way, run this before each deployment:", f"chatproof check {source}{lock}"
     # A new lock cannot cure a server that renders something other than it shows, or than its model's files hold.

@@ -15,7 +15,7 @@ from chatproof.sources.store import Files
 from chatproof.sources.tokenizer_file import TOKENIZER, TokenizerFile, json_digest
 from chatproof.support import limits
 from chatproof.support.errors import some_of
-from chatproof.support.files import parse_object
+from chatproof.support.files import note_inputs, parse_object
 
 _ADDED, _MODEL_CONFIG = "added_tokens.json", "config.json"
 # These choose the tokenizer's class, or a renderer that is built into vLLM or SGLang. Requantising changes the rest.
@@ -53,6 +53,8 @@ def folder_surface(store: Files) -> Surface:
 
 
 def _read(store: Files, for_lock: bool = True) -> tuple[Surface, TokenizerFile, set[str] | None, set[str]]:
+    # A fault in one file ends the reading, and the report of it must not replace another.
+    note_inputs(*map(store.label, (TOKENIZER, _MODEL_CONFIG, GENERATION_CONFIG, "chat_template.jinja")))
     found = {
         name: _config(store, name)
         for name in (TOKENIZER_CONFIG, *PROCESSOR_CONFIGS, TOKEN_MAP, _ADDED, _MODEL_CONFIG)

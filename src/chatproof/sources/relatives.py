@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chatproof.model.surface import Surface
 from chatproof.sources import read_all, read_models
-from chatproof.sources.addresses import HUB_ADDRESS, relative
+from chatproof.sources.addresses import HUB_ADDRESS
 from chatproof.sources.errors import Model, NoTemplate
 from chatproof.sources.folder_templates import PROCESSOR_CONFIGS, TEMPLATE_SUFFIXES, TOKENIZER_CONFIG, folder_templates
 from chatproof.sources.store import Files, LocalFolder
@@ -39,20 +39,21 @@ def _pairs(model: Surface) -> set[tuple[str, str]]:
 
 def template_collection(folder: str, models: Sequence[Model]) -> list[Surface]:
     """The template files in a local folder, at any depth. There are none if a search of it found a whole model."""
-    if not os.path.isdir(folder) or not all(_is_no_model(found, folder) for found in models):
+    if not os.path.isdir(folder) or not all(map(_is_no_model, models)):
         return []
     listings = LocalFolder(Path(folder)).walk()
     files = sorted(os.path.join(folder, listing.folder, name) for listing in listings for name in listing.files)
     found = (model for file in files if file.lower().endswith(TEMPLATE_SUFFIXES) for model in read_models(file))
-    return [model for model in found if isinstance(model, Surface)]  # One that cannot be read is no model's template.
+    templates = [model for model in found if isinstance(model, Surface)]  # One that cannot be read is nobody's.
+    return templates if templates[1:] or not any(isinstance(model, Surface) for model in models) else []
 
 
-def _is_no_model(found: Model, folder: str) -> bool:
-    """A subfolder with nothing but a chat_template.jinja is one more template of the collection."""
+def _is_no_model(found: Model) -> bool:
+    """A folder with nothing but a chat_template.jinja is one more template of the collection."""
     if not isinstance(found, Surface):
         return isinstance(found, NoTemplate)
     has_more = found.variables or found.settings or found.digests or found.engine_files or found.templates[1:]
-    return found.kind == "folder" and relative(found.source, folder) != "." and not has_more
+    return found.kind == "folder" and not has_more
 
 
 def published_as(model: Surface, address: str) -> tuple[str, str] | None:

@@ -29,12 +29,16 @@ def guarding_inputs() -> Iterator[set[str]]:
         _inputs.reset(token)
 
 
+def note_inputs(*paths: StrPath) -> None:
+    _inputs.get(set()).update(os.fspath(path) for path in paths)
+
+
 def open_regular(path: StrPath) -> BinaryIO:
     """Opening a FIFO would hang and a device has no end, so the type is checked first."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise InputError(f"{path}: not a regular file; name a file, not a folder, pipe or device")
-        _inputs.get(set()).add(os.fspath(path))
+        note_inputs(path)
         return open(path, "rb")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path, its links and its permissions") from None

@@ -42,6 +42,8 @@ def outline(subject: Subject) -> list[tuple[str, nodes.Node | None]]:
         item = pending.pop()
         if isinstance(item, list):
             pending += [")", *reversed(_without_layout(item))]
+        elif isinstance(item, tuple):
+            found.append(item)
         elif isinstance(item, nodes.Node):
             name, fields = type(item).__name__, [getattr(item, field) for field in item.fields]
             if isinstance(item, nodes.Getattr) and not any(hasattr(kind, item.attr) for kind in (dict, list, str)):
@@ -62,7 +64,7 @@ def _without_layout(items: list[Any]) -> list[Any]:
 
     def flush() -> None:
         if text := "".join(getattr(part, "data", None) or getattr(part, "value", "") for part in texts):
-            result.extend(["print", texts[0] if len(texts) == 1 else nodes.TemplateData(text, lineno=texts[0].lineno)])
+            result.extend(["print", (repr(text), texts[0])])
         texts.clear()
 
     for item in items:
