@@ -73,3 +73,14 @@ def test_accepted_findings_pass_and_a_new_model_with_no_lock_fails(cli, output):
     for template in (TAMPERED, "{{ messages[0].content }}"):
         result = cli("scan", "--changed", *model_folder(Path("new"), template).iterdir())
         assert result.code == 2 and "new: has no lock" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("Modelfile", "FROM .\nSYSTEM See https://a.test\nMESSAGE user Good day."), ("system", "See https://a.test")],
+)
+def test_a_file_that_was_locked_with_its_folder_passes_until_it_changes(cli, name, text):
+    file = write(model_folder(Path("m")) / name, text)
+    chatproof.lock_source("m", reviewed=True)
+    assert cli("scan", "--changed", file).code == 0
+    assert cli("scan", "--changed", write(file, text.replace("See", "Read"))).code == 1

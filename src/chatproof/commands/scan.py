@@ -94,7 +94,10 @@ def _counterparts(template: Template, model: Surface, lock: Lock) -> Sequence[Te
 def reviewed_ids(lock: Lock, scanner: Scanner) -> set[str]:
     """The recorded ids, and today's ids for the locked text, so that a better rule does not reopen a review."""
     today = [finding for template in lock.surface.templates for finding in scanner(template).findings]
-    return {*(lock.reviewed or ()), *(finding.id for finding in (*today, *model_findings(lock.surface)))}
+    # A Modelfile that was locked with its folder can also be scanned alone, where its texts have shorter names.
+    for part in (lock.surface, *(lock.surface.engine_files or {}).values()):
+        today += model_findings(part)
+    return {*(lock.reviewed or ()), *(finding.id for finding in today)}
 
 
 def complete(report: ScanReport) -> ScanReport:
