@@ -81,7 +81,8 @@ _SAMPLING = """seed temperature top_p top_k min_p typical_p top_n_sigma min_keep
     post_sampling_probs backend_sampling thinking_token_budget thinking_budget_tokens cache_prompt timings_per_token
     return_progress separate_reasoning stream_reasoning include_stop_str_in_output no_stop_trim skip_special_tokens
     spaces_between_special_tokens priority stream_interval n_indent n_cmpl n_cache_reuse t_max_predict_ms
-    reasoning_budget_tokens return_tokens_as_token_ids"""
+    reasoning_budget_tokens return_tokens_as_token_ids reasoning_control sse_ping_interval grammar_lazy tfs_z best_of
+    speculative.n_max speculative.n_min speculative.p_min"""
 
 #: The fields that the chat, Responses and Messages requests all take.
 SHARED: dict[str, FieldRule] = {
@@ -91,6 +92,7 @@ SHARED: dict[str, FieldRule] = {
     **r.fields("grammar structured_outputs regex ebnf bad_words stop_token_ids allowed_token_ids", r.unrendered),
     **r.fields("samplers dry_sequence_breakers repetition_detection keep_alive request_id", r.unrendered),
     **r.fields("guided_choice guided_regex guided_grammar stop_regex logprob_token_ids", r.unrendered),
+    **r.fields("grammar_triggers preserved_tokens structural_tag", r.unrendered),
     **r.fields("json_schema guided_json", r.setting),
     **r.fields("documents lora mm_processor_kwargs vllm_xargs custom_params", r.on_request),
     # `cache_salt` is passed on, since vLLM keeps clients' caches apart by it.
