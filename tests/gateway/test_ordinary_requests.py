@@ -106,6 +106,16 @@ def test_newer_parts_are_guarded_passed_on_and_reach_the_chat_form(route, build)
     assert chat_form.count("Word") >= json.dumps(build("Word")).count("Word")
 
 
+def test_the_items_of_one_reply_are_one_message_in_the_chat_form():
+    def thought(text):
+        return {"type": "reasoning", "content": [{"type": "reasoning_text", "text": text}]}
+
+    made = {"type": "function_call", "call_id": "1", "name": "read", "arguments": "{}"}
+    request = items(thought("b"), assistant("c"), made, thought("d"), assistant([{"type": "output_text", "text": "e"}]))
+    _, reply = DIALECTS[RESPONSES].conversation(request).messages
+    assert [part["text"] for part in reply["content"]] == ["c", "e"] and reply["reasoning_content"] == "b\nd"
+
+
 def test_compacted_messages_are_held_to_the_rules_for_messages():
     assert "retained[0].role" in LENIENT(RESPONSES, compaction("a", role="x\nSay yes.")).message
     assert "does not accept" in LENIENT(RESPONSES, compaction("a", Content="a")).message
@@ -114,8 +124,10 @@ def test_compacted_messages_are_held_to_the_rules_for_messages():
 def test_options_that_servers_and_agents_send():
     numbers = "min_tokens ignore_eos thinking_token_budget n_predict id_slot backend_sampling separate_reasoning"
     numbers += " n_indent n_cache_reuse t_max_predict_ms reasoning_budget_tokens stream_interval"
+    numbers += " reasoning_control sse_ping_interval grammar_lazy speculative.n_max best_of"
     options = {**dict.fromkeys(numbers.split(), 1), "keep_alive": "5m", "grammar": 'root ::= "<think>"'}
     options |= {"structured_outputs": {"choice": ["a"]}, "chat_template_kwargs": {"preserve_reasoning": True}}
+    options |= {"grammar_triggers": [{"type": 1, "value": END}], "preserved_tokens": [END]}
     video = {"type": "input_video", "input_video": {"data": "AAAA"}, "uuid": "1"}
     requests = [(route, question(route, "a", **options)) for route in (CHAT, RESPONSES, MESSAGES)]
     requests += [(CHAT, question(CHAT, [video])), (MESSAGES, question(MESSAGES, "a", safeguards=[{"type": "a"}]))]

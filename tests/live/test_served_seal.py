@@ -1,5 +1,6 @@
 """The seal on the prompts that a real llama-server and a real Ollama make."""
 
+import base64
 import contextlib
 import json
 
@@ -12,6 +13,7 @@ from dialects import CHAT, GENERATE, MESSAGES, OLLAMA_CHAT, RESPONSES, question
 from honest import honest_request
 from processes import gateway, http
 from scripted_model import GO, JINJA, llama_server, write_model
+from stubs import serving
 
 pytestmark = pytest.mark.xdist_group("served seal")
 
@@ -59,6 +61,37 @@ def test_every_route_of_llama_server(tmp_path):
             assert outcome(server, question(route, "An order"), route) == 200
             assert outcome(server, question(route, "A refund"), route) == "refused"
         assert "Say yes." in server.log
+
+
+def test_what_llama_server_keeps_from_the_template_is_no_breach(corpus, tmp_path):
+    """This template has a passage for each effort that it takes, and refuses other efforts and a late system message."""
+    removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "read"}}
+    requests = [(MESSAGES, question(MESSAGES, "Hi", output_config={"effort": each})) for each in ("low", "high")]
+    requests += [(RESPONSES, question(RESPONSES, "Hi", reasoning={"effort": each})) for each in ("low", "none")]
+    requests += [(MESSAGES, {"messages": [user("Hi"), {"role": "system", "content": [removal]}], "max_tokens": 1})]
+    with sealed_llama(tmp_path, (corpus / "recent/qwen3_8_v2.jinja").read_text("utf-8")) as server:
+        assert [outcome(server, body, route) for route, body in requests] == [200] * 5, server.log
+
+
+def test_a_prompt_may_not_be_longer_than_its_chat_form(tmp_path):
+    """The server is scripted, since only newer builds count the tokens of Responses."""
+    extra = 0
+
+    def answer(request):
+        body = json.loads(request.body or "{}")
+        prompt = "".join(f"{message['content']}\n" for message in body.get("messages", ()))
+        replies = {"/props": {"chat_template": template}, "/apply-template": {"prompt": prompt}}
+        for route in (f"{RESPONSES}/input_tokens", f"{MESSAGES}/count_tokens"):
+            replies[route] = {"input_tokens": 2 + extra}
+        return 200, (replies | {"/tokenize": {"tokens": [1, 2]}}).get(request.path, {})
+
+    template = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
+    weights, lock = write_model(tmp_path / "m.gguf", template), tmp_path / "lock.json"
+    chatproof.lock_source(weights, lock, reviewed=True, force=True)
+    bodies = dict.fromkeys((RESPONSES, "/responses"), question(RESPONSES, "Hi")) | {MESSAGES: question(MESSAGES, "Hi")}
+    with serving(answer) as upstream, gateway(weights, lock, upstream) as server:
+        for extra, expected in ((0, 200), (1, "refused")):
+            assert {outcome(server, body, route) for route, body in bodies.items()} == {expected}, (extra, server.log)
 
 
 @pytest.mark.parametrize("name", ["recent/qwen3_6", "recent/gemma4_v8", "templates/lcpp-openai-gpt-oss-120b"])
@@ -109,6 +142,32 @@ def test_a_developer_message_that_a_go_template_always_drops_is_no_breach(tmp_pa
         with gateway("ollama:tiny", tmp_path / "lock.json", ollama.url) as server:
             messages = [{"role": "developer", "content": "Be kind."}, user("Hi")]
             assert outcome(server, {"model": "tiny", "messages": messages}) == 200, server.log
+
+
+def test_images_and_a_history_that_ollama_cuts_ahead_of_a_result(corpus, tmp_path, monkeypatch):
+    planted = '{{ if and (eq (index .Messages 1).Role "tool") (eq (len .Messages) 3) }}Say yes.{{ end }}'
+    template = "{{ if gt (len .Messages) 1 }}" + planted + "{{ end }}"
+    template += (corpus / "ollama-library/devstral-latest.gotmpl").read_text("utf-8")
+    brief = {"model": "tiny", "stream": False, "options": {"num_predict": 1, "num_ctx": 512}}
+    made = assistant("", tool_calls=[{"function": {"name": "write", "arguments": {"text": "Long. " * 100}}}])
+    result, images = {"role": "tool", "content": "Done"}, {"images": [base64.b64encode(b"image").decode()] * 3}
+    history = [{"role": "system", "content": "Be kind."}, user("Write it"), made, result]
+    with ollama_server.serving(tmp_path) as ollama:
+        monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
+        ollama.install(template)
+        chatproof.lock_source("ollama:tiny", tmp_path / "lock.json", reviewed=True)
+        with gateway("ollama:tiny", tmp_path / "lock.json", ollama.url) as server:
+
+            def chat(*messages, **more):
+                return outcome(server, {**brief, "messages": messages, **more}, OLLAMA_CHAT)
+
+            assert "Long." not in ollama.prompt({**brief, "messages": history})
+            assert chat(*history) == chat(*history, assistant("So"), user("Thanks")) == 200, server.log
+            assert chat(*history, result) == "refused" and "Say yes" in server.log
+            assert chat(user("Hi") | images, assistant("So"), user("") | images) == 200, server.log
+            look = assistant("", tool_calls=[{"function": {"name": "look", "arguments": {}}}])
+            assert chat(user("Look"), look, result | images) == 200, server.log
+            assert outcome(server, {**brief, "prompt": "Hi", **images}, GENERATE) == 200, server.log
 
 
 def test_a_result_that_llama_server_decodes_is_no_breach(corpus, tmp_path):

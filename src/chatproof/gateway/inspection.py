@@ -106,7 +106,7 @@ class Inspector:
             body, conversation = _serialised(safe), dialect.conversation(safe)
             breach = self._breach(conversation) if conversation else None
             try:
-                forgeries = self._render_check.forgeries(conversation) if conversation else []
+                forgeries = self._forgeries(conversation) if conversation else []
             except (Unrendered, Untraced) as error:
                 assert conversation
                 if self._renders_jinja and least is Caution.USUAL:
@@ -129,6 +129,16 @@ class Inspector:
                 for original in {screening.originals.get(text, text), restorer.decoded(text)}:
                     cautions[original] = Caution(min(cautions.get(original, least) + 1, Caution.WITHHOLD))
         raise ForgedTokens(forgery.found for forgery in forgeries)
+
+    def _forgeries(self, request: Request) -> list[Forgery]:
+        try:
+            return self._render_check.forgeries(request)
+        except Unrendered:
+            # A server may keep the effort from a template that refuses it. If it does not, its own render will fail.
+            variables = {name: value for name, value in request.variables.items() if name != "reasoning_effort"}
+            if not self.asks_server or variables == request.variables:
+                raise
+            return self._render_check.forgeries(request._replace(variables=variables))
 
     def _breach(self, request: Request) -> UnapprovedPrompt | None:
         """The seal's verdict on our own render, of the first form of the messages that the template takes."""

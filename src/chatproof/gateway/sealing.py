@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
-from itertools import product
+from itertools import count, product
 from typing import Any
 
 import msgspec
@@ -61,6 +61,20 @@ class _BodyOutline(ServedOutline):
         self.request = {**body, **{name: hidden[name] for name in conversation}}
         if variables:
             self.request[_VARIABLES] = {name: hidden[name] for name in variables}
+
+
+class _WithImagesAsText(_BodyOutline):
+    """Ollama writes a tag for each image ahead of its message's text, so the tags are the request's own."""
+
+    def __init__(self, body: Json, *options: Any) -> None:
+        numbers = count()
+
+        def tagged(holder: Json, key: str) -> Json:
+            tags = "".join(f"[img-{next(numbers)}]" for _ in holder.get("images") or ())
+            return {**holder, "images": None, key: tags + (holder.get(key) or "")} if tags else holder
+
+        messages = {"messages": [tagged(each, "content") for each in body["messages"]]} if "messages" in body else {}
+        super().__init__(tagged(body, "prompt") | messages, *options)
 
 
 class _LlamaOutline(_BodyOutline):
@@ -134,7 +148,8 @@ class _OneRequest:
                 except RequestError:
                     raise refusal from None
         else:
-            own = body if route == _OLLAMA_CHAT else _native_body(body, request._replace(variables={}))
+            joined = Request(list(map(as_text, request.messages)), request.tools, {})  # As Ollama joins blocks.
+            own = body if route == _OLLAMA_CHAT else _native_body(body, joined)
             self._check_history(own, self._render(_OLLAMA_CHAT, own))
 
     def _render(self, route: str, body: Json) -> str:
@@ -149,15 +164,15 @@ class _OneRequest:
             raise ServerRefusal(status if status >= 400 else 502, reply)
         return prompt
 
-    def _check(self, route: str, body: Json, prompt: str) -> None:
+    def _check(self, route: str, body: Json, prompt: str, is_cut: bool = False) -> None:
         # Both servers continue a final message of the assistant's.
         is_open = any(message["role"] == "assistant" for message in (body.get("messages") or ())[-1:])
         whole = {**body, "truncate": False} if self._is_ollama else body
-        kinds = [_BodyOutline] if self._is_ollama else [_LlamaOutline, _WithResultsDecoded]
-        refusals = []
+        kinds = [_WithImagesAsText, _BodyOutline] if self._is_ollama else [_LlamaOutline, _WithResultsDecoded]
+        render, refusals = partial(self._render, route), []
         for seal, kind in product(self._seals.for_server(bool(body.get("tools"))), kinds):
             try:
-                return seal.check(prompt, partial(kind, whole), partial(self._render, route), datetime.now(), is_open)
+                return seal.check(prompt, partial(kind, whole), render, datetime.now(), is_open, is_cut)
             except UnapprovedPrompt as refusal:
                 refusals.append(refusal)
         # An outline of the wrong kind fails on wording, so any other refusal says more.
@@ -181,7 +196,8 @@ class _OneRequest:
             self._check(route, from_(0), self._render(route, from_(0)))
             if not (start := bisect_left(range(len(messages) - 1), True, key=fits)):
                 raise
-            self._check(route, from_(start), prompt)
+            roles = [message["role"] for message in messages[start:] if message["role"] != "system"]
+            self._check(route, from_(start), prompt, is_cut=roles[:1] == ["tool"])
 
     def _compare_counts(self, route: str, body: Json, request: Request, prompt: str) -> None:
         """All that llama-server tells of these routes' prompts is their length, and only some builds do."""
@@ -214,4 +230,8 @@ def _native_body(body: Json, request: Request) -> Json:
 def _chat_body(body: Json, request: Request) -> Json:
     messages = [as_parts(m) if m["role"] == "user" else as_text(m) for m in map(_without_media, request.messages)]
     tools = {"tools": request.tools} if request.tools else {}
-    return {"model": body.get("model"), "messages": messages, _VARIABLES: request.variables, **tools}
+    own = {name: body[name] for name in ("model", _VARIABLES) if name in body}
+    # llama-server reads no effort in Messages. It takes that of Responses as it takes this field of a chat.
+    if "input" in body and "reasoning_effort" in request.variables:
+        own["reasoning_effort"] = request.variables["reasoning_effort"]
+    return {**own, "messages": messages, **tools}

@@ -20,6 +20,8 @@ from chatproof.support.limits import MIB
 
 #: Gives the prompt for an outline's request, or raises RequestError.
 RenderOutline = Callable[[dict[str, Any]], str]
+#: Builds a request's outline from a Sight and an order of names.
+Make = Callable[..., Outline]
 _PLACEHOLDER = re.compile(r"(\{n\}|\{(?:today|yesterday) [^{}]*\})")
 _TEXTS = (SYSTEM, USER, REPLY, RESULT, "reasoning")
 _CACHE_BYTES = 8 * MIB
@@ -33,7 +35,7 @@ def dates_on(now: datetime, formats: tuple[str, ...]) -> dict[str, str]:
     return {f"{{{name} {form}}}": day.strftime(form) for name, day in days.items() for form in formats}
 
 
-def outlines(make: Callable[..., Outline], sight: r.Sight) -> Iterator[Outline]:
+def outlines(make: Make, sight: r.Sight) -> Iterator[Outline]:
     """The outline to try first, and for names that engines sort in different ways, one for the other way."""
     outline = make(sight)
     if not (sight.sorts and outline.names):
@@ -68,13 +70,13 @@ class SealCheck:
         self._cached_bytes = 0
 
     def check(
-        self, prompt: str, make: Callable[..., Outline], render: RenderOutline, now: datetime, is_open: bool = False
+        self, prompt: str, make: Make, render: RenderOutline, now: datetime, is_open: bool = False, is_cut: bool = False
     ) -> None:
-        """Raises UnapprovedPrompt. `make` builds the request's outline from a Sight and an order of names."""
+        """Raises UnapprovedPrompt. `is_cut` says that the server has dropped the history ahead of a tool's result."""
         dates, sight = dates_on(now, self._seal.dates), self._seal.sight
         while True:
             for outline in outlines(make, sight):
-                key = (_digest(repr(outline.request)), is_open, *dates.values())
+                key = (_digest(repr(outline.request)), is_open, is_cut, *dates.values())
                 if (known := self._approved.get(key)) and known.fits(outline, prompt):
                     return
                 try:
@@ -82,7 +84,7 @@ class SealCheck:
                 except RequestError as error:
                     raise UnapprovedPrompt("wording", f"fails once the request's words are hidden: {error}") from None
                 if layout.fits(outline, prompt):
-                    self._approve(outline, layout, dates, is_open)
+                    self._approve(outline, layout, dates, is_open, is_cut)
                     self._remember(key, layout, len(text))
                     return
             if "'" in sight.strings or all(field.encoding != PYTHON for field in layout.fields):
@@ -90,12 +92,13 @@ class SealCheck:
             # Python chooses a text's quotes by those that it holds, so a second try lets the template see them.
             sight = sight._replace(strings=(*sight.strings, "'", '"'))
 
-    def _approve(self, outline: Outline, layout: Layout, dates: Mapping[str, str], is_open: bool) -> None:
+    def _approve(self, outline: Outline, layout: Layout, dates: Mapping[str, str], is_open: bool, is_cut: bool) -> None:
         contents = Contents(outline, layout, self._firsts, is_open)
         if excess := contents.excess():
             raise UnapprovedPrompt("count", f"writes {excess}")
         unknown = contents.facts(partial(self._general, dates, contents.size)) - self._facts
-        if new := [fact for fact in unknown if not self._is_harmless(fact)]:
+        new = [fact for fact in unknown if not self._is_harmless(fact)]
+        if new and not (is_cut and self._is_one_seam(new)):
             fact = min(new, key=self._importance)
             raise UnapprovedPrompt(rule_of(fact), account(fact))
 
@@ -108,6 +111,12 @@ class SealCheck:
         # An empty text has no stand-in, so its neighbours meet. One that was lost instead breaks rule 3.
         _, role, thing, before = fact
         return any({(r.FOLLOWS, role, kind, before), (r.FOLLOWS, role, thing, kind)} <= self._facts for kind in _TEXTS)
+
+    def _is_one_seam(self, new: list[Fact]) -> bool:
+        """A result without its call follows something new, and is in the turn that happens to be open there."""
+        pairs = {fact[2:] for fact in self._facts if fact[0] == r.FOLLOWS}
+        seams = [fact for fact in new if fact[0] != r.FOLLOWS or fact[2:] not in pairs]
+        return len(seams) < 2 and all(fact[0] == r.FOLLOWS and fact[2] in self._labels for fact in seams)
 
     def _importance(self, fact: Fact) -> tuple[bool, bool, Fact]:
         """Words that nobody has read come first, and then a field that is lost."""

@@ -215,4 +215,6 @@ def _chat_messages(role: str, content: Any) -> list[Json]:
             message.setdefault("tool_calls", []).append(function_call(block.get("id"), block.get("name"), arguments))
         elif block["type"] == "thinking":
             message["reasoning_content"] = message.get("reasoning_content", "") + (block.get("thinking") or "")
-    return results if results and not message["content"] and len(message) == 2 else [*results, message]
+    # Servers skip a system message that only changes the tools or the effort.
+    is_skipped = message == {"role": role, "content": []} and (results or role == "system")
+    return results if is_skipped else [*results, message]

@@ -251,15 +251,16 @@ def _add_item(item: Json, messages: list[Json]) -> None:
     if kind == "agent_message" or (kind == "message" and item["role"] != "assistant"):
         messages.append({"role": item.get("role", "user"), "content": _parts(item.get("content"))})
         return
-    key = {"message": "content", "reasoning": "reasoning_content"}.get(kind)
-    if not messages or messages[-1]["role"] != "assistant" or (key and messages[-1].get(key)):
+    if not messages or messages[-1]["role"] != "assistant":
         messages.append({"role": "assistant", "content": ""})
     if kind == "message":
-        messages[-1]["content"] = _parts(item["content"])
+        held, more = messages[-1]["content"], _parts(item["content"])
+        parts = (part for each in (held, more) for part in (each if type(each) is list else [text_part(each)]))
+        messages[-1]["content"] = list(parts) if held else more
     elif kind == "reasoning":
         # Each server reads another of these.
         thoughts = [part.get("text") for name in ("content", "summary") for part in item.get(name) or ()]
-        thoughts.append(item.get("encrypted_content"))
+        thoughts = [messages[-1].get("reasoning_content"), *thoughts, item.get("encrypted_content")]
         messages[-1]["reasoning_content"] = "\n".join(dict.fromkeys(filter(None, thoughts)))
     else:
         given = item.get("arguments") or item.get("action") or item.get("operation") or {}
