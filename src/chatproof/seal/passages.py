@@ -14,8 +14,8 @@ _PHRASE = re.compile(f"{WORD.pattern}(?: {WORD.pattern})*")
 _MARKERS = re.compile(f"({MARKER_SHAPE.pattern})")
 # A template without markers writes a run of these for a run of empty messages.
 _LABEL = re.compile(r"(?:#+ )?\w{2,20} ?:")
-# A request's blank text has no stand-in, and JSON spells its line ends with letters.
-_QUOTED_BLANK = re.compile(r"""(?<=["'])(?:\\[nrt]| )+(?=["'])""")
+# JSON spells a line end with a letter. A blank text has no stand-in, nor has what a server joins parts with.
+_QUOTED_BLANK = re.compile(r"""(?<![^"'])(?:\\[nrt]| )+(?![^"'])""")
 _YEAR = re.compile(r"\b\d{4}\b")
 _FEW_WORDS = 3
 _ROLES = {"sys": "system", "developer": "system", "human": "user", "inst": "user", "model": "assistant"}
