@@ -124,6 +124,8 @@ def test_a_planted_go_trigger_on_ollama(tmp_path, monkeypatch):
             small = {**brief, "options": {"num_predict": 1, "num_ctx": 512}}
             assert "Question 0" not in ollama.prompt({"messages": [*history, user("Hi")], **small})
             assert outcome(server, {"messages": [*history, user("Hi")], **small}, OLLAMA_CHAT) == 200, server.log
+            late = [*history[:2], {"role": "system", "content": "Be brief."}, *history, user("Hi")]
+            assert outcome(server, {"messages": late, **small}, OLLAMA_CHAT) == 200, server.log
             assert outcome(server, {"messages": [*history, user("A refund")], **small}, OLLAMA_CHAT) == "refused"
             # A template that drops the history itself is not taken for Ollama doing so.
             assert (

@@ -184,6 +184,10 @@ class _OneRequest:
 
         def from_(start: int) -> Json:
             kept = [message for index, message in enumerate(messages) if index >= start or message["role"] == "system"]
+            # Ollama adds the model's own system text unless the history starts with one, and it does so before it cuts.
+            own = self._seals.injected.get("system")
+            if own and kept and kept[0]["role"] == "system" != messages[0]["role"]:
+                kept.insert(0, {"role": "system", "content": own.text})
             return {**body, "messages": kept, "truncate": False}
 
         def fits(start: int) -> bool:

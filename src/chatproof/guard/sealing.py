@@ -28,6 +28,7 @@ class Seals:
 
     def __init__(self, lock: Lock, variables: Mapping[str, str], handover: Handover | None) -> None:
         self._arguments = (lock, variables, handover)
+        self.injected = lock.surface.injected
         self._render = partial(untraced_prompt, variables, handover)
         templates = sorted(lock.surface.templates, key=lambda template: template.language != "jinja")
         self._checks = {_as_loaded(t.text): SealCheck(lock.seals[t.sha256], variables) for t in templates}
