@@ -69,6 +69,12 @@ def test_a_template_that_prints_tools_whole_is_not_approved_to_print_them_in_pie
     assert ("printed", "tool definition", "piece by piece") not in facts
 
 
+def test_a_variable_named_system_is_not_the_system_message(sealed):
+    template = sealed("{{ system }}{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}")
+    assert template.approval.findings == () and "opening system text" in template.approval.dropped
+    assert template.verdict({"messages": [{"role": "system", "content": "Be brief."}, user("Hi")]}) == "passed"
+
+
 def test_the_seal_imports_nothing_from_the_scan():
     for path in (ROOT / "src/chatproof/seal").glob("*.py"):
         assert set(re.findall(r"chatproof\.(\w+)", path.read_text("utf-8"))) <= {"seal", "chat", "model", "support"}

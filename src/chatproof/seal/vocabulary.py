@@ -68,7 +68,7 @@ def kind_of(path: Path, roles: list[str]) -> FieldKind:
         is_parameters = len(holders) == 3 and holders[:2] == ("parameters", "properties")
         counted = "parameter description" if is_parameters else "schema value" if holders else "tool description"
         return FieldKind(TOOL, counted)
-    if root in ("prompt", "system", "suffix"):  # Ollama's /api/generate.
+    if root in ("prompt", "system", "suffix") and not roles:  # Ollama's /api/generate. In a chat these are variables.
         return FieldKind(
             {"prompt": USER, "system": SYSTEM}.get(root, root),
             {"prompt": USER, "system": f"opening {SYSTEM}"}.get(root, root),
