@@ -1,28 +1,20 @@
 """The guard on Qwen3, one thread, beside unguarded `apply_chat_template`, with and without fastokens."""
 
-import contextlib
-import io
 import os
 import statistics
 import tempfile
 import time
 
-import fastokens
 from transformers import AutoTokenizer
 
 from chatproof import Guard, lock_source, wrap
 from common import chat, corpus, medians
 
+# `common` puts this on the path.
+# isort: split
+from builders import patched_by_fastokens
+
 os.environ["FASTOKENS_BPE_THREADS"] = "1"
-
-
-def on_fastokens(folder):
-    with contextlib.redirect_stdout(io.StringIO()):
-        fastokens.patch_transformers()
-    try:
-        return AutoTokenizer.from_pretrained(folder)
-    finally:
-        fastokens.unpatch_transformers()
 
 
 def first_requests(folder):
@@ -52,7 +44,7 @@ def main():
     start = time.perf_counter()
     fast = Guard(second, fast=True)
     print(f"a guard that waits for fastokens takes {time.perf_counter() - start:.1f} s")
-    slow, patched = Guard(first, fast=False), on_fastokens(folder)
+    slow, patched = Guard(first, fast=False), patched_by_fastokens(folder)
     wrapped = wrap(second, fast=True)
     with tempfile.TemporaryDirectory() as scratch:
         lock_source(folder, lock := f"{scratch}/lock.json", reviewed=True)
