@@ -168,7 +168,10 @@ class _OneRequest:
         # Both servers continue a final message of the assistant's.
         is_open = any(message["role"] == "assistant" for message in (body.get("messages") or ())[-1:])
         whole = {**body, "truncate": False} if self._is_ollama else body
-        kinds = [_WithImagesAsText, _BodyOutline] if self._is_ollama else [_LlamaOutline, _WithResultsDecoded]
+        kinds: list[type[_BodyOutline]] = [_LlamaOutline, _WithResultsDecoded]
+        if self._is_ollama:  # Without images the two outlines are one, and the server need not render it twice.
+            has_images = any(holder.get("images") for holder in (body, *(body.get("messages") or ())))
+            kinds = [_WithImagesAsText, _BodyOutline] if has_images else [_BodyOutline]
         render, refusals = partial(self._render, route), []
         for seal, kind in product(self._seals.for_server(bool(body.get("tools"))), kinds):
             try:
